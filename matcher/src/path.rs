@@ -1,0 +1,130 @@
+//! Request paths, read as an origin could read them.
+
+use std::fmt;
+use std::str::FromStr;
+
+use globset::{GlobBuilder, GlobMatcher};
+use percent_encoding::percent_decode_str;
+
+/// A decoded path that every origin reads the same way.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RequestPath {
+    decoded: String,
+    /// The same path with npm's `@scope%2fname` kept as one segment.
+    scoped: String,
+}
+
+/// The path has a spelling that origins disagree about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("a path starts with `/` and has no `.` or `..` segment, `//`, `;`, `\\`, query or stray escape")]
+pub struct AmbiguousPath;
+
+/// A pattern for paths: `*` is part of one segment, and `**` is any number of segments.
+#[derive(Clone, Debug)]
+pub struct PathGlob {
+    text: Box<str>,
+    matcher: GlobMatcher,
+}
+
+impl RequestPath {
+    /// Decodes `raw`, which has no query.
+    pub fn parse(raw: &str) -> Result<Self, AmbiguousPath> {
+        let mut path = Self { decoded: String::new(), scoped: String::new() };
+        let mut segments = raw.strip_prefix('/').ok_or(AmbiguousPath)?.split('/').peekable();
+        while let Some(segment) = segments.next() {
+            let segment = percent_decode_str(segment).decode_utf8().map_err(|_| AmbiguousPath)?;
+            let plain = match segment.split_once('/') {
+                Some((scope, name)) => scope.len() > 1 && scope.starts_with('@') && is_plain(scope) && is_plain(name),
+                None => is_plain(&segment) || (segment.is_empty() && segments.peek().is_none()),
+            };
+            if !plain {
+                return Err(AmbiguousPath);
+            }
+            path.decoded.extend(["/", &segment]);
+            path.scoped.extend(["/", &segment.replace('/', "%2f")]);
+        }
+        Ok(path)
+    }
+
+    /// The decoded path.
+    pub fn as_str(&self) -> &str {
+        &self.decoded
+    }
+}
+
+/// Whether a decoded segment is only a name. A `%` left over is a stray or a double escape. Some
+/// servers trim spaces and dots, and some fold the full-width forms to ASCII.
+fn is_plain(segment: &str) -> bool {
+    let special = |c: char| c.is_control() || "/\\;%?#．／＼；％‥․﹒﹨".contains(c);
+    !segment.trim_matches(|c: char| c == '.' || c.is_whitespace()).is_empty() && !segment.contains(special)
+}
+
+impl PathGlob {
+    /// Whether `path` fits.
+    pub fn matches(&self, path: &RequestPath) -> bool {
+        self.matcher.is_match(&path.decoded) || self.matcher.is_match(&path.scoped)
+    }
+}
+
+impl FromStr for PathGlob {
+    type Err = AmbiguousPath;
+
+    fn from_str(text: &str) -> Result<Self, AmbiguousPath> {
+        let text = text.trim();
+        let literal_parts: Vec<_> = RequestPath::parse(text)?.decoded.split('*').map(globset::escape).collect();
+        let glob = GlobBuilder::new(&literal_parts.join("*")).literal_separator(true).build();
+        Ok(Self { text: text.into(), matcher: glob.map_err(|_| AmbiguousPath)?.compile_matcher() })
+    }
+}
+
+impl PartialEq for PathGlob {
+    fn eq(&self, other: &Self) -> bool {
+        self.text == other.text
+    }
+}
+
+impl Eq for PathGlob {}
+
+impl fmt::Display for PathGlob {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn fits(glob: &str, path: &str) -> bool {
+        glob.parse::<PathGlob>().unwrap().matches(&RequestPath::parse(path).unwrap())
+    }
+
+    #[test]
+    fn globs_match_the_decoded_path() {
+        assert!(fits("/v1/**", "/v1/a/b"));
+        assert!(fits("/v1/**", "/%761/"));
+        assert!(fits("/v1/*", "/v1/a%20b"));
+        assert!(fits("/a[1]/{b}", "/a[1]/{b}"));
+        assert!(!fits("/v1/*", "/v1/a/b"));
+        assert!(!fits("/v1/**", "/v10/a"));
+        assert!(!fits("/v1/**", "/V1/a"));
+    }
+
+    #[test]
+    fn a_scoped_package_fits_either_way_it_is_written() {
+        for glob in ["/@scope/**", "/@scope%2fname", "/@scope%2F*", "/*"] {
+            assert!(fits(glob, "/@scope%2fname"), "{glob}");
+        }
+        assert!(!fits("/@scope/**", "/@other%2fname"));
+    }
+
+    #[test]
+    fn ambiguous_spellings_are_refused() {
+        for path in "v1 * /v1/../a /v1/./a /v1/%2e%2E/a /v1/..%2fa /v1/a%2fb /v1//a /v1/..;/a /v1/a%3bb /v1\\a /v1/%5c \
+                     /v1/%252e /v1/%zz /v1/%00 /v1/%c0%ae /v1/..%20/a /v1/a%3f/b /@a%2f.. /@a%2fb%2fc /@a%2f /v1/．．/a"
+            .split(' ')
+        {
+            assert_eq!(RequestPath::parse(path), Err(AmbiguousPath), "{path}");
+        }
+    }
+}

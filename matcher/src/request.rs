@@ -1,0 +1,134 @@
+//! Limits on the HTTP requests sent to an allowed host.
+
+use std::fmt;
+
+use percent_encoding::percent_decode_str;
+
+use crate::{AmbiguousPath, PathGlob, RequestPath};
+
+/// What a rule says about requests.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Requests {
+    /// Nothing.
+    #[default]
+    Unstated,
+    /// Tunnels stay untouched, for pinned or client certificates.
+    Uninspected,
+    /// Each request is seen and must fit.
+    Limited {
+        /// The methods allowed, in upper case; `None` for any.
+        methods: Option<Box<[String]>>,
+        /// The paths allowed; `None` for any.
+        paths: Option<Box<[PathGlob]>>,
+    },
+}
+
+/// The parts of an HTTP request that a policy judges.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Request<'a> {
+    /// The method, as sent.
+    pub method: &'a str,
+    /// The path, as sent.
+    pub path: &'a str,
+    /// The query, as sent.
+    pub query: Option<&'a str>,
+    /// The `Content-Type` header.
+    pub content_type: Option<&'a [u8]>,
+    /// Whether a body may follow.
+    pub has_body: bool,
+    /// Whether the client asks to switch protocols.
+    pub upgrade: bool,
+    /// Whether a header asks the origin to use another method or path.
+    pub overridden: bool,
+}
+
+/// Why a request is refused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum RequestFault {
+    /// It is not a download, and the policy is download-only.
+    NotDownload,
+    /// The rule does not list its method.
+    Method,
+    /// The rule does not list its path.
+    Path,
+    /// Origins could read its path in different ways.
+    AmbiguousPath,
+    /// It would switch to a protocol that cannot be judged.
+    Upgrade,
+    /// A header would change its method or path at the origin.
+    Override,
+}
+
+impl<'a> Request<'a> {
+    /// A request with no query, body or special header.
+    pub fn new(method: &'a str, path: &'a str) -> Self {
+        Self { method, path, ..Self::default() }
+    }
+
+    pub(crate) fn parsed_path(&self) -> Result<RequestPath, AmbiguousPath> {
+        RequestPath::parse(self.path)
+    }
+
+    fn is_git_fetch(&self) -> bool {
+        self.content_type == Some(b"application/x-git-upload-pack-request")
+            && self.path.ends_with("/git-upload-pack")
+            && self.parsed_path().is_ok()
+    }
+
+    /// A push starts with this GET. Refusing it there gives git an error that it can show.
+    fn starts_git_push(&self) -> bool {
+        let is_push = |pair| percent_decode_str(pair).eq(*b"service=git-receive-pack");
+        self.query.is_some_and(|query| query.split('&').any(is_push))
+    }
+}
+
+impl Requests {
+    pub(crate) fn check(&self, request: &Request<'_>) -> Result<(), RequestFault> {
+        let Self::Limited { methods, paths } = self else { return Ok(()) };
+        if request.overridden && (methods.is_some() || paths.is_some()) {
+            return Err(RequestFault::Override);
+        }
+        if let Some(methods) = methods {
+            if !methods.iter().any(|method| method == request.method) {
+                return Err(RequestFault::Method);
+            }
+            if request.upgrade {
+                return Err(RequestFault::Upgrade);
+            }
+        }
+        if let Some(paths) = paths {
+            let path = request.parsed_path().map_err(|_| RequestFault::AmbiguousPath)?;
+            if !paths.iter().any(|glob| glob.matches(&path)) {
+                return Err(RequestFault::Path);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// `listed_post` says whether a rule marks the path as a POST that only reads.
+pub(crate) fn check_download(request: &Request<'_>, listed_post: impl FnOnce() -> bool) -> Result<(), RequestFault> {
+    let reads = match request.method {
+        _ if request.overridden => return Err(RequestFault::Override),
+        _ if request.upgrade => return Err(RequestFault::Upgrade),
+        "GET" | "HEAD" | "OPTIONS" => !request.has_body && !request.starts_git_push(),
+        "POST" => request.query.is_none() && (request.is_git_fetch() || listed_post()),
+        _ => false,
+    };
+    if reads { Ok(()) } else { Err(RequestFault::NotDownload) }
+}
+
+impl fmt::Display for RequestFault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::NotDownload => "only downloads are allowed",
+            Self::Method => "the method is not allowed",
+            Self::Path => "the path is not allowed",
+            Self::AmbiguousPath => "the path is ambiguous",
+            Self::Upgrade => "upgrades are not allowed",
+            Self::Override => "a header overrides the method or path",
+        })
+    }
+}
