@@ -1,0 +1,176 @@
+//! One connection type for every side of the proxy, with room to put bytes back.
+
+use std::future::poll_fn;
+use std::io::{self, IoSlice};
+use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
+use std::pin::Pin;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::{Buf, BytesMut};
+use socket2::{SockRef, Socket, TcpKeepalive};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsStream;
+
+/// Tunnels have no idle limit, so probes find the peers that are gone.
+const KEEPALIVE: TcpKeepalive =
+    TcpKeepalive::new().with_time(Duration::from_secs(60)).with_interval(Duration::from_secs(15));
+/// Closing with unread input resets the connection, which can destroy the reply before it is read.
+const LINGER: Duration = Duration::from_secs(2);
+const FILL_SIZE: usize = 4096;
+
+pub(crate) struct Stream {
+    /// Bytes that were read but not yet used. It holds no memory while empty.
+    pub(crate) unread: BytesMut,
+    io: Io,
+}
+
+enum Io {
+    /// Any stream socket: tokio's type does nothing specific to TCP when it reads and writes.
+    Socket(TcpStream),
+    Tls(Box<TlsStream<Stream>>),
+}
+
+macro_rules! with_io {
+    ($stream:expr, |$io:ident| $call:expr) => {
+        match &mut $stream.io {
+            Io::Socket(socket) => {
+                let $io = Pin::new(socket);
+                $call
+            }
+            Io::Tls(tls) => {
+                let $io = Pin::new(&mut **tls);
+                $call
+            }
+        }
+    };
+}
+
+impl Stream {
+    pub(crate) fn new(socket: TcpStream) -> Self {
+        Self { unread: BytesMut::new(), io: Io::Socket(socket) }
+    }
+
+    /// Takes a connected, non-blocking TCP or Unix socket.
+    pub(crate) fn adopt(socket: OwnedFd) -> io::Result<Self> {
+        TcpStream::from_std(socket.into()).map(Self::new)
+    }
+
+    pub(crate) fn tls(tls: impl Into<TlsStream<Self>>) -> Self {
+        Self { unread: BytesMut::new(), io: Io::Tls(Box::new(tls.into())) }
+    }
+
+    /// The socket underneath any TLS.
+    pub(crate) fn socket(&self) -> &TcpStream {
+        match &self.io {
+            Io::Socket(socket) => socket,
+            Io::Tls(tls) => tls.get_ref().0.socket(),
+        }
+    }
+
+    pub(crate) fn is_tls(&self) -> bool {
+        matches!(self.io, Io::Tls(_))
+    }
+
+    /// Whether TLS settled on HTTP/2.
+    pub(crate) fn is_h2(&self) -> bool {
+        matches!(&self.io, Io::Tls(tls) if tls.get_ref().1.alpn_protocol() == Some(b"h2"))
+    }
+
+    /// Appends more input to `unread`, and returns how much: 0 at the end.
+    pub(crate) fn fill(&mut self) -> impl Future<Output = io::Result<usize>> {
+        poll_fn(|cx| self.poll_fill(cx))
+    }
+
+    pub(crate) fn poll_fill(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
+        let mut space = [MaybeUninit::uninit(); FILL_SIZE];
+        let mut buffer = ReadBuf::uninit(&mut space);
+        ready!(with_io!(self, |io| io.poll_read(cx, &mut buffer)))?;
+        self.unread.extend_from_slice(buffer.filled());
+        Poll::Ready(Ok(buffer.filled().len()))
+    }
+
+    pub(crate) fn consume(&mut self, count: usize) {
+        self.unread.advance(count);
+        if self.unread.is_empty() {
+            self.unread = BytesMut::new();
+        }
+    }
+
+    /// Puts back bytes that a reader took too many of.
+    pub(crate) fn put_back(&mut self, bytes: &[u8]) {
+        if !bytes.is_empty() {
+            self.unread = [bytes, &self.unread].concat().as_slice().into();
+        }
+    }
+
+    /// Makes the close a reset, so that the peer cannot take it for a clean end.
+    pub(crate) fn reset_on_close(&self) {
+        let _ = SockRef::from(self.socket()).set_linger(Some(Duration::ZERO));
+    }
+
+    /// Sends `last`, then closes without destroying it.
+    pub(crate) async fn finish(mut self, last: &[u8]) {
+        let closing = async {
+            self.write_all(last).await?;
+            self.shutdown().await?;
+            while self.fill().await? > 0 {
+                self.unread.clear();
+            }
+            io::Result::Ok(())
+        };
+        let _ = tokio::time::timeout(LINGER, closing).await;
+    }
+}
+
+/// Sets the options that every TCP leg has. Accepted sockets inherit them from their listener.
+pub(crate) fn tune(socket: &Socket) -> io::Result<()> {
+    socket.set_tcp_nodelay(true)?;
+    socket.set_tcp_keepalive(&KEEPALIVE)
+}
+
+/// No critical section here leaves its data half-changed, so a panic elsewhere need not spread.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl AsyncRead for Stream {
+    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        if self.unread.is_empty() {
+            return with_io!(self, |io| io.poll_read(cx, buffer));
+        }
+        let count = self.unread.len().min(buffer.remaining());
+        buffer.put_slice(&self.unread[..count]);
+        self.consume(count);
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for Stream {
+    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        with_io!(self, |io| io.poll_write(cx, bytes))
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        with_io!(self, |io| io.poll_write_vectored(cx, slices))
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        with_io!(self, |io| io.poll_flush(cx))
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        with_io!(self, |io| io.poll_shutdown(cx))
+    }
+}
