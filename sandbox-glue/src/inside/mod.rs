@@ -1,0 +1,116 @@
+//! The helper: the keeper makes the namespaces, and their init builds the sandbox step by step.
+
+mod capture;
+mod confine;
+mod init;
+mod landlock;
+mod layers;
+mod mounts;
+mod nested;
+mod network;
+
+use std::fs;
+use std::os::fd::{AsFd, OwnedFd};
+
+use nix::sys::signal::SigSet;
+use rustix::fs::FileType;
+use rustix::process::{self, DumpableBehavior, Pid, Resource, Rlimit, WaitOptions};
+use rustix::thread::UnshareFlags;
+
+use self::layers::Slot;
+use crate::channel::{Channel, Purpose, Report};
+use crate::diagnosis::During;
+use crate::{Error, Plan, Stage, sys};
+
+pub(crate) const HELPER_NAME: &str = "outgate-init";
+const FAILED: i32 = 125;
+
+/// If this process was started as a sandbox's helper, becomes that and never returns. Call it first
+/// in `main`, before any thread is started or file is opened.
+pub fn enter_if_helper() {
+    let mut arguments = std::env::args_os();
+    if arguments.next().is_none_or(|name| name != HELPER_NAME) {
+        return;
+    }
+    let descriptor = arguments.next().and_then(|number| number.to_str()?.parse().ok()).unwrap_or(-1);
+    let channel = Channel::from(sys::keep_only(descriptor).unwrap_or_else(|error| {
+        eprintln!("outgate: cannot close inherited descriptors: {error}");
+        std::process::exit(FAILED)
+    }));
+    if let Err(error) = keep(&channel) {
+        let _ = channel.send(&Report::Failed(error));
+        std::process::exit(FAILED);
+    }
+    std::process::exit(0)
+}
+
+/// Returns in the keeper and in init, each when its work is done.
+fn keep(channel: &Channel) -> Result<(), Error> {
+    SigSet::all().thread_block().during(Stage::Launch, "hold signals back")?;
+    let (plan, terminal): (Plan, _) = channel.receive().during(Stage::Launch, "read the plan")?;
+    // Each mount takes a descriptor for a moment.
+    let limit = process::getrlimit(Resource::Nofile);
+    let _ = process::setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+    let plan = Plan { descriptor_limit: plan.descriptor_limit.or(limit.current), ..plan };
+    enter_namespaces(&plan)?;
+    let slot = plan.layer_store.as_deref().map(Slot::claim).transpose().unwrap_or_else(|error| {
+        let _ = channel.send(&Report::Notice(format!("cache writes will not be kept: {error}")));
+        None
+    });
+    let (for_init, from_keeper) = Channel::pair().during(Stage::Launch, "make a socket pair")?;
+    let Some(init) = sys::fork().during(Stage::Namespaces, "start the sandbox's init")? else {
+        let (group, _) = from_keeper.receive().during(Stage::Launch, "hear from the keeper")?;
+        drop((for_init, from_keeper));
+        // The lock and the clean-up are the keeper's.
+        return build(&plan, channel, slot.map(Slot::into_path).as_deref(), group, terminal);
+    };
+    let _ = for_init.send(&Pid::as_raw(Some(init)));
+    let _ = rustix::io::retry_on_intr(|| process::waitpid(Some(init), WaitOptions::empty()));
+    slot.inspect(Slot::tidy);
+    Ok(())
+}
+
+/// The user keeps their own ids inside.
+fn enter_namespaces(plan: &Plan) -> Result<(), Error> {
+    let (user, group) = (process::geteuid().as_raw(), process::getegid().as_raw());
+    let others = UnshareFlags::NEWNET | UnshareFlags::NEWPID | UnshareFlags::NEWIPC | UnshareFlags::NEWUTS;
+    sys::unshare(UnshareFlags::NEWUSER | others).during(Stage::Namespaces, "make the namespaces")?;
+    let mapped = fs::write("/proc/self/setgroups", "deny")
+        .and_then(|()| fs::write("/proc/self/uid_map", format!("{user} {user} 1")))
+        .and_then(|()| fs::write("/proc/self/gid_map", format!("{group} {group} 1")));
+    // Mapping root takes a capability that an enclosing sandbox has dropped. Unmapped, the command
+    // sees itself as `nobody` and has the same access to files.
+    if plan.nested && user == 0 { Ok(()) } else { mapped.during(Stage::Namespaces, "map the user into the namespace") }
+}
+
+fn build(
+    plan: &Plan,
+    channel: &Channel,
+    layers: Option<&std::path::Path>,
+    group: i32,
+    terminal: Option<OwnedFd>,
+) -> Result<(), Error> {
+    // Any path under an inherited folder would lead back into the machine's own mounts.
+    for stream in [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()] {
+        if rustix::fs::fstat(stream).is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode).is_dir()) {
+            return Err(Error::new(Stage::Launch, "pass the standard streams in", "one of them is a folder"));
+        }
+    }
+    match &terminal {
+        Some(terminal) => process::setsid().and_then(|_| process::ioctl_tiocsctty(terminal)),
+        None => process::setpgid(None, None),
+    }
+    .during(Stage::Launch, "make a process group")?;
+    let _netlink = network::set_up(&plan.network, channel)?;
+    if plan.nested { nested::check(&plan.view) } else { mounts::apply(&plan.view, layers, channel) }?;
+    process::chdir(&plan.directory).during(Stage::Files, format_args!("enter {:?}", plan.directory))?;
+    let ruleset = landlock::ruleset(plan)?;
+    process::set_dumpable_behavior(DumpableBehavior::NotDumpable).during(Stage::Seccomp, "close init to tracing")?;
+    confine::drop_capabilities()?;
+
+    let (sockets, theirs) = Channel::pair().during(Stage::Launch, "make a socket pair")?;
+    let ready = channel.send_with(&Report::Socket(Purpose::Sockets), Some(theirs.as_fd()));
+    drop(theirs);
+    ready.and_then(|()| channel.send(&Report::Ready { group })).during(Stage::Launch, "reach the launcher")?;
+    init::run(channel, sockets, || confine::exec(plan, ruleset, terminal))
+}

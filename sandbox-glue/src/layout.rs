@@ -1,0 +1,355 @@
+//! Turns rules about paths into a list of mounts. It reads the file system and changes nothing.
+//!
+//! Reading and writing are decided apart. For each, the rule on the longest path wins; on one path
+//! the higher [`Rank`] wins, and then the denial.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use crate::plan::{Mount, Point, Source, View};
+use crate::{Error, Stage, resolve};
+
+const DEVICES: &[&str] = &["null", "zero", "full", "random", "urandom", "tty"];
+const DEVICE_LINKS: &[(&str, &str)] = &[
+    ("fd", "/proc/self/fd"),
+    ("stdin", "/proc/self/fd/0"),
+    ("stdout", "/proc/self/fd/1"),
+    ("stderr", "/proc/self/fd/2"),
+    ("ptmx", "pts/ptmx"),
+];
+/// A folder with more entries is not rebuilt just to give a missing cache a place.
+const MAX_MIRRORED: usize = 2000;
+
+/// What a rule does to a path and everything under it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// Shows it.
+    Read,
+    /// Hides it.
+    DenyRead,
+    /// Shows it and lets it be changed.
+    Write,
+    /// Keeps it from being changed. This never shows what is hidden.
+    DenyWrite,
+}
+
+/// Who made a rule.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Rank {
+    /// A default, which the user can override on the same path.
+    Default,
+    /// The user.
+    User,
+    /// A denial of this rank holds for everything under it, whatever other rules say.
+    Always,
+}
+
+/// Collects rules, and works out the [`View`] that they add up to.
+#[derive(Debug)]
+pub struct Layout {
+    root: Node,
+    sockets: Vec<PathBuf>,
+}
+
+/// A rank, and whether the rule denies: the greater of two wins.
+type Ruling = Option<(Rank, bool)>;
+
+#[derive(Debug, Default)]
+struct Node {
+    read: Ruling,
+    write: Ruling,
+    special: Option<Special>,
+    /// Something protected lies at or under this path, so it must not be renamed or replaced.
+    pinned: bool,
+    /// A cache that does not exist yet needs a place under this folder.
+    grows: bool,
+    children: BTreeMap<OsString, Node>,
+}
+
+#[derive(Debug)]
+enum Special {
+    Private,
+    Cache,
+    /// A file's content without its secrets, unless the user asks for the real one.
+    Redacted(Vec<u8>),
+    Fixed(Source),
+}
+
+/// What the command finds at a path.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Shown {
+    Real,
+    /// The machine's entries, in a folder of the sandbox's own.
+    Mirror,
+    Layer,
+    Hidden,
+    /// A folder of the sandbox's own, with none of the machine's entries.
+    Own,
+}
+
+#[derive(Clone, Copy)]
+struct State {
+    shown: Shown,
+    writable: bool,
+    always_hidden: bool,
+    always_read_only: bool,
+}
+
+impl Default for Layout {
+    /// The machine read-only, with a `/proc` and a minimal `/dev` of the sandbox's own.
+    fn default() -> Self {
+        let mut layout = Self { root: Node::default(), sockets: Vec::new() };
+        let dev = Path::new("/dev");
+        layout.fix(Path::new("/proc"), Source::Proc);
+        layout.fix(dev, Source::Folder { secret: false });
+        layout.fix(&dev.join("pts"), Source::Terminals);
+        layout.node(&dev.join("shm")).special = Some(Special::Private);
+        DEVICES
+            .iter()
+            .map(|name| dev.join(name))
+            .filter(|path| path.exists())
+            .for_each(|path| layout.device(&path, &path));
+        DEVICE_LINKS.iter().for_each(|(name, target)| layout.fix(&dev.join(name), Source::Symlink(target.into())));
+        layout.rule(Path::new("/sys"), Access::DenyWrite, Rank::Always);
+        layout
+    }
+}
+
+impl Layout {
+    /// Adds a rule for an absolute `path`, or for what it leads to.
+    pub fn rule(&mut self, path: &Path, access: Access, rank: Rank) {
+        let resolved = resolve(path);
+        let node = self.node(&resolved.path);
+        let (read, write) = match access {
+            Access::Read => (Some((rank, false)), None),
+            Access::DenyRead => (Some((rank, true)), None),
+            Access::Write => (Some((rank, false)), Some((rank, false))),
+            Access::DenyWrite => (None, Some((rank, true))),
+        };
+        (node.read, node.write) = (node.read.max(read), node.write.max(write));
+        if matches!(access, Access::DenyRead | Access::DenyWrite) {
+            resolved.links.iter().chain([&resolved.path]).for_each(|path| self.pin(path));
+        }
+    }
+
+    /// Makes `path` an empty, writable folder that ends with the sandbox.
+    pub fn private(&mut self, path: &Path) {
+        self.node(&resolve(path).path).special = Some(Special::Private);
+    }
+
+    /// Makes the folder at `path` look warm and writable, with the writes kept in a layer.
+    pub fn cache(&mut self, path: &Path) {
+        let path = resolve(path).path;
+        self.node(&path).special.get_or_insert(Special::Cache);
+        if let Some(existing) = path.ancestors().find(|folder| folder.exists()).filter(|folder| *folder != path) {
+            self.node(existing).grows = true;
+        }
+    }
+
+    /// Shows `content` in place of a file that holds secrets. A user's rule to read it overrides this.
+    pub fn redact(&mut self, path: &Path, content: Vec<u8>) {
+        self.rule(path, Access::DenyWrite, Rank::Default);
+        self.node(&resolve(path).path).special = Some(Special::Redacted(content));
+    }
+
+    /// Shows `content` at `path`, which must exist or lie in a folder of the sandbox's own.
+    pub fn file(&mut self, path: &Path, content: Vec<u8>) {
+        self.fix(&resolve(path).path, Source::File { content, secret: false });
+    }
+
+    /// Passes the machine's device, or folder of devices, in at `path`.
+    pub fn device(&mut self, device: &Path, path: &Path) {
+        self.fix(path, Source::Device(resolve(device).path));
+    }
+
+    /// Lets the command connect to the machine's Unix socket at `path`.
+    pub fn socket(&mut self, path: &Path) {
+        self.rule(path, Access::Read, Rank::User);
+        self.sockets.push(resolve(path).path);
+    }
+
+    /// Works out the mounts.
+    pub fn view(mut self) -> Result<View, Error> {
+        if matches!(self.root.read, Some((_, true))) {
+            return Err(Error::new(Stage::Files, "hide /", "no program could run; name the folders to hide"));
+        }
+        let writable = matches!(self.root.write, Some((_, false)));
+        let always_read_only = self.root.write == Some((Rank::Always, true));
+        let mut view = View { writable_root: writable, sockets: self.sockets, ..View::default() };
+        let state = State { shown: Shown::Real, writable, always_hidden: false, always_read_only };
+        self.root.visit_children(Path::new("/"), state, &mut view);
+        Ok(view)
+    }
+
+    fn fix(&mut self, path: &Path, source: Source) {
+        self.node(path).special = Some(Special::Fixed(source));
+    }
+
+    fn pin(&mut self, path: &Path) {
+        // Nothing is there to swap out, and a needless mount point only gets in the way of renames.
+        if path.symlink_metadata().is_ok() {
+            path.ancestors().for_each(|path| self.node(path).pinned = true);
+        }
+    }
+
+    fn node(&mut self, path: &Path) -> &mut Node {
+        path.iter().skip(1).fold(&mut self.root, |node, name| node.children.entry(name.to_owned()).or_default())
+    }
+}
+
+impl Node {
+    fn visit_children(&mut self, path: &Path, state: State, view: &mut View) {
+        for (name, child) in &mut self.children {
+            child.visit(&path.join(name), state, view);
+        }
+    }
+
+    fn visit(&mut self, path: &Path, parent: State, view: &mut View) {
+        let mut state = State {
+            shown: parent.shown,
+            always_hidden: parent.always_hidden || self.read == Some((Rank::Always, true)),
+            always_read_only: parent.always_read_only || self.write == Some((Rank::Always, true)),
+            writable: self.write.map_or(parent.writable, |(_, denies)| !denies),
+        };
+        state.writable &= !state.always_read_only;
+        let source = self.source(path, parent, &mut state, view);
+        let point = match parent.shown {
+            Shown::Real => Point::Existing,
+            Shown::Layer => Point::Optional,
+            Shown::Mirror | Shown::Hidden | Shown::Own => Point::Made,
+        };
+        view.mounts.extend(source.map(|source| Mount { path: path.to_owned(), source, point }));
+        self.visit_children(path, state, view);
+    }
+
+    /// Decides what is shown at `path`, and what must be mounted to make it so.
+    fn source(&mut self, path: &Path, parent: State, state: &mut State, view: &mut View) -> Option<Source> {
+        let kind = path.symlink_metadata().ok().map(|metadata| metadata.file_type());
+        let is_folder = kind.is_some_and(|kind| kind.is_dir());
+        let visible = matches!(parent.shown, Shown::Real | Shown::Mirror | Shown::Layer);
+        let (hides, shows) = (matches!(self.read, Some((_, true))), matches!(self.read, Some((_, false))));
+        let has_place = kind.is_some() || !matches!(parent.shown, Shown::Real | Shown::Layer);
+        if (hides || matches!(self.write, Some((_, true)))) && kind.is_none() && visible && parent.writable {
+            view.unprotected.push(path.to_owned());
+        }
+        if hides || state.always_hidden {
+            state.shown = Shown::Hidden;
+            view.absent_secrets.extend((visible && kind.is_none()).then(|| path.to_owned()));
+            let mask = if is_folder {
+                Source::Folder { secret: true }
+            } else {
+                Source::File { content: Vec::new(), secret: true }
+            };
+            return (visible && kind.is_some()).then_some(mask);
+        }
+        let shown_by_user = shows && self.read > Some((Rank::Default, true));
+        let (shown, source) = match self.special.take() {
+            Some(Special::Fixed(source)) if has_place => (Shown::Own, source),
+            Some(Special::Private) if has_place && !shows => (Shown::Own, Source::Private),
+            Some(Special::Redacted(content)) if visible && kind.is_some() && !shown_by_user => {
+                (Shown::Own, Source::File { content, secret: true })
+            }
+            Some(Special::Cache)
+                if has_place
+                    && (is_folder || kind.is_none())
+                    && parent.shown != Shown::Layer
+                    && !state.writable
+                    && !state.always_read_only
+                    && self.write.is_none() =>
+            {
+                let warm = is_folder && (shows || parent.shown != Shown::Hidden);
+                (Shown::Layer, Source::Layer { warm })
+            }
+            _ if kind.is_none() => return None,
+            _ => return self.real(path, parent, state, visible, shows),
+        };
+        state.shown = shown;
+        Some(source)
+    }
+
+    /// The case of a path that exists, and is neither hidden nor replaced.
+    fn real(&mut self, path: &Path, parent: State, state: &mut State, visible: bool, shows: bool) -> Option<Source> {
+        if (!visible && !shows) || (parent.shown == Shown::Layer && self.write.is_none()) {
+            return None;
+        }
+        state.shown = Shown::Real;
+        if self.grows && !state.writable && self.adopt_entries(path) {
+            state.shown = Shown::Mirror;
+            return Some(Source::Folder { secret: false });
+        }
+        if let (Shown::Mirror, Ok(target)) = (parent.shown, path.read_link()) {
+            return Some(Source::Symlink(target));
+        }
+        let differs = parent.shown != Shown::Real || state.writable != parent.writable;
+        (differs || (self.pinned && parent.writable)).then_some(Source::Real { writable: state.writable })
+    }
+
+    /// A mount needs a mount point, and none may be created on the machine. So the folder is
+    /// rebuilt inside, entry by entry, with room for more.
+    fn adopt_entries(&mut self, path: &Path) -> bool {
+        let Ok(entries) = path.read_dir() else { return false };
+        let names: Vec<_> = entries.flatten().map(|entry| entry.file_name()).take(MAX_MIRRORED + 1).collect();
+        let fits = names.len() <= MAX_MIRRORED;
+        for name in names.into_iter().filter(|_| fits) {
+            self.children.entry(name).or_default();
+        }
+        fits
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use Access::*;
+    use Rank::*;
+
+    use super::*;
+
+    /// The mounts under a fresh folder with `a/b/c` and a link to it, as `path=source` words.
+    fn mounts(build: impl FnOnce(&mut Layout, &dyn Fn(&str) -> PathBuf)) -> String {
+        let folder = tempfile::tempdir().unwrap();
+        let root = folder.path().canonicalize().unwrap();
+        std::fs::create_dir_all(root.join("a/b/c")).unwrap();
+        std::os::unix::fs::symlink("b/c", root.join("a/link")).unwrap();
+        let mut layout = Layout::default();
+        build(&mut layout, &|path| root.join(path));
+        let word = |mount: &Mount| {
+            let source = match &mount.source {
+                Source::Real { writable: true } => "rw",
+                Source::Real { writable: false } => "ro",
+                Source::Folder { secret: true } => "hidden",
+                Source::Folder { secret: false } => "mirror",
+                Source::Layer { .. } => "layer",
+                _ => "other",
+            };
+            Some(format!("{}={source}", mount.path.strip_prefix(&root).ok()?.display()))
+        };
+        layout.view().unwrap().mounts.iter().filter_map(word).collect::<Vec<_>>().join(" ")
+    }
+
+    #[test]
+    fn rules_add_up_to_these_mounts() {
+        for (rules, expected) in [
+            (&[("a", Write, User), ("a/b/c", DenyWrite, User)][..], "a=rw a/b=rw a/b/c=ro"),
+            (&[("a", Write, User), ("a/link", DenyWrite, User)], "a=rw a/b=rw a/b/c=ro a/link=rw"),
+            (&[("a", Write, User), ("a", DenyWrite, User)], ""),
+            (&[("a", Write, User), ("a", DenyRead, User)], "a=hidden"),
+            (&[("a", Read, User), ("a", DenyRead, Default)], ""),
+            (&[("a", DenyRead, User), ("a/b/c", Write, Default)], "a=hidden a/b/c=rw"),
+            (&[("a", DenyRead, User), ("a/b", DenyWrite, User)], "a=hidden"),
+            (&[("a", DenyRead, Always), ("a/b", Read, User)], "a=hidden"),
+            (&[("a", DenyWrite, Always), ("a/b", Write, User)], ""),
+        ] {
+            let found = mounts(|layout, at| {
+                rules.iter().for_each(|&(path, access, rank)| layout.rule(&at(path), access, rank))
+            });
+            assert_eq!(found, expected, "{rules:?}");
+        }
+    }
+
+    #[test]
+    fn a_missing_cache_gets_a_place_without_being_created() {
+        assert_eq!(mounts(|layout, at| layout.cache(&at("a/b"))), "a/b=layer");
+        assert_eq!(mounts(|layout, at| layout.cache(&at("a/x/y"))), "a=mirror a/b=ro a/link=other a/x/y=layer");
+    }
+}
