@@ -1,1 +1,5 @@
-fn main() {}
+//! The `outgate` binary.
+
+fn main() -> std::process::ExitCode {
+    outgate::main()
+}

@@ -6,6 +6,8 @@ use percent_encoding::percent_decode_str;
 
 use crate::{AmbiguousPath, PathGlob, RequestPath};
 
+const READS: &[&str] = &["GET", "HEAD", "OPTIONS"];
+
 /// What a rule says about requests.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Requests {
@@ -97,6 +99,10 @@ impl Requests {
             if request.upgrade {
                 return Err(RequestFault::Upgrade);
             }
+            // A rule that lists only reads must not let data out in a GET's body.
+            if request.has_body && methods.iter().all(|method| READS.contains(&method.as_str())) {
+                return Err(RequestFault::NotDownload);
+            }
         }
         if let Some(paths) = paths {
             let path = request.parsed_path().map_err(|_| RequestFault::AmbiguousPath)?;
@@ -113,7 +119,7 @@ pub(crate) fn check_download(request: &Request<'_>, listed_post: impl FnOnce() -
     let reads = match request.method {
         _ if request.overridden => return Err(RequestFault::Override),
         _ if request.upgrade => return Err(RequestFault::Upgrade),
-        "GET" | "HEAD" | "OPTIONS" => !request.has_body && !request.starts_git_push(),
+        method if READS.contains(&method) => !request.has_body && !request.starts_git_push(),
         "POST" => request.query.is_none() && (request.is_git_fetch() || listed_post()),
         _ => false,
     };

@@ -60,6 +60,12 @@ impl Rule {
         Ok(Self::new(Action::Deny, pattern.parse()?, Origin::default()))
     }
 
+    /// The same rule, written somewhere else.
+    #[must_use]
+    pub fn written_at(self, origin: Origin) -> Self {
+        Self { origin, ..self }
+    }
+
     /// The same rule, with internal addresses opened.
     #[must_use]
     pub fn private(self) -> Self {

@@ -38,6 +38,7 @@ pub use outgate_matcher as matcher;
 pub use parent::{Parent, ParentError, Parents};
 pub use proxy::{Builder, DEFAULT_MAX_CONNECTIONS, Proxy, Stats};
 pub use refusal::{Fault, Refusal};
+pub use relay::relay;
 
 /// The parsers of outside bytes, for the fuzz targets. Not a stable interface.
 #[doc(hidden)]

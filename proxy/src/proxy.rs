@@ -15,7 +15,7 @@ use crate::{Approver, Audit, Authority, Credential, Listener, Parents, Record, R
 
 /// How many client connections may be open at once, unless the builder says otherwise.
 pub const DEFAULT_MAX_CONNECTIONS: usize = 10_000;
-const DRAIN_POLL: Duration = Duration::from_millis(10);
+const DRAIN_POLL: Duration = Duration::from_millis(1);
 
 /// A proxy. Clones share one policy, one set of limits and one audit sink.
 #[derive(Clone)]

@@ -64,11 +64,11 @@ impl Tunnel {
             tokio::spawn(inspect::serve(client, upstream, visit, slot));
             return;
         }
-        let relay = Relay::new(client, upstream.stream, visit, slot.gate().splice);
-        let mut open = Box::new(Open { relay, lease: upstream.lease, slot });
+        let relay = Relay::new(client, upstream.stream, slot.gate().splice);
+        let mut open = Box::new(Open { relay, visit, lease: upstream.lease, slot });
         tokio::spawn(async move {
             if let Err(refusal) = open.run(treatment).await {
-                open.relay.visit.refuse(refusal);
+                open.visit.refuse(refusal);
             }
         });
     }
@@ -76,13 +76,20 @@ impl Tunnel {
 
 struct Open {
     relay: Relay,
+    visit: Visit,
     lease: Lease,
     slot: Slot,
 }
 
+impl Drop for Open {
+    fn drop(&mut self) {
+        (self.visit.sent, self.visit.received) = self.relay.carried();
+    }
+}
+
 impl Open {
     async fn run(&mut self, treatment: Treatment) -> Result<(), Refusal> {
-        let (Self { relay, lease, slot }, mut holding) = (self, treatment == Treatment::Sniff);
+        let (Self { relay, visit, lease, slot }, mut holding) = (self, treatment == Treatment::Sniff);
         let gate = slot.gate();
         loop {
             tokio::select! {
@@ -94,7 +101,7 @@ impl Open {
                 return Ok(());
             }
             if Sniffer::default().feed(relay.held().get(..1).unwrap_or_default()) != Sniff::NotTls {
-                Box::pin(check_hello(gate, relay, lease)).await?;
+                Box::pin(check_hello(gate, relay, lease, visit)).await?;
             }
         }
     }
@@ -105,7 +112,7 @@ fn poll_first(relay: &mut Relay, cx: &mut std::task::Context<'_>) -> std::task::
     if relay.held().is_empty() { relay.poll_hold(cx).map(drop) } else { std::task::Poll::Ready(()) }
 }
 
-async fn check_hello(gate: &Arc<Gate>, relay: &mut Relay, lease: &mut Lease) -> Result<(), Refusal> {
+async fn check_hello(gate: &Arc<Gate>, relay: &mut Relay, lease: &mut Lease, visit: &mut Visit) -> Result<(), Refusal> {
     let mut sniffer = Sniffer::default();
     let reading = async {
         loop {
@@ -117,9 +124,7 @@ async fn check_hello(gate: &Arc<Gate>, relay: &mut Relay, lease: &mut Lease) -> 
         }
     };
     match timeout(HELLO_DEADLINE, reading).await {
-        Ok(Sniff::Hello(Some(name))) if name != lease.target.host => {
-            judge_name(gate, name, lease, &mut relay.visit).await
-        }
+        Ok(Sniff::Hello(Some(name))) if name != lease.target.host => judge_name(gate, name, lease, visit).await,
         Ok(Sniff::Hello(_) | Sniff::NotTls) => Ok(()),
         Ok(Sniff::NeedMore | Sniff::Malformed) | Err(_) => Err(Refusal::UnreadableHello),
     }

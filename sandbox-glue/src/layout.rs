@@ -62,6 +62,8 @@ struct Node {
     special: Option<Special>,
     /// Something protected lies at or under this path, so it must not be renamed or replaced.
     pinned: bool,
+    /// It stays visible although a private folder covers it.
+    kept: bool,
     /// A cache that does not exist yet needs a place under this folder.
     grows: bool,
     children: BTreeMap<OsString, Node>,
@@ -138,12 +140,28 @@ impl Layout {
         self.node(&resolve(path).path).special = Some(Special::Private);
     }
 
+    /// Keeps `path` visible if it lies in a private folder. This never shows what a rule hides.
+    pub fn keep(&mut self, path: &Path) {
+        self.node(&resolve(path).path).kept = true;
+    }
+
     /// Makes the folder at `path` look warm and writable, with the writes kept in a layer.
     pub fn cache(&mut self, path: &Path) {
         let path = resolve(path).path;
         self.node(&path).special.get_or_insert(Special::Cache);
         if let Some(existing) = path.ancestors().find(|folder| folder.exists()).filter(|folder| *folder != path) {
             self.node(existing).grows = true;
+        }
+    }
+
+    /// Hides everything at the top of the file system that no other rule shows. The root itself
+    /// cannot be covered.
+    pub fn hide_everything(&mut self) {
+        for entry in Path::new("/").read_dir().into_iter().flatten().flatten() {
+            let node = self.node(&entry.path());
+            if node.special.is_none() && !entry.path().is_symlink() {
+                node.read = node.read.max(Some((Rank::Default, true)));
+            }
         }
     }
 
@@ -262,7 +280,7 @@ impl Node {
                 (Shown::Layer, Source::Layer { warm })
             }
             _ if kind.is_none() => return None,
-            _ => return self.real(path, parent, state, visible, shows),
+            _ => return self.real(path, parent, state, visible, shows || (self.kept && parent.shown == Shown::Own)),
         };
         state.shown = shown;
         Some(source)

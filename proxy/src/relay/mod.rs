@@ -14,9 +14,9 @@ use std::time::Duration;
 
 pub(crate) use pipe::spliced;
 use side::Side;
+use tokio::net::TcpStream;
 use tokio::time::{Instant, Sleep, sleep};
 
-use crate::audit::Visit;
 use crate::stream::Stream;
 
 /// A socket that is not being read reports nothing, so it is checked for errors this often.
@@ -27,16 +27,27 @@ const GRACE_CHECKS: u8 = 30;
 pub(crate) struct Relay {
     client: Side,
     origin: Side,
-    pub(crate) visit: Visit,
     check: Option<Pin<Box<Sleep>>>,
     checks_since_failure: u8,
 }
 
+/// Joins two connections as the proxy joins a tunnel's, with no policy and no record.
+pub async fn relay(one: TcpStream, other: TcpStream) {
+    let _ = (one.set_nodelay(true), other.set_nodelay(true));
+    let mut relay = Relay::new(Stream::new(one), Stream::new(other), true);
+    std::future::poll_fn(|cx| relay.poll_run(cx)).await;
+}
+
 impl Relay {
-    pub(crate) fn new(client: Stream, origin: Stream, visit: Visit, splice: bool) -> Self {
+    pub(crate) fn new(client: Stream, origin: Stream, splice: bool) -> Self {
         let splice = splice && !client.is_tls() && !origin.is_tls();
         let (client, origin) = (Side::new(client, splice), Side::new(origin, splice));
-        Self { client, origin, visit, check: None, checks_since_failure: 0 }
+        Self { client, origin, check: None, checks_since_failure: 0 }
+    }
+
+    /// How many bytes went to the origin, and how many to the client.
+    pub(crate) fn carried(&self) -> (u64, u64) {
+        (self.client.carried(), self.origin.carried())
     }
 
     /// What the client has sent and the origin has not been given.
@@ -82,8 +93,6 @@ impl Relay {
 /// Anything but two clean ends, cancellation included, is passed on as a reset.
 impl Drop for Relay {
     fn drop(&mut self) {
-        self.visit.sent += self.client.carried();
-        self.visit.received += self.origin.carried();
         if !(self.client.ended_cleanly() && self.origin.ended_cleanly()) {
             self.client.stream.reset_on_close();
             self.origin.stream.reset_on_close();

@@ -1,0 +1,78 @@
+//! `outgate run`: a sandbox, and the proxy that is its only way out.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use outgate_proxy::{Builder, Record};
+use outgate_sandbox::{PrivateTerminal, Sandbox, Signals};
+
+use crate::ask::{self, Asker};
+use crate::cli::{Run, Unlisted};
+use crate::config::Loader;
+use crate::confine::{self, Confinement, Published, Wiring};
+use crate::engine;
+use crate::reload::Reloader;
+use crate::report::{self, Log, Summary};
+
+pub(crate) fn main(arguments: Run) -> Result<u8> {
+    let descriptor_limit = engine::raise_descriptor_limit();
+    let mut loader = Loader::new(arguments.policy.clone(), arguments.sandbox.clone());
+    let (settings, policy) = loader.load()?;
+    let signals = Signals::hold()?;
+    let log = arguments.policy.log.as_deref().map(Log::open).transpose()?;
+    let published = Published::bind(&arguments.publish)?;
+    let (asker, terminal) = match &arguments.policy.ask_command {
+        Some(program) => (Some(Asker::program(program)?), None),
+        None if settings.unlisted == Some(Unlisted::Ask) => ask_on_terminal(&arguments),
+        None => (None, None),
+    };
+
+    let mut confinement = Confinement::new(&settings, &policy)?;
+    log.iter().for_each(|log| confinement.protect(&log.path));
+    if let Some(Asker::Program(program)) = &asker {
+        confinement.protect(program);
+    }
+    let (mut plan, secrets) = confinement.plan(arguments.command, !arguments.no_capture)?;
+    plan.descriptor_limit = descriptor_limit;
+
+    let summary = Arc::new(Summary::default());
+    let sinks = (log.clone(), summary.clone());
+    let builder = engine::builder(policy, &arguments.policy, &[])?.audit(move |record: &Record| {
+        sinks.0.iter().for_each(|log| log.record(record));
+        sinks.1.record(record);
+    });
+    let builder = asker.into_iter().fold(builder, Builder::approver);
+    let builder = secrets.authority.into_iter().fold(builder, Builder::authority);
+    let proxy = builder.credentials(secrets.credentials).build();
+
+    let view = plan.view.clone();
+    let reloader = Reloader::new(loader, settings).distrusting(move |file| confine::is_exposed(&view, file));
+    let (sandbox, listeners) = Sandbox::create(&plan, terminal.clone()).map_err(confine::diagnosed)?;
+    sandbox.notices().iter().for_each(|notice| tracing::warn!("{notice}"));
+    let wiring = Wiring::start(&proxy, listeners, &secrets.forwards, published)?;
+    let reload = reloader.start(proxy.clone(), |_| ())?;
+    let status = sandbox.run(&signals, || reload.pull()).map_err(confine::diagnosed);
+
+    wiring.finish();
+    terminal.inspect(|terminal| terminal.restore());
+    log.inspect(|log| log.finish());
+    tracing::debug!("spliced {} bytes", proxy.stats().spliced);
+    if !arguments.quiet {
+        summary.print();
+    }
+    for path in plan.view.unprotected().iter().filter(|path| path.symlink_metadata().is_ok()) {
+        report::say(format_args!(
+            "the protected path {path:?} appeared during the run; look at it before other tools use it"
+        ));
+    }
+    // A signal that is still waiting was meant for the command, and must not replace its status.
+    std::mem::forget(signals);
+    status.context("the sandbox failed")
+}
+
+/// The command gets a terminal of its own, so that it can neither answer nor hide a question.
+fn ask_on_terminal(arguments: &Run) -> (Option<Asker>, Option<Arc<PrivateTerminal>>) {
+    let Ok(terminal) = PrivateTerminal::open().inspect_err(|_| ask::no_terminal()) else { return (None, None) };
+    let floor = terminal.clone();
+    (Asker::terminal(&arguments.policy, Box::new(move |talk| floor.paused(talk))), Some(terminal))
+}
