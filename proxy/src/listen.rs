@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixListener;
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use ipnet::IpNet;
@@ -49,6 +49,8 @@ pub(crate) struct Load {
     pub(crate) listeners: AtomicUsize,
     pub(crate) bridges: AtomicUsize,
     turned_away: AtomicUsize,
+    /// Signalled when a count reaches zero.
+    pub(crate) emptied: tokio::sync::Notify,
 }
 
 /// One unit of a count in [`Load`], given back when dropped.
@@ -88,7 +90,7 @@ impl Listener {
 impl Slot {
     pub(crate) fn take(gate: &Arc<Gate>, count: fn(&Load) -> &AtomicUsize, limit: usize) -> Option<Self> {
         let slot = Self { gate: gate.clone(), count };
-        (count(&gate.load).fetch_add(1, Relaxed) < limit).then_some(slot)
+        (count(&gate.load).fetch_add(1, SeqCst) < limit).then_some(slot)
     }
 
     pub(crate) fn gate(&self) -> &Arc<Gate> {
@@ -98,12 +100,22 @@ impl Slot {
 
 impl Drop for Slot {
     fn drop(&mut self) {
-        (self.count)(&self.gate.load).fetch_sub(1, Relaxed);
+        if (self.count)(&self.gate.load).fetch_sub(1, SeqCst) == 1 {
+            self.gate.load.emptied.notify_waiters();
+        }
     }
 }
 
-pub(crate) async fn serve(gate: &Arc<Gate>, listener: Listener) -> io::Result<()> {
-    let _listening = Slot::take(gate, |load| &load.listeners, usize::MAX);
+/// The listener counts from the call, so that a drain cannot miss one that has not been polled yet.
+pub(crate) fn serve(gate: Arc<Gate>, listener: Listener) -> impl Future<Output = io::Result<()>> {
+    let listening = Slot::take(&gate, |load| &load.listeners, usize::MAX);
+    async move {
+        let _listening = listening;
+        accept_until_drained(&gate, listener).await
+    }
+}
+
+async fn accept_until_drained(gate: &Arc<Gate>, listener: Listener) -> io::Result<()> {
     let Listener { socket, role, clients } = listener;
     prepare(&socket)?;
     // Only for its readiness, which is the same for any socket.

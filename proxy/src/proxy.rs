@@ -3,8 +3,7 @@
 use std::io;
 use std::net::{SocketAddr, UdpSocket};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::sync::atomic::Ordering::SeqCst;
 
 use outgate_matcher::{Permit, Policy, Screened};
 use tokio::sync::watch;
@@ -15,7 +14,6 @@ use crate::{Approver, Audit, Authority, Credential, Listener, Parents, Record, R
 
 /// How many client connections may be open at once, unless the builder says otherwise.
 pub const DEFAULT_MAX_CONNECTIONS: usize = 10_000;
-const DRAIN_POLL: Duration = Duration::from_millis(1);
 
 /// A proxy. Clones share one policy, one set of limits and one audit sink.
 #[derive(Clone)]
@@ -59,8 +57,8 @@ impl Proxy {
     }
 
     /// Accepts clients on `listener` until the proxy drains.
-    pub async fn serve(&self, listener: Listener) -> io::Result<()> {
-        listen::serve(&self.0, listener).await
+    pub fn serve(&self, listener: Listener) -> impl Future<Output = io::Result<()>> + Send + use<> {
+        listen::serve(self.0.clone(), listener)
     }
 
     /// Answers DNS queries with stand-in addresses, which a [`Listener::captured`] turns back into
@@ -92,14 +90,19 @@ impl Proxy {
     /// Stops accepting, and returns once every open connection has ended.
     pub async fn drain(&self) {
         self.0.draining.send_replace(true);
-        while self.0.load.listeners.load(Relaxed) + self.0.load.open.load(Relaxed) > 0 {
-            tokio::time::sleep(DRAIN_POLL).await;
+        let load = &self.0.load;
+        loop {
+            let emptied = load.emptied.notified();
+            if load.listeners.load(SeqCst) + load.open.load(SeqCst) == 0 {
+                return;
+            }
+            emptied.await;
         }
     }
 
     /// The present figures.
     pub fn stats(&self) -> Stats {
-        Stats { open: self.0.load.open.load(Relaxed), draining: *self.0.draining.borrow(), spliced: relay::spliced() }
+        Stats { open: self.0.load.open.load(SeqCst), draining: *self.0.draining.borrow(), spliced: relay::spliced() }
     }
 }
 

@@ -19,7 +19,7 @@ use crate::{Error, Plan, PrivateTerminal, Signals, Stage, sys};
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
 
-/// A sandbox that is built, and whose command has not started. Dropping it ends everything inside.
+/// A sandbox: begin it, build it, run its command. Dropping it ends everything inside, and waits for that.
 pub struct Sandbox {
     // Declared first, so that it closes before the keeper is waited for.
     channel: Channel,
@@ -51,36 +51,48 @@ pub struct Inner(Mutex<Channel>);
 struct Keeper(Child);
 
 impl Sandbox {
-    /// Builds the sandbox. With a `terminal`, the command gets that in place of the user's.
-    pub fn create(plan: &Plan, terminal: Option<Arc<PrivateTerminal>>) -> Result<(Self, Listeners), Error> {
-        Self::create_with(plan, terminal, None)
+    /// Starts making the namespaces, which goes on while the caller works out a plan. With a
+    /// `terminal`, the command gets that in place of the user's.
+    pub fn begin(terminal: Option<Arc<PrivateTerminal>>) -> Result<Self, Error> {
+        Self::spawn(terminal, None).during(Stage::Launch, "start the helper")
     }
 
     /// The same for a command that reads nothing and writes to `output`.
-    pub fn create_captured(plan: &Plan, output: OwnedFd) -> Result<(Self, Listeners), Error> {
-        Self::create_with(plan, None, Some(output))
+    pub fn begin_captured(output: OwnedFd) -> Result<Self, Error> {
+        Self::spawn(None, Some(output)).during(Stage::Launch, "start the helper")
     }
 
-    fn create_with(
-        plan: &Plan,
-        terminal: Option<Arc<PrivateTerminal>>,
-        output: Option<OwnedFd>,
-    ) -> Result<(Self, Listeners), Error> {
-        let (channel, keeper) = spawn(terminal.as_deref(), output).during(Stage::Launch, "start the helper")?;
-        let mut sandbox = Self { channel, _keeper: keeper, group: None, terminal, notices: Vec::new() };
-        let inner_terminal = sandbox.terminal.as_ref().map(|terminal| terminal.inner());
-        sandbox.channel.send_with(plan, inner_terminal).during(Stage::Launch, "send the plan")?;
-        let mut listeners = Listeners::default();
-        while sandbox.group.is_none() {
-            match sandbox.channel.receive().during(Stage::Launch, "hear from the helper")? {
+    fn spawn(terminal: Option<Arc<PrivateTerminal>>, output: Option<OwnedFd>) -> io::Result<Self> {
+        sys::wait_for_children()?;
+        let (channel, theirs) = Channel::pair()?;
+        rustix::io::fcntl_setfd(&theirs, rustix::io::FdFlags::empty())?;
+        let mut helper = Command::new("/proc/self/exe");
+        helper.arg0(HELPER_NAME).arg(theirs.as_fd().as_raw_fd().to_string()).env_clear();
+        if let Some(output) = output {
+            helper.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);
+        } else if let Some(terminal) = &terminal {
+            helper.stdin(terminal.stand_in(io::stdin())?);
+            helper.stdout(terminal.stand_in(io::stdout())?);
+            helper.stderr(terminal.stand_in(io::stderr())?);
+        }
+        Ok(Self { channel, _keeper: Keeper(helper.spawn()?), group: None, terminal, notices: Vec::new() })
+    }
+
+    /// Builds the sandbox, once. `meanwhile` runs while the kernel does its part.
+    pub fn build<T>(&mut self, plan: &Plan, meanwhile: impl FnOnce() -> T) -> Result<(Listeners, T), Error> {
+        let inner_terminal = self.terminal.as_ref().map(|terminal| terminal.inner());
+        self.channel.send_with(plan, inner_terminal).during(Stage::Launch, "send the plan")?;
+        let (mut listeners, made) = (Listeners::default(), meanwhile());
+        while self.group.is_none() {
+            match self.channel.receive().during(Stage::Launch, "hear from the helper")? {
                 (Report::Socket(purpose), Some(socket)) => listeners.add(purpose, socket),
-                (Report::Notice(notice), _) => sandbox.notices.push(notice),
-                (Report::Ready { group }, _) => sandbox.group = Pid::from_raw(group),
+                (Report::Notice(notice), _) => self.notices.push(notice),
+                (Report::Ready { group }, _) => self.group = Pid::from_raw(group),
                 (Report::Failed(error), _) => return Err(error),
                 _ => return Err(Error::new(Stage::Launch, "take the listeners", "too many open files")),
             }
         }
-        Ok((sandbox, listeners))
+        Ok((listeners, made))
     }
 
     /// What did not go as planned, without making the sandbox any more open.
@@ -90,7 +102,7 @@ impl Sandbox {
 
     /// Runs the command, and returns its status as a shell would give it. Signals are passed on,
     /// apart from a SIGHUP that is not the terminal's, which calls `on_sighup`.
-    pub fn run(self, signals: &Signals, mut on_sighup: impl FnMut()) -> Result<u8, Error> {
+    pub fn run(&mut self, signals: &Signals, mut on_sighup: impl FnMut()) -> Result<u8, Error> {
         let lost = |error| Error::new(Stage::Launch, "hear from the sandbox", error);
         let mut job = Job::new(&self.channel, self.group, self.terminal.as_deref());
         self.channel.send(&Order::Start).map_err(lost)?;
@@ -111,22 +123,6 @@ impl Sandbox {
             }
         }
     }
-}
-
-fn spawn(terminal: Option<&PrivateTerminal>, output: Option<OwnedFd>) -> io::Result<(Channel, Keeper)> {
-    sys::wait_for_children()?;
-    let (ours, theirs) = Channel::pair()?;
-    rustix::io::fcntl_setfd(&theirs, rustix::io::FdFlags::empty())?;
-    let mut helper = Command::new("/proc/self/exe");
-    helper.arg0(HELPER_NAME).arg(theirs.as_fd().as_raw_fd().to_string()).env_clear();
-    if let Some(output) = output {
-        helper.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);
-    } else if let Some(terminal) = terminal {
-        helper.stdin(terminal.stand_in(io::stdin())?);
-        helper.stdout(terminal.stand_in(io::stdout())?);
-        helper.stderr(terminal.stand_in(io::stderr())?);
-    }
-    Ok((ours, Keeper(helper.spawn()?)))
 }
 
 impl Drop for Keeper {

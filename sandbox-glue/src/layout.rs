@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use crate::paths::Survey;
 use crate::plan::{Mount, Point, Source, View};
 use crate::{Error, Stage, resolve};
 
@@ -50,6 +51,7 @@ pub enum Rank {
 pub struct Layout {
     root: Node,
     sockets: Vec<PathBuf>,
+    survey: Survey,
 }
 
 /// A rank, and whether the rule denies: the greater of two wins.
@@ -101,7 +103,7 @@ struct State {
 impl Default for Layout {
     /// The machine read-only, with a `/proc` and a minimal `/dev` of the sandbox's own.
     fn default() -> Self {
-        let mut layout = Self { root: Node::default(), sockets: Vec::new() };
+        let mut layout = Self { root: Node::default(), sockets: Vec::new(), survey: Survey::default() };
         let dev = Path::new("/dev");
         layout.fix(Path::new("/proc"), Source::Proc);
         layout.fix(dev, Source::Folder { secret: false });
@@ -121,7 +123,11 @@ impl Default for Layout {
 impl Layout {
     /// Adds a rule for an absolute `path`, or for what it leads to.
     pub fn rule(&mut self, path: &Path, access: Access, rank: Rank) {
-        let resolved = resolve(path);
+        let resolved = self.survey.resolve(path);
+        // A store is often switched off by linking it to /dev/null, which must stay as it is.
+        if rank == Rank::Default && resolved.path.starts_with("/dev") && !resolved.path.starts_with("/dev/shm") {
+            return;
+        }
         let node = self.node(&resolved.path);
         let (read, write) = match access {
             Access::Read => (Some((rank, false)), None),
@@ -137,19 +143,21 @@ impl Layout {
 
     /// Makes `path` an empty, writable folder that ends with the sandbox.
     pub fn private(&mut self, path: &Path) {
-        self.node(&resolve(path).path).special = Some(Special::Private);
+        self.resolved_node(path).special = Some(Special::Private);
     }
 
     /// Keeps `path` visible if it lies in a private folder. This never shows what a rule hides.
     pub fn keep(&mut self, path: &Path) {
-        self.node(&resolve(path).path).kept = true;
+        self.resolved_node(path).kept = true;
     }
 
     /// Makes the folder at `path` look warm and writable, with the writes kept in a layer.
     pub fn cache(&mut self, path: &Path) {
-        let path = resolve(path).path;
+        let path = self.survey.resolve(path).path;
         self.node(&path).special.get_or_insert(Special::Cache);
-        if let Some(existing) = path.ancestors().find(|folder| folder.exists()).filter(|folder| *folder != path) {
+        if let Some(existing) =
+            path.ancestors().find(|folder| self.survey.kind(folder).is_some()).filter(|folder| *folder != path)
+        {
             self.node(existing).grows = true;
         }
     }
@@ -168,12 +176,12 @@ impl Layout {
     /// Shows `content` in place of a file that holds secrets. A user's rule to read it overrides this.
     pub fn redact(&mut self, path: &Path, content: Vec<u8>) {
         self.rule(path, Access::DenyWrite, Rank::Default);
-        self.node(&resolve(path).path).special = Some(Special::Redacted(content));
+        self.resolved_node(path).special = Some(Special::Redacted(content));
     }
 
     /// Shows `content` at `path`, which must exist or lie in a folder of the sandbox's own.
     pub fn file(&mut self, path: &Path, content: Vec<u8>) {
-        self.fix(&resolve(path).path, Source::File { content, secret: false });
+        self.resolved_node(path).special = Some(Special::Fixed(Source::File { content, secret: false }));
     }
 
     /// Passes the machine's device, or folder of devices, in at `path`.
@@ -196,7 +204,7 @@ impl Layout {
         let always_read_only = self.root.write == Some((Rank::Always, true));
         let mut view = View { writable_root: writable, sockets: self.sockets, ..View::default() };
         let state = State { shown: Shown::Real, writable, always_hidden: false, always_read_only };
-        self.root.visit_children(Path::new("/"), state, &mut view);
+        self.root.visit_children(Path::new("/"), state, &mut view, &mut self.survey);
         Ok(view)
     }
 
@@ -206,9 +214,14 @@ impl Layout {
 
     fn pin(&mut self, path: &Path) {
         // Nothing is there to swap out, and a needless mount point only gets in the way of renames.
-        if path.symlink_metadata().is_ok() {
+        if self.survey.kind(path).is_some() {
             path.ancestors().for_each(|path| self.node(path).pinned = true);
         }
+    }
+
+    fn resolved_node(&mut self, path: &Path) -> &mut Node {
+        let resolved = self.survey.resolve(path);
+        self.node(&resolved.path)
     }
 
     fn node(&mut self, path: &Path) -> &mut Node {
@@ -217,13 +230,13 @@ impl Layout {
 }
 
 impl Node {
-    fn visit_children(&mut self, path: &Path, state: State, view: &mut View) {
+    fn visit_children(&mut self, path: &Path, state: State, view: &mut View, survey: &mut Survey) {
         for (name, child) in &mut self.children {
-            child.visit(&path.join(name), state, view);
+            child.visit(&path.join(name), state, view, survey);
         }
     }
 
-    fn visit(&mut self, path: &Path, parent: State, view: &mut View) {
+    fn visit(&mut self, path: &Path, parent: State, view: &mut View, survey: &mut Survey) {
         let mut state = State {
             shown: parent.shown,
             always_hidden: parent.always_hidden || self.read == Some((Rank::Always, true)),
@@ -231,19 +244,26 @@ impl Node {
             writable: self.write.map_or(parent.writable, |(_, denies)| !denies),
         };
         state.writable &= !state.always_read_only;
-        let source = self.source(path, parent, &mut state, view);
+        let source = self.source(path, parent, &mut state, view, survey);
         let point = match parent.shown {
             Shown::Real => Point::Existing,
             Shown::Layer => Point::Optional,
             Shown::Mirror | Shown::Hidden | Shown::Own => Point::Made,
         };
         view.mounts.extend(source.map(|source| Mount { path: path.to_owned(), source, point }));
-        self.visit_children(path, state, view);
+        self.visit_children(path, state, view, survey);
     }
 
     /// Decides what is shown at `path`, and what must be mounted to make it so.
-    fn source(&mut self, path: &Path, parent: State, state: &mut State, view: &mut View) -> Option<Source> {
-        let kind = path.symlink_metadata().ok().map(|metadata| metadata.file_type());
+    fn source(
+        &mut self,
+        path: &Path,
+        parent: State,
+        state: &mut State,
+        view: &mut View,
+        survey: &mut Survey,
+    ) -> Option<Source> {
+        let kind = survey.kind(path);
         let is_folder = kind.is_some_and(|kind| kind.is_dir());
         let visible = matches!(parent.shown, Shown::Real | Shown::Mirror | Shown::Layer);
         let (hides, shows) = (matches!(self.read, Some((_, true))), matches!(self.read, Some((_, false))));
@@ -296,7 +316,7 @@ impl Node {
             state.shown = Shown::Mirror;
             return Some(Source::Folder { secret: false });
         }
-        if let (Shown::Mirror, Ok(target)) = (parent.shown, path.read_link()) {
+        if let Some(Ok(target)) = (parent.shown == Shown::Mirror).then(|| path.read_link()) {
             return Some(Source::Symlink(target));
         }
         let differs = parent.shown != Shown::Real || state.writable != parent.writable;

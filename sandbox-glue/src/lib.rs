@@ -1,6 +1,6 @@
 //! Confines a command and hands its listeners out. Knows no HTTP.
 //!
-//! A [`Plan`] is plain data. [`Sandbox::create`] starts this same program again with an empty
+//! A [`Plan`] is plain data. [`Sandbox::begin`] starts this same program again with an empty
 //! environment, so that nothing of the launcher's memory is inside; `main` must therefore call
 //! [`enter_if_helper`] first. That process, the keeper, makes the namespaces and forks their init,
 //! which applies the plan and forks the command:

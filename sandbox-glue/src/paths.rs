@@ -1,5 +1,8 @@
 //! Resolves paths as the kernel would, and remembers the symlinks on the way.
 
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::fs::FileType;
 use std::path::{Component, Path, PathBuf};
 
 /// The kernel's own limit.
@@ -16,23 +19,47 @@ pub struct Resolved {
 
 /// Resolves an absolute `path`. In a loop of symlinks it stops at one of them.
 pub fn resolve(path: &Path) -> Resolved {
-    let mut resolved = Resolved { path: PathBuf::from("/"), links: Vec::new() };
-    follow(path, &mut resolved);
-    resolved
+    Survey::default().resolve(path)
 }
 
-fn follow(path: &Path, so_far: &mut Resolved) {
-    for component in path.components() {
-        match component {
-            Component::RootDir => so_far.path = PathBuf::from("/"),
-            Component::ParentDir => drop(so_far.path.pop()),
-            Component::CurDir | Component::Prefix(_) => {}
-            Component::Normal(name) => {
-                so_far.path.push(name);
-                if let Some(target) = so_far.path.read_link().ok().filter(|_| so_far.links.len() < MAX_LINKS) {
-                    so_far.links.push(so_far.path.clone());
-                    so_far.path.pop();
-                    follow(&target, so_far);
+/// Looks at each path once. A plan names hundreds, and most share their folders or do not exist.
+#[derive(Debug, Default)]
+pub(crate) struct Survey(HashMap<OsString, Option<FileType>>);
+
+impl Survey {
+    pub(crate) fn resolve(&mut self, path: &Path) -> Resolved {
+        let mut resolved = Resolved { path: PathBuf::from("/"), links: Vec::new() };
+        self.follow(path, &mut resolved);
+        resolved
+    }
+
+    /// What is at `path`, whose folders hold no symlink.
+    pub(crate) fn kind(&mut self, path: &Path) -> Option<FileType> {
+        if let Some(&kind) = self.0.get(path.as_os_str()) {
+            return kind;
+        }
+        let in_folder = path.parent().is_none_or(|parent| self.kind(parent).is_some());
+        let kind = in_folder.then(|| path.symlink_metadata().ok()).flatten().map(|metadata| metadata.file_type());
+        self.0.insert(path.into(), kind);
+        kind
+    }
+
+    fn follow(&mut self, path: &Path, so_far: &mut Resolved) {
+        for component in path.components() {
+            match component {
+                Component::RootDir => so_far.path = PathBuf::from("/"),
+                Component::ParentDir => drop(so_far.path.pop()),
+                Component::CurDir | Component::Prefix(_) => {}
+                Component::Normal(name) => {
+                    so_far.path.push(name);
+                    let is_link = self.kind(&so_far.path).is_some_and(|kind| kind.is_symlink());
+                    if let Some(Ok(target)) =
+                        (is_link && so_far.links.len() < MAX_LINKS).then(|| so_far.path.read_link())
+                    {
+                        so_far.links.push(so_far.path.clone());
+                        so_far.path.pop();
+                        self.follow(&target, so_far);
+                    }
                 }
             }
         }

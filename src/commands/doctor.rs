@@ -31,7 +31,8 @@ pub(crate) fn main() -> Result<u8> {
     let (settings, policy) = (Settings::default(), Policy::from_rules([])?);
     let (plan, _) = Confinement::new(&settings, &policy)?.plan(Vec::new(), true)?;
     let mut notes = Vec::new();
-    let outcome = Sandbox::create(&plan, None).and_then(|(sandbox, _listeners)| {
+    let outcome = Sandbox::begin(None).and_then(|mut sandbox| {
+        let _listeners = sandbox.build(&plan, || ())?;
         notes.extend_from_slice(sandbox.notices());
         sandbox.run(&signals, || ())
     });

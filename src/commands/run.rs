@@ -27,6 +27,7 @@ pub(crate) fn main(arguments: Run) -> Result<u8> {
         None => (None, None),
     };
 
+    let mut sandbox = Sandbox::begin(terminal.clone())?;
     let mut confinement = Confinement::new(&settings, &policy)?;
     log.iter().for_each(|log| confinement.protect(&log.path));
     if let Some(Asker::Program(program)) = &asker {
@@ -47,10 +48,11 @@ pub(crate) fn main(arguments: Run) -> Result<u8> {
 
     let view = plan.view.clone();
     let reloader = Reloader::new(loader, settings).distrusting(move |file| confine::is_exposed(&view, file));
-    let (sandbox, listeners) = Sandbox::create(&plan, terminal.clone()).map_err(confine::diagnosed)?;
+    let start_threads = || anyhow::Ok((engine::runtime()?, reloader.start(proxy.clone(), |_| ())?));
+    let (listeners, threads) = sandbox.build(&plan, start_threads).map_err(confine::diagnosed)?;
+    let (runtime, reload) = threads?;
     sandbox.notices().iter().for_each(|notice| tracing::warn!("{notice}"));
-    let wiring = Wiring::start(&proxy, listeners, &secrets.forwards, published)?;
-    let reload = reloader.start(proxy.clone(), |_| ())?;
+    let wiring = Wiring::start(runtime, &proxy, listeners, &secrets.forwards, published)?;
     let status = sandbox.run(&signals, || reload.pull()).map_err(confine::diagnosed);
 
     wiring.finish();

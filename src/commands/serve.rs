@@ -90,8 +90,7 @@ async fn serve(proxy: &Proxy, listeners: Vec<(String, Listener)>, reload: &Trigg
     let (mut hangup, mut terminate, mut interrupt) = (hangup?, terminate?, interrupt?);
     let mut serving = JoinSet::new();
     for (name, listener) in listeners {
-        let proxy = proxy.clone();
-        serving.spawn(async move { proxy.serve(listener).await });
+        serving.spawn(proxy.serve(listener));
         let _ = io::stderr().write_all(format!("listening on {}\n", report::printable(&name)).as_bytes());
     }
     loop {

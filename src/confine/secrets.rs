@@ -50,9 +50,6 @@ pub(super) fn hide_stores(layout: &mut Layout) {
     homes.dedup();
     let alternatives = || STORES.iter().flat_map(|store| store.split('|'));
     for store in homes.iter().flat_map(|home| alternatives().flat_map(|place| places::expand(place, home.as_deref()))) {
-        // A store is often switched off by pointing it at /dev/null.
-        if !outgate_sandbox::resolve(&store).path.starts_with("/dev") {
-            layout.rule(&store, Access::DenyRead, Rank::Default);
-        }
+        layout.rule(&store, Access::DenyRead, Rank::Default);
     }
 }

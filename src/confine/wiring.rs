@@ -12,8 +12,6 @@ use outgate_proxy::{Listener, Proxy};
 use outgate_sandbox::{Inner, Listeners};
 use tokio::runtime::Runtime;
 
-use crate::engine;
-
 /// How long what the command sent just before it ended may take to leave.
 const LAST_BYTES: Duration = Duration::from_secs(1);
 
@@ -44,21 +42,19 @@ impl Published {
 
 impl Wiring {
     pub(crate) fn start(
+        runtime: Runtime,
         proxy: &Proxy,
         inside: Listeners,
         forwards: &BTreeMap<u16, Target>,
         published: Published,
     ) -> Result<Self> {
-        let runtime = engine::runtime()?;
         let forwarded =
             inside.forwards.into_iter().map(|(port, listener)| Listener::forward(listener, forwards[&port].clone()));
         let listeners =
             inside.proxy.into_iter().map(Listener::tcp).chain(inside.captured.into_iter().map(Listener::captured));
         for listener in listeners.chain(forwarded) {
-            let proxy = proxy.clone();
-            runtime.spawn(async move {
-                proxy.serve(listener).await.inspect_err(|error| tracing::warn!("a listener failed: {error}"))
-            });
+            let serving = proxy.serve(listener);
+            runtime.spawn(async { serving.await.inspect_err(|error| tracing::warn!("a listener failed: {error}")) });
         }
         for socket in inside.dns {
             let proxy = proxy.clone();

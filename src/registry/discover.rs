@@ -111,8 +111,9 @@ fn run(manager: &Manager, script: &str, settings: &Settings, flags: &PolicyFlags
         }
     });
     let mut file = tempfile::tempfile().context("cannot make a temporary file")?;
-    let (sandbox, listeners) = Sandbox::create_captured(&plan, file.try_clone()?.into()).map_err(confine::diagnosed)?;
-    let wiring = Wiring::start(&proxy.build(), listeners, &inside.forwards, Published::default())?;
+    let mut sandbox = Sandbox::begin_captured(file.try_clone()?.into())?;
+    let (listeners, runtime) = sandbox.build(&plan, engine::runtime).map_err(confine::diagnosed)?;
+    let wiring = Wiring::start(runtime?, &proxy.build(), listeners, &inside.forwards, Published::default())?;
     let status = sandbox.run(&signals, || ()).map_err(confine::diagnosed)?;
     wiring.finish();
 

@@ -13,6 +13,7 @@ use netlink_bindings::{rt_route, utils};
 use netlink_socket2::NetlinkSocket;
 
 use super::network::LOOPBACK_INDEX;
+use crate::Network;
 
 const TABLE: &CStr = c"outgate";
 const DNS_PORT: u16 = 53;
@@ -28,14 +29,16 @@ enum Step<'a> {
     ToV4(&'a [u8]),
     ToV6Loopback,
     Protocol(i32),
+    FromPort(u16),
     ToPort(u16),
+    NoTracking,
     Redirect(u16),
     Verdict(VerdictCode),
 }
 
-use Step::{Protocol, Redirect, ToPort, ToV4, ToV6Loopback, Verdict};
+use Step::{FromPort, NoTracking, Protocol, Redirect, ToPort, ToV4, ToV6Loopback, Verdict};
 
-pub(super) fn redirect(netlink: &mut NetlinkSocket, port: u16, loopback_dns: bool, ipv6: bool) -> io::Result<()> {
+pub(super) fn redirect(netlink: &mut NetlinkSocket, network: &Network, port: u16, ipv6: bool) -> io::Result<()> {
     let (accept, tcp, udp) = (Verdict(VerdictCode::Accept), Protocol(libc::IPPROTO_TCP), Protocol(libc::IPPROTO_UDP));
     let nat: [&[Step<'_>]; 6] = [
         // The command may run a DNS server of its own.
@@ -50,16 +53,24 @@ pub(super) fn redirect(netlink: &mut NetlinkSocket, port: u16, loopback_dns: boo
     // A drop on the way out fails the send at once, so QUIC falls back without waiting.
     let filter: [&[Step<'_>]; 3] = [&[ToV4(&[127]), accept], &[ToV6Loopback, accept], &[Verdict(VerdictCode::Drop)]];
 
+    // Redirects need connection tracking, and the proxy port's traffic is faster without it.
+    let (local, proxy) = (ToV4(&[127, 0, 0, 1]), network.proxy_port);
+    let raw: [&[Step<'_>]; 2] = [&[tcp, ToPort(proxy), local, NoTracking], &[tcp, FromPort(proxy), local, NoTracking]];
+
     let mut batch_header = Nfgenmsg::new();
     batch_header.set_res_id(libc::NFNL_SUBSYS_NFTABLES as u16);
     let header = Nfgenmsg { nfgen_family: libc::NFPROTO_INET as u8, ..Default::default() };
     let mut batch = nftables::Chained::new(netlink.reserve_seq(64));
     batch.request().op_batch_begin_do(&batch_header);
     batch.request().op_newtable_do(&header).encode().push_name(TABLE);
-    let chains = [(c"nat", libc::NF_IP_PRI_NAT_DST, &nat[usize::from(loopback_dns)..]), (c"filter", 0, &filter[..])];
-    for (chain, priority, rules) in chains {
+    let chains = [
+        (c"raw", c"filter", libc::NF_IP_PRI_RAW, &raw[..]),
+        (c"nat", c"nat", libc::NF_IP_PRI_NAT_DST, &nat[usize::from(network.capture_loopback_dns)..]),
+        (c"filter", c"filter", libc::NF_IP_PRI_FILTER, &filter[..]),
+    ];
+    for (chain, kind, priority, rules) in chains {
         let mut request = batch.request().set_create().op_newchain_do(&header);
-        let attributes = request.encode().push_table(TABLE).push_name(chain).push_type(chain);
+        let attributes = request.encode().push_table(TABLE).push_name(chain).push_type(kind);
         attributes.nested_hook().push_num(libc::NF_INET_LOCAL_OUT as u32).push_priority(priority).end_nested();
         drop(request);
         for rule in rules {
@@ -95,6 +106,8 @@ fn encode<P: Pusher>(list: PushExprListAttrs<P>, step: Step<'_>) -> PushExprList
         ToV4(prefix) => destination(list, libc::NFPROTO_IPV4, 16, prefix),
         ToV6Loopback => destination(list, libc::NFPROTO_IPV6, 24, &const { Ipv6Addr::LOCALHOST.octets() }),
         Protocol(number) => meta(list, libc::NFT_META_L4PROTO, number),
+        NoTracking => list.nested_elem().push_name(c"notrack").end_nested(),
+        FromPort(port) => payload(list, PayloadBase::TransportHeader, 0, &port.to_be_bytes()),
         ToPort(port) => payload(list, PayloadBase::TransportHeader, 2, &port.to_be_bytes()),
         Verdict(code) => {
             let set = list.nested_elem().nested_data_immediate().push_dreg(Registers::RegVerdict as u32).nested_data();

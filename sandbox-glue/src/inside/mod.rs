@@ -47,12 +47,18 @@ pub fn enter_if_helper() {
 /// Returns in the keeper and in init, each when its work is done.
 fn keep(channel: &Channel) -> Result<(), Error> {
     SigSet::all().thread_block().during(Stage::Launch, "hold signals back")?;
+    let entered = enter_namespaces();
     let (plan, terminal): (Plan, _) = channel.receive().during(Stage::Launch, "read the plan")?;
     // Each mount takes a descriptor for a moment.
     let limit = process::getrlimit(Resource::Nofile);
     let _ = process::setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
     let plan = Plan { descriptor_limit: plan.descriptor_limit.or(limit.current), ..plan };
-    enter_namespaces(&plan)?;
+    let (was_root, mapped) = entered?;
+    // Mapping root takes a capability that an enclosing sandbox has dropped. Unmapped, the command
+    // sees itself as `nobody` and has the same access to files.
+    if !(plan.nested && was_root) {
+        mapped.during(Stage::Namespaces, "map the user into the namespace")?;
+    }
     let slot = plan.layer_store.as_deref().map(Slot::claim).transpose().unwrap_or_else(|error| {
         let _ = channel.send(&Report::Notice(format!("cache writes will not be kept: {error}")));
         None
@@ -70,17 +76,15 @@ fn keep(channel: &Channel) -> Result<(), Error> {
     Ok(())
 }
 
-/// The user keeps their own ids inside.
-fn enter_namespaces(plan: &Plan) -> Result<(), Error> {
+/// The user keeps their own ids inside. Returns whether that is root, and how the mapping went.
+fn enter_namespaces() -> Result<(bool, std::io::Result<()>), Error> {
     let (user, group) = (process::geteuid().as_raw(), process::getegid().as_raw());
     let others = UnshareFlags::NEWNET | UnshareFlags::NEWPID | UnshareFlags::NEWIPC | UnshareFlags::NEWUTS;
     sys::unshare(UnshareFlags::NEWUSER | others).during(Stage::Namespaces, "make the namespaces")?;
     let mapped = fs::write("/proc/self/setgroups", "deny")
         .and_then(|()| fs::write("/proc/self/uid_map", format!("{user} {user} 1")))
         .and_then(|()| fs::write("/proc/self/gid_map", format!("{group} {group} 1")));
-    // Mapping root takes a capability that an enclosing sandbox has dropped. Unmapped, the command
-    // sees itself as `nobody` and has the same access to files.
-    if plan.nested && user == 0 { Ok(()) } else { mapped.during(Stage::Namespaces, "map the user into the namespace") }
+    Ok((user == 0, mapped))
 }
 
 fn build(

@@ -48,7 +48,7 @@ pub(super) fn set_up(network: &Network, channel: &Channel) -> Result<NetlinkSock
     if let Some(port) = network.capture_port {
         hand_out(Purpose::Captured, port, families)?;
         hand_out(Purpose::Dns, port, families)?;
-        if let Err(error) = capture::redirect(&mut netlink, port, network.capture_loopback_dns, ipv6) {
+        if let Err(error) = capture::redirect(&mut netlink, network, port, ipv6) {
             let cause = error.to_string().lines().next().unwrap_or_default().to_owned();
             let notice = format!(
                 "the kernel refused capture ({cause}), so only programs that use the proxy variables can connect"
