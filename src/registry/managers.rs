@@ -57,11 +57,26 @@ pub(super) const MANAGERS: &[Manager] = &[
     },
     Manager {
         name: "yarn",
-        settings: &[NPMRC, "~/.yarnrc|~/.yarnrc.yml"],
+        // Yarn 1 takes /usr/local/share for root's home.
+        settings: &[NPMRC, "~/.yarnrc|~/.yarnrc.yml|/usr/local/share/.yarnrc|/usr/local/share/.npmrc"],
         variables: &["npm_config_", "YARN_"],
-        caches: &["$YARN_CACHE_FOLDER|~/.yarn"],
-        ask: r#"yarn config list | sed -n "s/^ *'@[^ ]*:registry'//p" && yarn --version"#,
-        trial: "echo {} >package.json && yarn add is-number --ignore-scripts --non-interactive --cache-folder cache",
+        caches: &[
+            "$YARN_CACHE_FOLDER",
+            "$YARN_GLOBAL_FOLDER",
+            "~/.yarn",
+            "$XDG_DATA_HOME/yarn",
+            "/usr/local/share/.cache/yarn",
+        ],
+        ask: r#"version=$(yarn --version) && case $version in
+            1.*) yarn config list | sed -n "s/^ *'@[^ ]*:registry'//p" ;;
+            *) yarn config get npmRegistryServer &&
+                { yarn config get npmScopes --json | grep -o '"npmRegistryServer":"[^"]*"'; true; } ;;
+            esac"#,
+        trial: r#"echo {} >package.json && case $(yarn --version) in
+            1.*) yarn add is-number --ignore-scripts --non-interactive --cache-folder cache ;;
+            *) YARN_ENABLE_TELEMETRY=0 YARN_GLOBAL_FOLDER=$PWD/global YARN_CACHE_FOLDER=$PWD/cache \
+                yarn add is-number --mode=skip-build ;;
+            esac"#,
         download_posts: NPM_AUDIT,
         ..NONE
     },
@@ -129,7 +144,9 @@ pub(super) const MANAGERS: &[Manager] = &[
         settings: &["~/.m2/settings.xml|/etc/maven/settings.xml"],
         variables: &["MAVEN_"],
         caches: &["~/.m2"],
-        ask: r#"command -v mvn && { grep -h '<url>' "$HOME/.m2/settings.xml"; true; }"#,
+        // The stock file has examples in comments, and blocks plain HTTP with a mirror at 0.0.0.0.
+        ask: r#"command -v mvn && { tr '\n<' ' \n' <"$HOME/.m2/settings.xml" |
+            awk '/^!--/ { comment = 1 } /-->/ { comment = 0 } !comment && /^url>/' | grep -vF //0.0.0.0; true; }"#,
         // Resolving a parent needs no plugin.
         trial:
             "echo '<project><modelVersion>4.0.0</modelVersion><artifactId>trial</artifactId><packaging>pom</packaging>
@@ -169,8 +186,9 @@ pub(super) const MANAGERS: &[Manager] = &[
         caches: &["/var/cache/apt", "/var/lib/apt/lists"],
         ask: "apt-get --print-uris update",
         // Each source's release file shows where it redirects to.
-        trial: r#"for url in $(apt-get --print-uris update | sed -n "s/^'\(http.*InRelease\)'.*/\1/p"); do
-            /usr/lib/apt/apt-helper -o APT::Sandbox::User="$(id -un)" download-file "$url" "$(mktemp -u)" || exit; done"#,
+        trial: r#"fetch() { /usr/lib/apt/apt-helper -o APT::Sandbox::User="$(id -un)" download-file "$1" "$(mktemp -u)"; }
+            for url in $(apt-get --print-uris update | sed -n "s/^'\(http.*\)InRelease'.*/\1/p"); do
+            fetch "${url}InRelease" || fetch "${url}Release" || exit; done"#,
         ..NONE
     },
     Manager {
