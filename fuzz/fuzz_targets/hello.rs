@@ -1,0 +1,25 @@
+//! The sniffer gives the same answer however the bytes are split.
+#![no_main]
+
+use libfuzzer_sys::fuzz_target;
+use outgate_proxy::parsers::{Sniff, Sniffer};
+
+// The first two bytes are the sizes of the pieces, used in turn.
+fuzz_target!(|input: &[u8]| {
+    let Some((sizes, bytes)) = input.split_first_chunk::<2>() else { return };
+    let at_once = Sniffer::default().feed(bytes);
+    assert_eq!(in_pieces(bytes, sizes), at_once);
+    assert_eq!(in_pieces(bytes, &[1]), at_once);
+});
+
+fn in_pieces(bytes: &[u8], sizes: &[u8]) -> Sniff {
+    let (mut sniffer, mut end) = (Sniffer::default(), 0);
+    for &size in sizes.iter().cycle() {
+        end = bytes.len().min(end + usize::from(size.max(1)));
+        match sniffer.feed(&bytes[..end]) {
+            Sniff::NeedMore if end < bytes.len() => {}
+            answer => return answer,
+        }
+    }
+    unreachable!("the sizes never run out")
+}

@@ -1,0 +1,13 @@
+//! Whatever file is accepted, the printed policy reads back and prints the same again.
+#![no_main]
+
+use libfuzzer_sys::fuzz_target;
+use outgate::reprint;
+
+fuzz_target!(|text: &str| {
+    for kind in ["toml", "codex", "claude"] {
+        if let Some(printed) = reprint(kind, text) {
+            assert_eq!(reprint("toml", &printed).as_ref(), Some(&printed), "read as {kind}");
+        }
+    }
+});
