@@ -61,6 +61,10 @@ impl Asker {
     }
 }
 
+pub(crate) fn is_foreground(terminal: impl std::os::fd::AsFd) -> bool {
+    nix::unistd::tcgetpgrp(terminal) == Ok(nix::unistd::getpgrp())
+}
+
 pub(crate) fn no_terminal() {
     tracing::warn!("there is no terminal to ask on and no --ask-command, so unlisted hosts are denied");
 }
@@ -107,7 +111,7 @@ impl Terminal {
 
     fn converse(&self, mut device: &File, target: &Target, wanted: &Weak<()>) -> io::Result<Answer> {
         // In the background, the keys are some other program's.
-        if termios::tcgetpgrp(device)? != rustix::process::getpgrp() {
+        if !is_foreground(device) {
             return Ok(Answer::No);
         }
         let always = if self.policy_file.is_some() { " [a]lways," } else { "" };

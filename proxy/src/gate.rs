@@ -159,7 +159,7 @@ impl Gate {
         let (mut passed, mut refusal) = (Vec::with_capacity(found.len()), None);
         for &address in found {
             match permit.screen(address, self.dialer.is_own(address)) {
-                Ok(screened) if self.dialer.is_shielded(screened.address()) => refusal = Some(Refusal::OwnPort),
+                Ok(screened) if self.dialer.is_shielded(screened.address()) => return Err(Refusal::OwnPort),
                 Ok(screened) => passed.push(screened),
                 Err(denial) => refusal = refusal.or(Some(denial.into())),
             }

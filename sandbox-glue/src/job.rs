@@ -10,7 +10,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use nix::sys::signal::Signal::{self, *};
 use nix::sys::signal::{SigSet, SigmaskHow, kill, raise};
 use nix::sys::signalfd::{SfdFlags, SignalFd, siginfo};
-use rustix::process::{Pid, getpgrp, getpid, test_kill_process_group};
+use rustix::process::{Pid, getpid, test_kill_process_group};
 use rustix::termios::{tcgetpgrp, tcsetpgrp};
 
 use crate::PrivateTerminal;
@@ -52,6 +52,15 @@ impl Drop for Signals {
     }
 }
 
+/// A group whose leader is outside the launcher's PID namespace has no number here.
+fn own_group() -> Option<Pid> {
+    Pid::from_raw(nix::unistd::getpgrp().as_raw())
+}
+
+pub(crate) fn is_foreground(terminal: &File) -> bool {
+    tcgetpgrp(terminal).ok() == own_group()
+}
+
 pub(crate) struct Job<'a> {
     channel: &'a Channel,
     /// The user's terminal, if the launcher has one.
@@ -69,7 +78,7 @@ impl<'a> Job<'a> {
         let mut job =
             Self { channel, terminal: File::open("/dev/tty").ok(), private, group, lent: false, stopping: false };
         // In a pipeline or a script, others may need the terminal; there it is lent when first used.
-        if getpgrp() == getpid() && io::stdin().is_terminal() && io::stdout().is_terminal() {
+        if own_group() == Some(getpid()) && io::stdin().is_terminal() && io::stdout().is_terminal() {
             job.lend();
         }
         private.inspect(|private| private.resume());
@@ -78,7 +87,7 @@ impl<'a> Job<'a> {
 
     pub(crate) fn signalled(&mut self, info: &siginfo, on_sighup: &mut impl FnMut()) {
         let Ok(signal) = Signal::try_from(info.ssi_signo as i32) else { return };
-        let hung_up = || self.terminal.as_ref().is_some_and(|terminal| tcgetpgrp(terminal).is_err());
+        let hung_up = || self.terminal.as_ref().is_some_and(|terminal| rustix::termios::tcgetattr(terminal).is_err());
         match signal {
             _ if info.ssi_pid == std::process::id() => {}
             SIGHUP if info.ssi_code != libc::SI_KERNEL && !hung_up() => on_sighup(),
@@ -143,11 +152,12 @@ impl<'a> Job<'a> {
     }
 
     fn in_foreground(&self) -> bool {
-        self.foreground() == Some(getpgrp())
+        self.terminal.as_ref().is_some_and(is_foreground)
     }
 
     fn lend(&mut self) -> bool {
-        let lending = self.terminal.as_ref().zip(self.group).filter(|_| self.private.is_none() && self.in_foreground());
+        let may_lend = self.private.is_none() && self.in_foreground();
+        let lending = self.terminal.as_ref().zip(self.group).filter(|_| may_lend);
         let lent = lending.is_some_and(|(terminal, group)| tcsetpgrp(terminal, group).is_ok());
         self.lent |= lent;
         lent
@@ -157,8 +167,8 @@ impl<'a> Job<'a> {
         if !std::mem::take(&mut self.lent) {
             return false;
         }
-        self.group = self.foreground().filter(|&group| group != getpgrp()).or(self.group);
-        self.terminal.as_ref().is_some_and(|terminal| tcsetpgrp(terminal, getpgrp()).is_ok())
+        self.group = self.foreground().filter(|&group| Some(group) != own_group()).or(self.group);
+        self.terminal.as_ref().zip(own_group()).is_some_and(|(terminal, own)| tcsetpgrp(terminal, own).is_ok())
     }
 }
 

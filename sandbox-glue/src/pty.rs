@@ -10,9 +10,8 @@ use std::process::Stdio;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::process::getpgrp;
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
-use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetpgrp, tcgetwinsize, tcsetattr, tcsetwinsize};
+use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr, tcsetwinsize};
 
 /// How soon the relay notices that it may read the keyboard again.
 const TICK: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
@@ -73,7 +72,7 @@ impl PrivateTerminal {
     pub(crate) fn resume(&self) {
         // A question that is open holds the lock, and puts the mode back itself.
         if let Some(mut relaying_keys) = self.lock_soon() {
-            *relaying_keys = io::stdin().is_terminal() && tcgetpgrp(&self.user) == Ok(getpgrp());
+            *relaying_keys = io::stdin().is_terminal() && crate::job::is_foreground(&self.user);
             self.set_raw(true, *relaying_keys);
         }
         self.resize();

@@ -77,7 +77,7 @@ async fn supervise(command: &[OsString], address: SocketAddr) -> Result<u8> {
             }
         };
     let pid = child.id().and_then(|pid| Pid::from_raw(pid.cast_signed())).context("the command has no pid")?;
-    let in_foreground = || rustix::termios::tcgetpgrp(io::stdin()) == Ok(rustix::process::getpgrp());
+    let in_foreground = || crate::ask::is_foreground(io::stdin());
     loop {
         tokio::select! {
             status = child.wait() => {
