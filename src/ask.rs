@@ -1,5 +1,6 @@
 //! Asks about an unlisted target: a program, or the user at the terminal.
 
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
@@ -26,7 +27,7 @@ const PLAIN_TEXT: &str = "\x18\x1b\\\x1b[0m\x1b(B\x0f";
 pub(crate) type Floor = Box<dyn Fn(&mut dyn FnMut()) + Send + Sync>;
 
 pub(crate) enum Asker {
-    Program(PathBuf),
+    Program { program: PathBuf, environment: Vec<(OsString, OsString)> },
     Terminal(Arc<Terminal>),
 }
 
@@ -47,8 +48,22 @@ impl Asker {
         let runnable = |path: &PathBuf| path.is_file() && rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok();
         let found = on_path.chain(std::path::absolute(program)).find(runnable);
         found
-            .map(Self::Program)
+            .map(|program| Self::Program { program, environment: std::env::vars_os().collect() })
             .with_context(|| format!("--ask-command: {} is not an executable file", program.display()))
+    }
+
+    /// The program runs outside the sandbox, so it must not look for code where the command can write.
+    #[cfg(target_os = "linux")]
+    pub(crate) fn distrust(&mut self, is_exposed: impl Fn(&Path) -> bool) {
+        let Self::Program { environment, .. } = self else { return };
+        let loads_code = |name: &str| {
+            name.ends_with("PATH") || name.ends_with("LIB") || name.ends_with("_ENV") || name == "LD_PRELOAD"
+        };
+        for (_, value) in environment.iter_mut().filter(|(name, _)| name.to_str().is_some_and(loads_code)) {
+            let kept = std::env::split_paths(value).filter(|folder| !(folder.is_absolute() && is_exposed(folder)));
+            *value = std::env::join_paths(kept).unwrap_or_default();
+        }
+        environment.retain(|(name, value)| name != "NODE_OPTIONS" && !value.is_empty());
     }
 
     /// With no terminal there is nobody to ask, and the answer is always no.
@@ -72,7 +87,7 @@ pub(crate) fn no_terminal() {
 impl Approver for Asker {
     async fn approve(&self, target: Target) -> Answer {
         match self {
-            Self::Program(program) => run(program, &target).await,
+            Self::Program { program, environment } => run(program, environment, &target).await,
             Self::Terminal(terminal) => {
                 // When this future is dropped, the question is withdrawn.
                 let (terminal, waiting) = (terminal.clone(), Arc::new(()));
@@ -83,8 +98,9 @@ impl Approver for Asker {
     }
 }
 
-async fn run(program: &Path, target: &Target) -> Answer {
+async fn run(program: &Path, environment: &[(OsString, OsString)], target: &Target) -> Answer {
     let mut command = tokio::process::Command::new(program);
+    command.env_clear().envs(environment.iter().cloned());
     command
         .arg(target.to_string())
         .env("OUTGATE_HOST", target.host.to_string())

@@ -57,7 +57,7 @@ impl Trigger {
 
 impl Reloader {
     pub(crate) fn new(loader: Loader, settings: Settings) -> Self {
-        Self { seen: stamps(&settings), loader, settings, exposed: Box::new(|_| false), pinned: Vec::new() }
+        Self { seen: stamps(&loader.tried), loader, settings, exposed: Box::new(|_| false), pinned: Vec::new() }
     }
 
     /// Replacing a file detaches the mount that protects it. In a folder that `exposed` names, the
@@ -75,7 +75,7 @@ impl Reloader {
             loop {
                 match requests.recv_timeout(POLL) {
                     Err(RecvTimeoutError::Disconnected) => return,
-                    Err(RecvTimeoutError::Timeout) if stamps(&self.settings) == self.seen => continue,
+                    Err(RecvTimeoutError::Timeout) if self.is_unchanged() => continue,
                     _ => {}
                 }
                 let outcome = self.reload().map(|policy| proxy.set_policy(policy));
@@ -91,11 +91,12 @@ impl Reloader {
 
     fn reload(&mut self) -> Result<Policy> {
         let loaded = loop {
-            self.seen = stamps(&self.settings);
+            self.seen = stamps(&self.loader.tried);
             let empty = self.seen.iter().any(|(_, stamp)| stamp.identity.is_some() && stamp.size == 0);
             std::thread::sleep(if empty { SETTLE_EMPTY } else { SETTLE });
-            let loaded = (stamps(&self.settings) == self.seen).then(|| self.loader.load());
-            if let Some(loaded) = loaded.filter(|_| stamps(&self.settings) == self.seen) {
+            let loaded = self.is_unchanged().then(|| self.loader.load());
+            // A load that names other files than the last is done again, with those watched too.
+            if let Some(loaded) = loaded.filter(|_| self.is_unchanged()) {
                 break loaded;
             }
         };
@@ -115,21 +116,22 @@ impl Reloader {
         if settings.credentials != self.settings.credentials {
             tracing::warn!("changes to [credentials] apply at the next start");
         }
-        if stamps(&settings).iter().map(|(path, _)| path).ne(self.seen.iter().map(|(path, _)| path)) {
-            self.seen = stamps(&settings);
-        }
         self.settings = settings;
         Ok(policy)
     }
 
+    fn is_unchanged(&self) -> bool {
+        stamps(&self.loader.tried) == self.seen
+    }
+
+    /// Judges the file that was read, whatever is there by now.
     fn is_suspect(&self, path: &Path) -> bool {
-        let identity = Stamp::of(path).identity;
-        let is_pinned =
-            self.pinned.iter().filter_map(|file| file.metadata().ok()).any(|it| Some((it.dev(), it.ino())) == identity);
-        identity.is_some() && !is_pinned && (self.exposed)(path)
+        let identity = self.seen.iter().find(|(seen, _)| seen == path).and_then(|(_, stamp)| stamp.identity);
+        let mut pinned = self.pinned.iter().filter_map(|file| file.metadata().ok());
+        identity.is_some() && !pinned.any(|it| Some((it.dev(), it.ino())) == identity) && (self.exposed)(path)
     }
 }
 
-fn stamps(settings: &Settings) -> Vec<(PathBuf, Stamp)> {
-    settings.files.iter().chain(&settings.deny_lists).map(|path| (path.clone(), Stamp::of(path))).collect()
+fn stamps(paths: &[PathBuf]) -> Vec<(PathBuf, Stamp)> {
+    paths.iter().map(|path| (path.clone(), Stamp::of(path))).collect()
 }

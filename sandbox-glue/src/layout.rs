@@ -141,6 +141,12 @@ impl Layout {
         }
     }
 
+    /// Whether `path` leads to anything. Each path is looked at only once.
+    pub fn exists(&mut self, path: &Path) -> bool {
+        let resolved = self.survey.resolve(path);
+        self.survey.kind(&resolved.path).is_some()
+    }
+
     /// Makes `path` an empty, writable folder that ends with the sandbox.
     pub fn private(&mut self, path: &Path) {
         self.resolved_node(path).special = Some(Special::Private);
@@ -268,8 +274,8 @@ impl Node {
         let visible = matches!(parent.shown, Shown::Real | Shown::Mirror | Shown::Layer);
         let (hides, shows) = (matches!(self.read, Some((_, true))), matches!(self.read, Some((_, false))));
         let has_place = kind.is_some() || !matches!(parent.shown, Shown::Real | Shown::Layer);
-        if (hides || matches!(self.write, Some((_, true)))) && kind.is_none() && visible && parent.writable {
-            view.unprotected.push(path.to_owned());
+        if (hides || matches!(self.write, Some((_, true)))) && visible && parent.writable {
+            view.exposed.push(path.to_owned());
         }
         if hides || state.always_hidden {
             state.shown = Shown::Hidden;

@@ -53,7 +53,7 @@ pub struct View {
     /// Hidden paths that do not exist yet, which only Landlock can cover.
     pub(crate) absent_secrets: Vec<PathBuf>,
     pub(crate) sockets: Vec<PathBuf>,
-    pub(crate) unprotected: Vec<PathBuf>,
+    pub(crate) exposed: Vec<PathBuf>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -103,10 +103,10 @@ pub(crate) enum Source {
 }
 
 impl View {
-    /// Protected paths that do not exist, in folders that the command can write. Only a placeholder
-    /// could close them, and the sandbox creates nothing; so check afterwards whether they appeared.
-    pub fn unprotected(&self) -> &[PathBuf] {
-        &self.unprotected
+    /// Protected paths in folders that the command can write. A mount needs something to stand on,
+    /// so check afterwards whether one has appeared, or was replaced from outside.
+    pub fn exposed(&self) -> &[PathBuf] {
+        &self.exposed
     }
 
     /// Whether the command can change the machine's own folder at `path`, which must be resolved.

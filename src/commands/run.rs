@@ -9,19 +9,23 @@ use outgate_sandbox::{PrivateTerminal, Sandbox, Signals};
 use crate::ask::{self, Asker};
 use crate::cli::{Run, Unlisted};
 use crate::config::Loader;
-use crate::confine::{self, Confinement, Published, Wiring};
+use crate::confine::{self, Confinement, Published, Seals, Wiring};
 use crate::engine;
 use crate::reload::Reloader;
-use crate::report::{self, Log, Summary};
+use crate::report::{Log, Summary};
 
 pub(crate) fn main(arguments: Run) -> Result<u8> {
     let descriptor_limit = engine::raise_descriptor_limit();
     let mut loader = Loader::new(arguments.policy.clone(), arguments.sandbox.clone());
     let (settings, policy) = loader.load()?;
     let signals = Signals::hold()?;
+    if let Some(log) = &arguments.policy.log {
+        let project = std::env::current_dir()?;
+        confine::unplanted(&project.join(log), &confine::writable_roots(&settings, &project)).context("--log")?;
+    }
     let log = arguments.policy.log.as_deref().map(Log::open).transpose()?;
     let published = Published::bind(&arguments.publish)?;
-    let (asker, terminal) = match &arguments.policy.ask_command {
+    let (mut asker, terminal) = match &arguments.policy.ask_command {
         Some(program) => (Some(Asker::program(program)?), None),
         None if settings.unlisted == Some(Unlisted::Ask) => ask_on_terminal(&arguments),
         None => (None, None),
@@ -30,11 +34,15 @@ pub(crate) fn main(arguments: Run) -> Result<u8> {
     let mut sandbox = Sandbox::begin(terminal.clone())?;
     let mut confinement = Confinement::new(&settings, &policy)?;
     log.iter().for_each(|log| confinement.protect(&log.path));
-    if let Some(Asker::Program(program)) = &asker {
+    if let Some(Asker::Program { program, .. }) = &asker {
         confinement.protect(program);
     }
     let (mut plan, secrets) = confinement.plan(arguments.command, !arguments.no_capture)?;
     plan.descriptor_limit = descriptor_limit;
+    let seals = Seals::new(&plan.view);
+    if let Some(asker) = &mut asker {
+        asker.distrust(|folder| confine::is_exposed(&plan.view, &folder.join("file")));
+    }
 
     let summary = Arc::new(Summary::default());
     let sinks = (log.clone(), summary.clone());
@@ -57,16 +65,12 @@ pub(crate) fn main(arguments: Run) -> Result<u8> {
 
     wiring.finish();
     terminal.inspect(|terminal| terminal.restore());
-    log.inspect(|log| log.finish());
+    log.iter().for_each(|log| log.finish());
     tracing::debug!("spliced {} bytes", proxy.stats().spliced);
     if !arguments.quiet {
         summary.print();
     }
-    for path in plan.view.unprotected().iter().filter(|path| path.symlink_metadata().is_ok()) {
-        report::say(format_args!(
-            "the protected path {path:?} appeared during the run; look at it before other tools use it"
-        ));
-    }
+    seals.report(log.as_ref().map(|log| &*log.path));
     // A signal that is still waiting was meant for the command, and must not replace its status.
     std::mem::forget(signals);
     status.context("the sandbox failed")

@@ -147,7 +147,7 @@ fn credentials(entry: &Node, settings: &mut Settings) -> Result<()> {
                             item.origin
                         ));
                     }
-                    settings.environment.exclude.push(globset::escape(&variable));
+                    settings.environment.exclude.push(globset::escape(&variable).replace('\\', r"\\"));
                 }
             }
             Ok(())
@@ -178,4 +178,14 @@ fn permission(item: &Node, action: Action, settings: &mut Settings) -> Result<()
         None => path.to_owned(),
     };
     native::path(item, &path, access, settings)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_denied_variable_with_a_backslash_prints_as_a_glob_that_reads_back() {
+        let printed =
+            crate::reprint("claude", r#"{"credentials":{"envVars":[{"name":"U\\","mode":"deny"}]}}"#).unwrap();
+        assert_eq!(crate::reprint("toml", &printed), Some(printed));
+    }
 }

@@ -39,17 +39,22 @@ pub(crate) struct Loader {
     /// A pipe, as from `--config <(...)`, can be read only once.
     piped: HashMap<PathBuf, String>,
     loaded_before: bool,
+    /// The files that the last load looked for, whether or not it succeeded.
+    pub(crate) tried: Vec<PathBuf>,
 }
 
 impl Loader {
     pub(crate) fn new(flags: PolicyFlags, sandbox: SandboxFlags) -> Self {
-        Self { flags, sandbox, lists: HashMap::new(), piped: HashMap::new(), loaded_before: false }
+        Self { flags, sandbox, lists: HashMap::new(), piped: HashMap::new(), loaded_before: false, tried: Vec::new() }
     }
 
     /// The settings and their policy. Warnings are printed.
     pub(crate) fn load(&mut self) -> Result<(Settings, Policy)> {
+        self.tried.clear();
         let settings = self.settings()?;
         let policy = self.compile(&settings)?;
+        self.loaded_before = true;
+        self.tried.retain(|path| !self.piped.keys().any(|piped| path.ends_with(piped)));
         let dead_rules = policy.warnings().map(|warning| warning.to_string());
         settings.warnings.iter().cloned().chain(dead_rules).for_each(|warning| tracing::warn!("{warning}"));
         Ok((settings, policy))
@@ -76,7 +81,7 @@ impl Loader {
             managed::apply(&managed, &mut settings)?;
         }
         // Discovery starts a sandbox, which a proxy that is already serving should not do.
-        let may_discover = !std::mem::replace(&mut self.loaded_before, true);
+        let may_discover = !self.loaded_before;
         for manager in settings.registries.clone() {
             let rules = registry::rules(manager, &settings, &flags, may_discover);
             settings.rules.extend(rules.with_context(|| format!("--registry {}", manager.name))?);
@@ -88,6 +93,7 @@ impl Loader {
         self.lists.retain(|path, _| settings.deny_lists.contains(path));
         let mut options = Options::default();
         for path in &settings.deny_lists {
+            self.look_at(path)?;
             let stamp = Stamp::of(path);
             if self.lists.get(path).is_none_or(|(known, _)| *known != stamp) {
                 let list = DenyList::parse(&path.to_string_lossy(), &read_text(path, MAX_LIST_BYTES)?)?;
@@ -109,8 +115,9 @@ impl Loader {
         if let Some(text) = self.piped.get(path) {
             return Ok(text.clone());
         }
+        self.look_at(path)?;
         let text = read_text(path, MAX_POLICY_BYTES)?;
-        if path.is_file() {
+        if self.loaded_before || path.is_file() {
             settings.files.push(std::path::absolute(path)?);
         } else {
             self.piped.insert(path.to_owned(), text.clone());
@@ -118,11 +125,20 @@ impl Loader {
         Ok(text)
     }
 
+    /// A pipe that has taken a file's place is somebody else's, and could also hang a reload.
+    fn look_at(&mut self, path: &Path) -> Result<()> {
+        self.tried.push(std::path::absolute(path)?);
+        let is_special = path.metadata().is_ok_and(|metadata| !metadata.is_file());
+        anyhow::ensure!(!(self.loaded_before && is_special), "{} is no longer a regular file", path.display());
+        Ok(())
+    }
+
     /// A file that cannot even be looked for is an error: it may hold denies.
     fn read_if_present(&mut self, path: &Path, settings: &mut Settings) -> Result<Option<Document>> {
         use std::io::ErrorKind::{NotADirectory, NotFound};
         if path.symlink_metadata().is_err_and(|error| matches!(error.kind(), NotFound | NotADirectory)) {
             settings.files.push(path.to_owned());
+            self.tried.push(path.to_owned());
             return Ok(None);
         }
         Document::toml(path, self.read(path, settings)?).map(Some)

@@ -43,6 +43,11 @@ pub(super) fn inherited(settings: &Settings, broker: &mut Broker<'_>) -> Result<
             _ if excluded.is_match(&name) => None,
             _ if keep.iter().any(|kept| *kept == text) => Some(value),
             _ if !is_inherited || (!included.is_empty() && !included.is_match(&name)) => None,
+            Some(value)
+                if text.starts_with("GIT_CONFIG_VALUE_") && value.to_lowercase().starts_with("authorization:") =>
+            {
+                Some(OsString::new())
+            }
             Some(value) if registry::is_setting(&text) => broker.variable(&text, value).map(OsString::from),
             _ => Some(value).filter(|value| !looks_secret(&text) || names_open_socket(value)),
         };

@@ -37,7 +37,16 @@ pub(super) fn base(settings: &Settings) -> Layout {
 }
 
 pub(super) fn layout(settings: &Settings, project: &Path) -> Result<Layout> {
-    let (mut layout, mode) = (base(settings), settings.mode.unwrap_or_default());
+    let mode = settings.mode.unwrap_or_default();
+    let writable = writable_roots(settings, project);
+    // Only what exists can be protected, and what these come to hold would widen later runs.
+    for own in [places::config(), places::state()].into_iter().flatten() {
+        if mode == Mode::FullAccess || writable.iter().any(|root| resolve(&own).path.starts_with(root)) {
+            // If the user cannot make it, neither can the command.
+            let _ = std::fs::create_dir_all(own);
+        }
+    }
+    let mut layout = base(settings);
     match mode {
         Mode::FullAccess => {
             ["/", "/tmp"].iter().for_each(|root| layout.rule(root.as_ref(), Access::Write, Rank::Default))
@@ -52,23 +61,43 @@ pub(super) fn layout(settings: &Settings, project: &Path) -> Result<Layout> {
     }
     // On a tie with the denial above, the project is shown and stays read-only.
     layout.rule(project, Access::Write, Rank::Default);
-    let mut writable = vec![project.to_owned()];
-    let written = settings.paths.iter().filter(|rule| rule.access == config::Access::Write);
-    writable
-        .extend(written.filter_map(|rule| places::user_path(&rule.path, project).ok()).map(|path| resolve(&path).path));
+    git::work_tree(project).inspect(|tree| layout.keep(tree));
     for rule in &settings.paths {
         apply(rule, project, &writable, &mut layout).with_context(|| format!("{}: {:?}", rule.origin, rule.path))?;
     }
     for root in writable.iter().filter(|_| mode != Mode::FullAccess) {
         let protected = PROTECTED.iter().map(|name| root.join(name)).filter(|path| root == project || path.exists());
         protected.for_each(|path| layout.rule(&path, Access::DenyWrite, Rank::Default));
-        let repository = if root.ends_with(".git") { root.clone() } else { root.join(".git") };
+        let repository = if git::is_repository(root) { root.clone() } else { root.join(".git") };
         git::protect(&repository, writable.contains(&repository), &mut layout)?;
     }
     Ok(layout)
 }
 
-fn apply(rule: &PathRule, project: &Path, writable: &[PathBuf], layout: &mut Layout) -> Result<()> {
+/// The project, and each path that a rule lets the command write.
+pub(crate) fn writable_roots(settings: &Settings, project: &Path) -> Vec<PathBuf> {
+    let written = settings.paths.iter().filter(|rule| rule.access == config::Access::Write);
+    let written =
+        written.filter_map(|rule| places::user_path(&rule.path, project).ok()).map(|path| resolve(&path).path);
+    [project.to_owned()].into_iter().chain(written).collect()
+}
+
+/// Resolves a path that is about to be opened up or written to. An earlier run, or the repository,
+/// may have planted a link on the way, so one in a writable folder is refused.
+pub(crate) fn unplanted(path: &Path, writable: &[PathBuf]) -> Result<PathBuf> {
+    let resolved = resolve(path);
+    let is_planted = |link: &&PathBuf| {
+        !link.starts_with("/dev") && !link.starts_with("/proc") && writable.iter().any(|root| link.starts_with(root))
+    };
+    match resolved.links.iter().find(is_planted) {
+        Some(link) => {
+            bail!("{link:?} is a symlink that a command could have planted; if you mean {:?}, name that", resolved.path)
+        }
+        None => Ok(resolved.path),
+    }
+}
+
+pub(super) fn apply(rule: &PathRule, project: &Path, writable: &[PathBuf], layout: &mut Layout) -> Result<()> {
     let path = places::user_path(&rule.path, project)?;
     let is_glob = rule.path.contains(['*', '?', '[', '{']);
     if rule.access.denies() {
@@ -94,17 +123,11 @@ fn apply(rule: &PathRule, project: &Path, writable: &[PathBuf], layout: &mut Lay
         }
         Err(error) => return Err(error.into()),
     };
-    // An earlier run, or the repository, may have planted a link where the rule expects a folder.
-    let resolved = resolve(&path);
-    let is_planted =
-        |link: &&PathBuf| writable.iter().any(|root| link.starts_with(root) && !resolved.path.starts_with(root));
-    if let Some(link) = resolved.links.iter().find(is_planted) {
-        bail!("the symlink {link:?} leads out of a writable folder; if you mean {:?}, name that", resolved.path);
-    }
+    let resolved = unplanted(&path, writable)?;
     match rule.access {
         config::Access::Socket => {
             ensure!(kind.is_socket(), "this is not a Unix socket");
-            let name = resolved.path.to_string_lossy();
+            let name = resolved.to_string_lossy();
             if ["docker", "podman", "containerd", "crio", "lxd"].iter().any(|engine| name.contains(engine)) {
                 tracing::warn!(
                     "{name} controls a container engine such as Docker: through it the command can do all that the engine can, as root"
@@ -114,8 +137,8 @@ fn apply(rule: &PathRule, project: &Path, writable: &[PathBuf], layout: &mut Lay
         }
         config::Access::Device => {
             let is_device =
-                kind.is_char_device() || kind.is_block_device() || (kind.is_dir() && resolved.path.starts_with("/dev"));
-            ensure!(is_device && resolved.path != Path::new("/dev"), "this is not a device");
+                kind.is_char_device() || kind.is_block_device() || (kind.is_dir() && resolved.starts_with("/dev"));
+            ensure!(is_device && resolved != Path::new("/dev"), "this is not a device");
             layout.device(
                 &path,
                 &resolve(path.parent().unwrap_or(&path)).path.join(path.file_name().unwrap_or_default()),

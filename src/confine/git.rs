@@ -14,6 +14,7 @@ const MAX_POINTER_BYTES: u64 = 1 << 20;
 /// `dot_git` is a repository's folder, or the file that points to one.
 pub(super) fn protect(dot_git: &Path, commits_allowed: bool, layout: &mut Layout) -> Result<()> {
     let Some(own) = pointer(dot_git, "gitdir:") else {
+        close_named(dot_git, dot_git, layout);
         if commits_allowed {
             close_controls(dot_git, layout);
         }
@@ -31,12 +32,45 @@ pub(super) fn protect(dot_git: &Path, commits_allowed: bool, layout: &mut Layout
     );
     if let Some(shared) = shared {
         layout.keep(&shared);
+        close_named(dot_git, &shared, layout);
         if commits_allowed {
             [&own, &shared].into_iter().for_each(|folder| layout.rule(folder, Access::Write, Rank::User));
             close_controls(&shared, layout);
         }
     }
     Ok(())
+}
+
+pub(super) fn is_repository(folder: &Path) -> bool {
+    folder.join("objects").is_dir() && folder.join("HEAD").is_file()
+}
+
+/// The outermost work tree that `folder` is part of, short of one that holds the home.
+pub(crate) fn work_tree(folder: &Path) -> Option<&Path> {
+    let home = resolve(&std::env::home_dir().unwrap_or_else(|| "/".into())).path;
+    let is_shared = |folder: &&Path| home.starts_with(folder) || *folder == Path::new("/tmp");
+    folder.ancestors().take_while(|folder| !is_shared(folder)).filter(|folder| folder.join(".git").exists()).last()
+}
+
+/// What git takes from the work tree: a hooks folder, included settings, and submodules' pointers.
+fn close_named(dot_git: &Path, repository: &Path, layout: &mut Layout) {
+    let work_tree = dot_git.parent().unwrap_or(dot_git);
+    for (file, key, base, inner) in [
+        (repository.join("config"), "hookspath", work_tree, ""),
+        (repository.join("config"), "path", repository, ""),
+        (work_tree.join(".gitmodules"), "path", work_tree, ".git"),
+    ] {
+        let text = text_of(&file).unwrap_or_default();
+        let values = text
+            .lines()
+            .filter_map(|line| line.split_once('='))
+            .filter(|(name, _)| name.trim().eq_ignore_ascii_case(key));
+        for path in values.map(|(_, value)| resolve(&base.join(value.trim().trim_matches('"')).join(inner)).path) {
+            if path.starts_with(work_tree) && path != work_tree {
+                layout.rule(&path, Access::DenyWrite, Rank::Default);
+            }
+        }
+    }
 }
 
 fn close_controls(repository: &Path, layout: &mut Layout) {
@@ -59,7 +93,7 @@ fn confirmed(dot_git: &Path, own: &Path) -> Option<PathBuf> {
             (resolve(&named).path == work_tree).then_some(own)?
         }
     };
-    (shared.join("objects").is_dir() && shared.join("HEAD").is_file()).then(|| shared.to_owned())
+    is_repository(shared).then(|| shared.to_owned())
 }
 
 fn pointer(file: &Path, prefix: &str) -> Option<PathBuf> {

@@ -5,6 +5,7 @@ mod files;
 mod git;
 mod network;
 mod secrets;
+mod tamper;
 mod tokens;
 mod trust;
 mod wiring;
@@ -19,6 +20,9 @@ use outgate_proxy::{Authority, Credential};
 use outgate_sandbox::{Access, Layout, Machine, Plan, Rank, View, resolve};
 
 use self::environment::Variables;
+pub(crate) use self::files::{unplanted, writable_roots};
+pub(crate) use self::git::work_tree;
+pub(crate) use self::tamper::Seals;
 use self::tokens::Broker;
 pub(crate) use self::tokens::without_passwords;
 pub(crate) use self::wiring::{Published, Wiring};
@@ -57,16 +61,19 @@ impl<'a> Confinement<'a> {
             environment::replace_secret(&mut variables, &variable, credential.placeholder());
             credentials.push(credential);
         }
-        let layer_store = places::layer_store(&project).filter(|_| !places::is_nested());
+        // A read-only run must leave nothing for a later, more trusted one to pick up.
+        let keeps_writes = !places::is_nested() && settings.mode != Some(crate::cli::Mode::ReadOnly);
+        let layer_store = places::layer_store(&project).filter(|_| keeps_writes);
         Ok(Self { settings, layout, variables, directory: project, layer_store, credentials })
     }
 
     /// For the user's own package manager, which needs its tokens, in an empty folder. No write outlasts it.
-    pub(crate) fn for_trial(settings: &'a Settings) -> Self {
+    pub(crate) fn for_trial(settings: &'a Settings) -> Result<Self> {
         let mut layout = files::base(settings);
+        settings.paths.iter().try_for_each(|rule| files::apply(rule, Path::new("/tmp"), &[], &mut layout))?;
         secrets::hide_stores(&mut layout);
         let (variables, directory) = (std::env::vars_os().collect(), PathBuf::from("/tmp"));
-        Self { settings, layout, variables, directory, layer_store: None, credentials: Vec::new() }
+        Ok(Self { settings, layout, variables, directory, layer_store: None, credentials: Vec::new() })
     }
 
     /// Keeps the command from changing a file that outgate relies on.

@@ -51,5 +51,14 @@ pub(super) fn hide_stores(layout: &mut Layout) {
     let alternatives = || STORES.iter().flat_map(|store| store.split('|'));
     for store in homes.iter().flat_map(|home| alternatives().flat_map(|place| places::expand(place, home.as_deref()))) {
         layout.rule(&store, Access::DenyRead, Rank::Default);
+        // Dotfile managers link each key in from a folder of their own.
+        let entries = layout.exists(&store).then(|| store.read_dir().ok()).flatten().into_iter().flatten().flatten();
+        for link in
+            entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()) && entry.path().is_file())
+        {
+            if homes.iter().flatten().any(|home| outgate_sandbox::resolve(&link.path()).path.starts_with(home)) {
+                layout.rule(&link.path(), Access::DenyRead, Rank::Default);
+            }
+        }
     }
 }

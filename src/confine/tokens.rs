@@ -40,15 +40,20 @@ pub(super) fn redact_settings(layout: &mut Layout, broker: &mut Broker<'_>) {
     let mut files: Vec<_> = registry::settings_files().into_iter().chain(places::all(GIT_SETTINGS)).collect();
     files.sort();
     files.dedup();
-    for path in files.iter().filter(|path| path.is_file()) {
-        let is_cargo = registry::cargo_files().contains(path);
+    files.retain(|path| layout.exists(path));
+    let (cargo_files, home) = (registry::cargo_files(), std::env::home_dir());
+    let in_folders: Vec<_> =
+        files.iter().flat_map(|path| path.read_dir()).flatten().flatten().map(|entry| entry.path()).collect();
+    for path in files.iter().chain(&in_folders).filter(|path| path.is_file()) {
         let redact = |text: String| {
-            let redacted = if is_cargo { broker.cargo_settings(&text)? } else { text.clone() };
-            Some(Some(broker.text(&redacted)).filter(|redacted| *redacted != text))
+            let redacted = if cargo_files.contains(path) { broker.cargo_settings(&text)? } else { text.clone() };
+            Some((broker.text(&redacted), text))
         };
+        // The user's files are copied even when clean, since a login may add a token during the run.
+        let is_own = home.as_ref().is_some_and(|home| path.starts_with(home));
         match read_text(path, MAX_SETTINGS_BYTES).ok().and_then(redact) {
-            Some(Some(redacted)) => layout.redact(path, redacted.into()),
-            Some(None) => {}
+            Some((redacted, text)) if is_own || redacted != text => layout.redact(path, redacted.into()),
+            Some(_) => {}
             // What cannot be read as text cannot be cleaned.
             None => layout.rule(path, Access::DenyRead, Rank::Default),
         }
@@ -110,14 +115,13 @@ impl<'a> Broker<'a> {
         .unwrap_or(("", ""));
         let (key, value) = (key.trim_matches(['"', ' ', '\t']), value.trim_matches(['"', '\'', '=', ' ', '\t']));
         let name = key.rsplit([':', '.']).next().unwrap_or(key).to_ascii_lowercase();
-        let holds_secret = ["token", "password", "secret", "_auth", "authident", "apikey", "api_key", "extraheader"];
+        let holds_secret = (looks_secret(&name.replace('-', "_")) && !["signingkey", "always-auth"].contains(&&*name))
+            || ["authident", "extraheader"].iter().any(|word| name.ends_with(word));
         let is_ours = self.credentials.iter().any(|credential| credential.placeholder() == value);
         match name.as_str() {
             // The machine's proxy is the launcher's business, and the sandbox has its own.
             "proxy" | "https-proxy" | "https_proxy" | "http_proxy" | "httpproxy" | "httpsproxy" => None,
-            _ if is_ours || key.starts_with(['[', '<']) || !holds_secret.iter().any(|word| name.ends_with(word)) => {
-                Some(self.urls(line))
-            }
+            _ if is_ours || key.starts_with(['[', '<']) || !holds_secret => Some(self.urls(line)),
             _ if line.trim().starts_with("//") => self.npm_token(key, value).map(|value| format!("{key}={value}\n")),
             _ => None,
         }
@@ -155,7 +159,10 @@ impl<'a> Broker<'a> {
     }
 
     fn urls(&mut self, text: &str) -> String {
-        urls(text, |url| {
+        // conda keeps a channel's token in its URL's path.
+        let text =
+            if text.contains("/t/") { regex!(r"(://[^/\s]+)/t/[^/\s]+").replace_all(text, "$1") } else { text.into() };
+        urls(&text, |url| {
             let (user, secret) =
                 url[2].split_once(':').filter(|(_, password)| !password.is_empty()).unwrap_or(("", &url[2]));
             // `${TOKEN}` is no secret, and `--credential` fills it with a placeholder.
@@ -215,6 +222,10 @@ impl<'a> Broker<'a> {
 
     /// The placeholder for `secret`, if a rule allows the first of `hosts` and lets it be inspected.
     fn broker(&mut self, secret: &str, hosts: &[Target]) -> Option<String> {
+        // An enclosing outgate has already swapped this one out, and swaps it back in.
+        if places::is_nested() && secret.starts_with("outgate_") {
+            return Some(secret.to_owned());
+        }
         let Verdict::Allow(permit) = self.policy.judge(hosts.first()?) else { return None };
         if permit.opts_out() || matches!(permit.by(), Decider::Unlisted) {
             return None;

@@ -15,7 +15,7 @@ use outgate_sandbox::{Access, Rank, Sandbox, Signals, resolve};
 
 use super::{Manager, is_from_project};
 use crate::cli::PolicyFlags;
-use crate::config::{self, Loader, Settings};
+use crate::config::{Loader, Settings};
 use crate::confine::{self, Confinement, Published, Wiring};
 use crate::{engine, places};
 
@@ -40,8 +40,7 @@ pub(super) fn discover(manager: &Manager, settings: &Settings, flags: &PolicyFla
         registries: settings.registries.clone(),
         ..Settings::default()
     };
-    trial.paths =
-        settings.paths.iter().filter(|rule| rule.managed && rule.access == config::Access::DenyRead).cloned().collect();
+    trial.paths = settings.paths.iter().filter(|rule| rule.managed && rule.access.denies()).cloned().collect();
     let asked = run(manager, manager.ask, &trial, flags)?;
     ensure!(asked.status == 0, "{} does not run outside the project:\n{}", manager.name, asked.tail());
     let words =
@@ -89,7 +88,7 @@ fn classify(hosts: &BTreeSet<Target>, settings: &Settings) -> Result<Vec<Rule>> 
 
 fn run(manager: &Manager, script: &str, settings: &Settings, flags: &PolicyFlags) -> Result<Outcome> {
     let signals = Signals::hold()?;
-    let mut confinement = Confinement::for_trial(settings);
+    let mut confinement = Confinement::for_trial(settings)?;
     leave_project_out(&mut confinement)?;
     manager.cold.iter().filter_map(|place| places::first(place)).for_each(|cache| confinement.layout.private(&cache));
     places::all("~/.netrc|$NETRC").iter().for_each(|logins| confinement.layout.rule(logins, Access::Read, Rank::User));
@@ -124,7 +123,8 @@ fn run(manager: &Manager, script: &str, settings: &Settings, flags: &PolicyFlags
 }
 
 fn leave_project_out(confinement: &mut Confinement<'_>) -> Result<()> {
-    let project = std::env::current_dir()?;
+    let folder = std::env::current_dir()?;
+    let project = confine::work_tree(&folder).unwrap_or(&folder).to_owned();
     // A folder that holds the home holds the user's own settings and programs.
     let is_project = std::env::home_dir().is_none_or(|home| !resolve(&home).path.starts_with(&project));
     let is_project = is_project && !["/tmp", "/usr", "/etc"].iter().any(|system| project == Path::new(system));
@@ -132,10 +132,14 @@ fn leave_project_out(confinement: &mut Confinement<'_>) -> Result<()> {
         confinement.layout.rule(&project, Access::DenyRead, Rank::User);
     }
     let variables = &mut confinement.variables;
-    variables.retain(|name, _| !is_from_project(&name.to_string_lossy()) && name != "VIRTUAL_ENV");
+    let virtual_environment = variables.remove(std::ffi::OsStr::new("VIRTUAL_ENV"));
+    variables.retain(|name, _| !is_from_project(&name.to_string_lossy()));
     if let Some(path) = variables.get_mut(std::ffi::OsStr::new("PATH")) {
-        let is_projects =
-            |folder: &Path| (is_project && folder.starts_with(&project)) || folder.ends_with("node_modules/.bin");
+        let is_projects = |folder: &Path| {
+            (is_project && folder.starts_with(&project))
+                || folder.ends_with("node_modules/.bin")
+                || folder.parent().map(Path::as_os_str) == virtual_environment.as_deref()
+        };
         *path = std::env::join_paths(
             std::env::split_paths(path).filter(|folder| folder.is_absolute() && !is_projects(folder)),
         )?;

@@ -47,6 +47,10 @@ fn protected_folders_stay_closed_and_commits_can_be_allowed() {
         closed("--write .git", "touch .git/hooks/post-commit");
         closed("--write .git", "git config core.pager x");
 
+        sh("git config core.hooksPath hooks && mkdir hooks lib && touch lib/.git && git config -f .gitmodules submodule.l.path lib").ok();
+        closed("", "touch hooks/pre-commit");
+        closed("", "echo >lib/.git");
+        run("--write .git", "echo ../hooks >.git/commondir").says(0, &["commondir"]);
         sh("git worktree add -q ../linked").ok();
         std::env::set_current_dir("../linked").unwrap();
         closed("", "git commit -q --allow-empty -m linked");
@@ -60,7 +64,10 @@ fn what_the_project_planted_opens_nothing() {
     test(|_| {
         sh("git init -q ../victim && echo 'gitdir: ../victim/.git' >.git && ln -s ~ out").ok();
         run("--write .git", "true").says(125, &["points back"]);
-        run("--write out", "true").says(125, &["leads out"]);
+        run("--write out", "true").says(125, &["planted"]);
+        sh("ln -s ~/.gitconfig net.log").ok();
+        run("--log net.log", "true").says(125, &["planted"]);
+        closed("--mode full-access", "echo >~/.config/outgate/policy.toml");
         write("policy.toml", "[network.domains]\n\"*\" = \"allow\"\n");
         run("", "curl -sf www.example.com").says(22, &["blocked 1"]);
         run("--config policy.toml", "curl -sf www.example.com").ok();

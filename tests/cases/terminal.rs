@@ -53,7 +53,7 @@ fn an_interactive_shell_has_job_control() {
                 .keys("\x1a")
                 .expect("Stopped")
                 .expect("inner> ");
-            terminal.keys("kill -9 %1; wait; exit 5\n").expect("outer> ");
+            terminal.keys("kill -9 %1; disown; exit 5\n").expect("outer> ");
             terminal.keys("echo status $?\n").expect("status 5").expect("outer> ");
         }
     });
