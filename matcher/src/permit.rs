@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use crate::index::Hit;
 use crate::policy::Matches;
-use crate::{Class, Decider, Denial, Host, Policy, Reason, Request, Requests, Rule, Target, address, request};
+use crate::{Class, Decider, Denial, Host, Policy, Reason, Request, Requests, Rule, Target, Verdict, address, request};
 
 /// Proof that the policy allows a target. Only [`Policy::judge`] makes one.
 #[derive(Clone, Copy, Debug)]
@@ -71,19 +71,27 @@ impl<'a> Permit<'a> {
     pub fn screen(&self, address: IpAddr, own: bool) -> Result<Screened, Denial<'a>> {
         let (policy, port) = (self.policy, self.target.port);
         let address = address.to_canonical();
-        let mut ranges = Matches::default();
+        let (mut ranges, mut loses_limits) = (Matches::default(), false);
+        let limits = |hit: Hit| {
+            hit.is(Hit::REQUESTS) && hit.ports.contains(port) && policy.rules[hit.rule as usize].requests.is_limited()
+        };
         for form in address::forms(address) {
-            policy.index.address(form, &mut |hit| ranges.add(hit, port));
+            policy.index.address(form, &mut |hit| {
+                ranges.add(hit, port);
+                loses_limits |= limits(hit) && self.target.host != Host::Address(form);
+            });
         }
         if let Some(hit) = ranges.deny {
             return Err(Denial { reason: Reason::Denied, by: policy.decider(hit) });
         }
+        // Address rules open nothing for an unlisted target, nor for one that their limits would miss.
+        let opened = if self.rule.is_none() || loses_limits { 0 } else { ranges.flags };
         let reason = match Class::of(address) {
             Class::Public if !own => None,
-            Class::Public | Class::Internal if ranges.flags & Hit::OPENS != 0 || self.opens(address, own) => None,
+            Class::Public | Class::Internal if opened & Hit::OPENS != 0 || self.opens(address, own) => None,
             Class::Internal if self.looks_like_vpn(address) => Some(Reason::VpnRange),
             Class::Public | Class::Internal => Some(Reason::Internal),
-            Class::Restricted => (ranges.flags & Hit::SINGLE == 0).then_some(Reason::Restricted),
+            Class::Restricted => (opened & Hit::SINGLE == 0).then_some(Reason::Restricted),
             Class::Never => Some(Reason::Never),
         };
         reason.map_or(Ok(Screened(SocketAddr::new(address, port))), |reason| Err(Denial { reason, by: self.by() }))
@@ -115,6 +123,18 @@ impl<'a> Permit<'a> {
     pub fn limits_requests(&self) -> bool {
         let stated = self.request_rules();
         stated.iter().any(|rule| rule.requests != Requests::Uninspected) || (self.download_only && stated.is_empty())
+    }
+
+    /// Whether rules limit the requests to `other`, another name for the target, in a way that this
+    /// permit does not.
+    pub fn sidesteps_limits_of(&self, other: &Target) -> bool {
+        let Verdict::Allow(other) = self.policy.judge(other) else { return false };
+        let (own, theirs) = (self.limits(), other.limits());
+        !theirs.is_empty() && (own.is_empty() || own.iter().any(|limit| !theirs.contains(limit)))
+    }
+
+    fn limits(&self) -> Vec<&'a Requests> {
+        self.request_rules().into_iter().map(|rule| &rule.requests).filter(|requests| requests.is_limited()).collect()
     }
 
     /// Whether a rule says that tunnels to the target must be left untouched.

@@ -35,7 +35,7 @@ pub struct Request<'a> {
     pub path: &'a str,
     /// The query, as sent.
     pub query: Option<&'a str>,
-    /// The `Content-Type` header.
+    /// The `Content-Type` header, if there is exactly one.
     pub content_type: Option<&'a [u8]>,
     /// Whether a body may follow.
     pub has_body: bool,
@@ -87,6 +87,10 @@ impl<'a> Request<'a> {
 }
 
 impl Requests {
+    pub(crate) fn is_limited(&self) -> bool {
+        matches!(self, Self::Limited { .. })
+    }
+
     pub(crate) fn check(&self, request: &Request<'_>) -> Result<(), RequestFault> {
         let Self::Limited { methods, paths } = self else { return Ok(()) };
         if request.overridden && (methods.is_some() || paths.is_some()) {

@@ -157,3 +157,17 @@ fn download_only_admits_reads_alone() {
     assert!(!admits("POST", "/a.git/git-upload-pack", |_| ()));
     assert!(!admits("POST", "/upload;/git-upload-pack", as_git));
 }
+
+#[test]
+fn address_rules_open_nothing_for_unlisted_names_or_past_their_limits() {
+    let unlisted = policy("10.0.0.0/8 169.254.7.7", |options| options.unlisted = Unlisted::Report);
+    assert_eq!(screen(&unlisted, "10.0.0.1", false), Some(Reason::Internal));
+    assert_eq!(screen(&unlisted, "169.254.7.7", false), Some(Reason::Restricted));
+    assert_eq!(with_permit(&unlisted, "10.0.0.1", |_| ()), Ok(()));
+
+    let plain = ["*", "10.0.0.0/8"].map(|rule| Rule::allow(rule).unwrap());
+    let policy = Policy::from_rules(plain.into_iter().chain([limited("10.0.0.1", "GET", "/**")])).unwrap();
+    assert_eq!(["10.0.0.1", "10.0.0.2"].map(|address| screen(&policy, address, false)), [Some(Reason::Internal), None]);
+    assert_eq!(with_permit(&policy, "10.0.0.1", |permit| permit.limits_requests()), Ok(true));
+    assert_eq!(with_permit(&policy, "[64:ff9b::a00:1]", |_| ()), Err(Reason::Internal));
+}

@@ -68,7 +68,7 @@ pub(crate) struct Lease {
     /// The bytes pass unseen, so the connection must end once its requests are limited.
     pub(crate) unseen: bool,
     pub(crate) forwarded: bool,
-    /// The TLS server name, where it differs from the target.
+    /// The TLS server name or first `Host`, where it differs from the target.
     pub(crate) server_name: Option<Box<Target>>,
 }
 
@@ -124,14 +124,15 @@ impl Gate {
     }
 
     pub(crate) async fn resolve(&self, permit: &Permit<'_>) -> Result<Arc<[IpAddr]>, Refusal> {
-        self.lookup(permit.target(), Some(permit.policy()), Patience::Full).await
+        self.lookup(permit.target(), Some(permit), Patience::Full).await
     }
 
-    /// `policy`'s deny rules also apply to what a one-label name expands to.
+    /// With a permit, a one-label name cannot sidestep the deny rules or the request limits of what it
+    /// expands to.
     pub(crate) async fn lookup(
         &self,
         target: &Target,
-        policy: Option<&Policy>,
+        permit: Option<&Permit<'_>>,
         patience: Patience,
     ) -> Result<Arc<[IpAddr]>, Refusal> {
         let name = match &target.host {
@@ -143,11 +144,16 @@ impl Gate {
         };
         for expanded in self.resolver.search_names(name) {
             let full = Target { host: Host::Name(expanded.clone()), port: target.port };
-            if let Some(Err(denial)) = policy.map(|policy| policy.check_denied(&full)) {
+            if let Some(Err(denial)) = permit.map(|permit| permit.policy().check_denied(&full)) {
                 return Err(denial.into());
             }
             match self.resolver.lookup(&expanded, patience).await {
                 Err(Refusal::Failed(Fault::NoSuchName, _)) => {}
+                _ if permit.is_some_and(|permit| permit.sidesteps_limits_of(&full)) => {
+                    return Err(Refusal::Inspection(
+                        "it is short for a name whose requests are limited, so use that name",
+                    ));
+                }
                 outcome => return outcome,
             }
         }
@@ -170,7 +176,7 @@ impl Gate {
     /// The parent looks the name up again and may pick any of its addresses, so all must pass. A
     /// name that does not resolve here is left to the parent.
     async fn screen_for_parent(&self, permit: &Permit<'_>) -> Result<Option<IpAddr>, Refusal> {
-        match self.lookup(permit.target(), Some(permit.policy()), Patience::Brief).await {
+        match self.lookup(permit.target(), Some(permit), Patience::Brief).await {
             Ok(found) => Ok(self.screen(permit, &found, true)?.first().map(|first| first.address().ip())),
             Err(refusal) if refusal.is_denial() => Err(refusal),
             Err(_) => Ok(None),

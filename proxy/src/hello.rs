@@ -1,6 +1,7 @@
-//! Reads the server name from a TLS hello, however it is split into packets and records.
+//! Reads the server name from a TLS hello, however it is split into packets and records, and
+//! its cleartext twin from an HTTP request.
 
-use outgate_matcher::Host;
+use outgate_matcher::{Host, Target};
 use rustls::server::Acceptor;
 
 const MAX_HELLO: usize = 64 * 1024;
@@ -61,4 +62,16 @@ impl Sniffer {
         }
         if self.fed == MAX_HELLO { Sniff::Malformed } else { Sniff::NeedMore }
     }
+}
+
+/// The valid `Host` fields, if `bytes` start an HTTP/1 request. Only whole lines count, but the head
+/// need not be whole.
+pub(crate) fn http_hosts(bytes: &[u8]) -> impl Iterator<Item = Host> {
+    let lines = bytes.split_inclusive(|&byte| byte == b'\n').map_while(|line| line.strip_suffix(b"\n"));
+    let mut lines = lines.map(<[u8]>::trim_ascii_end).skip_while(|line| line.is_empty());
+    let is_request = lines.next().is_some_and(|line| line.ends_with(b" HTTP/1.1") || line.ends_with(b" HTTP/1.0"));
+    lines.take_while(move |line| is_request && !line.is_empty()).filter_map(|line| {
+        let (_, value) = line.split_at_checked(5).filter(|(name, _)| name.eq_ignore_ascii_case(b"host:"))?;
+        Some(Target::parse(std::str::from_utf8(value.trim_ascii()).ok()?, Some(80)).ok()?.host)
+    })
 }

@@ -14,9 +14,13 @@ use crate::{Fault, Refusal, http};
 
 const NOT_HTTP: Refusal = Refusal::Inspection("its requests are limited, and this is not HTTP");
 
-pub(crate) async fn serve(stream: Stream, upstream: Upstream, mut visit: Visit, slot: Slot) {
-    let opening = timeout(HELLO_DEADLINE, open(stream, &upstream.lease.target.host, slot.gate()));
-    match opening.await.unwrap_or(Err(NOT_HTTP)) {
+pub(crate) async fn serve(stream: Stream, mut upstream: Upstream, mut visit: Visit, slot: Slot) {
+    let opened = tokio::select! {
+        biased;
+        opened = open_in_time(stream, &mut upstream.stream, &upstream.lease.target.host, slot.gate()) => opened,
+        refusal = slot.gate().revoked(&upstream.lease) => Err(refusal),
+    };
+    match opened {
         Ok(Some(stream)) => {
             let client = visit.record().client;
             visit.dissolve();
@@ -27,27 +31,48 @@ pub(crate) async fn serve(stream: Stream, upstream: Upstream, mut visit: Visit, 
     }
 }
 
-/// Gives the stream that carries HTTP, or `None` if the client left without a word.
-async fn open(mut stream: Stream, host: &Host, gate: &Gate) -> Result<Option<Stream>, Refusal> {
+/// Clients open tunnels before they need them, so the deadline starts at the first byte. Gives `None`
+/// if either side leaves before that.
+async fn open_in_time(
+    mut stream: Stream,
+    origin: &mut Stream,
+    host: &Host,
+    gate: &Gate,
+) -> Result<Option<Stream>, Refusal> {
+    if stream.unread.is_empty() && origin.unread.is_empty() {
+        tokio::select! {
+            biased;
+            _ = stream.fill() => {}
+            _ = origin.fill() => {}
+        }
+    }
+    match (&stream.unread[..], &origin.unread[..]) {
+        // An origin that tires of waiting may say so with a 408 or a TLS alert.
+        ([], [] | [b'H', b'T', b'T', b'P', ..] | [0x15, ..]) => Ok(None),
+        ([], _) => Err(NOT_HTTP),
+        _ => timeout(HELLO_DEADLINE, open(stream, host, gate)).await.unwrap_or(Err(NOT_HTTP)).map(Some),
+    }
+}
+
+/// Gives the stream that carries HTTP.
+async fn open(mut stream: Stream, host: &Host, gate: &Gate) -> Result<Stream, Refusal> {
     let mut sniffer = Sniffer::default();
     let refusal = loop {
         match sniffer.feed(&stream.unread) {
             Sniff::Hello(Some(name)) if name != *host => {
                 break Refusal::Inspection("the TLS server name is not the tunnel's host");
             }
-            Sniff::Hello(_) => return terminate(stream, host, gate).await.map(Some),
+            Sniff::Hello(_) => return terminate(stream, host, gate).await,
             Sniff::Malformed => break Refusal::UnreadableHello,
             Sniff::NotTls => match starts_request(&stream.unread) {
-                Some(true) => return Ok(Some(stream)),
+                Some(true) => return Ok(stream),
                 Some(false) => break NOT_HTTP,
                 None => {}
             },
             Sniff::NeedMore => {}
         }
-        match stream.fill().await {
-            Ok(1..) => {}
-            _ if stream.unread.is_empty() => return Ok(None),
-            _ => break NOT_HTTP,
+        if !matches!(stream.fill().await, Ok(1..)) {
+            break NOT_HTTP;
         }
     };
     stream.reset_on_close();

@@ -67,7 +67,7 @@ impl Parents {
     pub(crate) fn route(&self, target: &Target, carry: Carry) -> Option<&Arc<Parent>> {
         let parent = match carry {
             Carry::PlainHttp => self.http.as_ref(),
-            // A captured connection to port 80 is plain HTTP too.
+            // A tunnel to port 80 carries plain HTTP too.
             Carry::Tunnel if target.port == 80 => self.tunnels.as_ref().or(self.http.as_ref()),
             Carry::Tunnel => self.tunnels.as_ref(),
         }?;
@@ -84,6 +84,10 @@ impl Parent {
     /// Where the parent listens.
     pub fn target(&self) -> &Target {
         &self.target
+    }
+
+    pub(crate) fn has_credentials(&self) -> bool {
+        self.authorization.is_some()
     }
 
     /// Connects to the parent and, for a tunnel, through it.

@@ -48,7 +48,8 @@ struct Found {
 #[derive(Default)]
 pub(crate) struct Resolver {
     /// A cell that is still empty is a lookup under way, which other callers share.
-    cache: Mutex<HashMap<Domain, Arc<OnceCell<Found>>>>,
+    /// Each patience has its own table, so that a brief lookup's timeout cannot fail a full one.
+    caches: [Mutex<HashMap<Domain, Arc<OnceCell<Found>>>>; 2],
     system: Mutex<Option<(Instant, Arc<System>)>>,
 }
 
@@ -64,7 +65,7 @@ impl Resolver {
     /// Failures are not kept, so one bad moment does not block a host.
     pub(crate) async fn lookup(&self, name: &Domain, patience: Patience) -> Result<Arc<[IpAddr]>, Refusal> {
         let cell = {
-            let mut cache = lock(&self.cache);
+            let mut cache = lock(&self.caches[patience as usize]);
             match cache.get(name).map(|cell| (cell, cell.get())) {
                 Some((_, Some(found))) if found.expires > Instant::now() => return found.addresses.clone(),
                 Some((cell, None)) => cell.clone(),

@@ -1,4 +1,4 @@
-//! A tunnel's life: open it, check the TLS server name, relay until it ends or is revoked.
+//! A tunnel's life: open it, check the site that its first bytes name, relay until it ends or is revoked.
 
 use std::future::poll_fn;
 use std::sync::Arc;
@@ -9,11 +9,11 @@ use tokio::time::timeout;
 
 use crate::audit::Visit;
 use crate::gate::{Carry, Gate, Lease, Upstream};
-use crate::hello::{Sniff, Sniffer};
+use crate::hello::{Sniff, Sniffer, http_hosts};
 use crate::listen::Slot;
 use crate::relay::Relay;
 use crate::stream::Stream;
-use crate::{Grant, Refusal, inspect};
+use crate::{Grant, Protocol, Refusal, inspect};
 
 /// Clients send their hello at once, so a long silence in the middle of one only holds a slot.
 pub(crate) const HELLO_DEADLINE: Duration = Duration::from_secs(10);
@@ -27,7 +27,7 @@ pub(crate) struct Tunnel {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Treatment {
-    /// Relayed untouched, once the TLS server name has passed.
+    /// Relayed untouched, once the TLS server name or the first `Host` has passed.
     Sniff,
     /// Relayed untouched: the protocol after an HTTP upgrade.
     Relay,
@@ -43,8 +43,12 @@ impl Tunnel {
         let opening = async {
             let permit = gate.judge(&current.policy, target, &mut visit).await?;
             let permit = if forwarded { permit.forwarded() } else { permit };
-            let mut upstream = gate.connect(&permit, current.generation, Carry::Tunnel, &mut visit).await?;
-            let inspect = gate.inspects(&permit);
+            // Most parents refuse a CONNECT to port 80, and a captured client never asked for one.
+            let captured_http = visit.record().protocol == Protocol::Tcp && target.port == 80;
+            let as_http = captured_http && gate.parents.route(target, Carry::Tunnel).is_some();
+            let carry = if as_http { Carry::PlainHttp } else { Carry::Tunnel };
+            let mut upstream = gate.connect(&permit, current.generation, carry, &mut visit).await?;
+            let inspect = as_http || gate.inspects(&permit);
             (upstream.lease.unseen, upstream.lease.forwarded) = (!inspect, forwarded);
             Ok((upstream, if inspect { Treatment::Inspect } else { Treatment::Sniff }))
         };
@@ -102,6 +106,8 @@ impl Open {
             }
             if Sniffer::default().feed(relay.held().get(..1).unwrap_or_default()) != Sniff::NotTls {
                 Box::pin(check_hello(gate, relay, lease, visit)).await?;
+            } else if let Some(host) = other_host(relay.held(), lease) {
+                Box::pin(judge_name(gate, host, lease, visit)).await?;
             }
         }
     }
@@ -110,6 +116,12 @@ impl Open {
 /// Waits for the client's first bytes, for as long as it takes: the origin may be the one to speak.
 fn poll_first(relay: &mut Relay, cx: &mut std::task::Context<'_>) -> std::task::Poll<()> {
     if relay.held().is_empty() { relay.poll_hold(cx).map(drop) } else { std::task::Poll::Ready(()) }
+}
+
+/// The site that a plain HTTP request names, if it is not the tunnel's. A forwarded port is a
+/// server on this machine, which clients call by many names.
+fn other_host(first: &[u8], lease: &Lease) -> Option<Host> {
+    if lease.forwarded { None } else { http_hosts(first).find(|host| *host != lease.target.host) }
 }
 
 async fn check_hello(gate: &Arc<Gate>, relay: &mut Relay, lease: &mut Lease, visit: &mut Visit) -> Result<(), Refusal> {
@@ -130,7 +142,7 @@ async fn check_hello(gate: &Arc<Gate>, relay: &mut Relay, lease: &mut Lease, vis
     }
 }
 
-/// One address can serve many sites, so the name in the hello must pass the rules too.
+/// One address can serve many sites, so the name that the client asks it for must pass the rules too.
 async fn judge_name(gate: &Gate, host: Host, lease: &mut Lease, tunnel: &mut Visit) -> Result<(), Refusal> {
     let (named, policy) = (Target { host, port: lease.target.port }, gate.current().policy);
     let mut visit = Visit::new(gate, tunnel.record().client, tunnel.record().protocol);

@@ -65,7 +65,7 @@ pub(crate) fn main(arguments: Check) -> Result<u8> {
 
 impl Judge {
     fn find(&self, text: &str) -> Finding {
-        let url = text.split_once("://").map(|(_, rest)| rest.split(['?', '#']).next().unwrap_or(rest));
+        let url = text.split_once("://").map(|(_, rest)| rest.split('#').next().unwrap_or(rest));
         let target = match if url.is_some() { Target::from_url(text) } else { Target::parse(text, Some(443)) } {
             Ok(target) => target,
             // The proxy refuses such a host too. A bad port can only be a slip.
@@ -84,9 +84,8 @@ impl Judge {
         };
         let (host, port) = (Some(target.host.to_string()), Some(target.port));
         let mut finding = Finding { target: target.to_string(), host, port, ..Finding::default() };
-        let path = url.map(|rest| rest.find('/').map_or("/", |start| &rest[start..]));
         let outcome = match self.policy.judge(&target) {
-            Verdict::Allow(permit) => self.screen(&permit, path, &mut finding),
+            Verdict::Allow(permit) => self.screen(&permit, url.map(as_get), &mut finding),
             Verdict::Ask(_) => Err(Refusal::Declined),
             Verdict::Deny(denial) => Err(Refusal::denied(denial, &self.policy, &target)),
         };
@@ -109,23 +108,32 @@ impl Judge {
         }
     }
 
-    /// A URL is judged as a GET.
-    fn screen(&self, permit: &Permit<'_>, path: Option<&str>, finding: &mut Finding) -> Result<(), Refusal> {
+    fn screen(&self, permit: &Permit<'_>, request: Option<Request<'_>>, finding: &mut Finding) -> Result<(), Refusal> {
         let rule = permit.by().rule();
         finding.cite(rule.as_deref());
-        path.map_or(Ok(()), |path| permit.admit(&Request::new("GET", path)))?;
-        if let Some((runtime, proxy)) = &self.resolver {
-            let screened = runtime.block_on(proxy.screen(permit))?;
-            finding.addresses = screened.iter().map(|screened| screened.address().ip()).collect();
-        }
+        request.map_or(Ok(()), |request| permit.admit(&request))?;
         let (reason, detail) = match rule {
             Some(_) if permit.limits_requests() => ("allowlist", "allowed, with limits on requests"),
             Some(_) => ("allowlist", "allowed"),
             None => ("unlisted", "not in the allowlist, and only reported"),
         };
         (finding.decision, finding.reason, finding.detail) = ("allow", reason, detail.to_owned());
+        let Some((runtime, proxy)) = &self.resolver else { return Ok(()) };
+        match runtime.block_on(proxy.screen(permit)) {
+            Ok(screened) => finding.addresses = screened.iter().map(|screened| screened.address().ip()).collect(),
+            Err(refusal) if refusal.is_denial() => return Err(refusal),
+            Err(fault) => finding.detail = format!("{detail}; not resolved: {fault}"),
+        }
         Ok(())
     }
+}
+
+/// A URL, here without its scheme and fragment, is judged as a GET.
+fn as_get(url: &str) -> Request<'_> {
+    let (url, query) = url.split_once('?').map_or((url, None), |(url, query)| (url, Some(query)));
+    let mut request = Request::new("GET", url.find('/').map_or("/", |start| &url[start..]));
+    request.query = query;
+    request
 }
 
 impl Finding {

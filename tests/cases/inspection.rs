@@ -1,5 +1,7 @@
 //! Download-only access, limits on requests, and brokered credentials.
 
+use std::time::Duration;
+
 use crate::lab::client::{Client, get, status};
 use crate::lab::*;
 
@@ -114,5 +116,81 @@ fn a_token_in_the_users_settings_is_brokered_for_downloads() {
         run("--allow *.example.com", script).says(0, &["for downloads only"]);
         let sent: Vec<_> = lab.hits().iter().map(|hit| hit.split("auth=").nth(1).unwrap().to_owned()).collect();
         assert_eq!(sent, ["Bearer hunter2", "", "Basic bWU6aHVudGVyMg==", "hunter2"]);
+    });
+}
+
+#[test]
+fn a_reload_cuts_inspected_http2_streams() {
+    test(|_| {
+        let rule = |host| format!("\"{host}.example.com\" = {{ action = \"allow\", methods = [\"GET\"] }}\n");
+        write("/srv/policy", format!("[network.domains]\n{}{}", rule("a"), rule("b")));
+        let proxy = Server::start("--config /srv/policy --ca-cert /srv/ca.pem --ca-key /srv/ca.key");
+        for host in ["a", "b"] {
+            let curl = format!("curl -sv --http2 -x 127.0.0.1:{} https://{host}.example.com/silent", proxy.port);
+            sh(&format!("({curl}; echo ended) >/srv/{host} 2>&1 &"));
+            eventually("the request is sent", || read(format!("/srv/{host}")).contains("GET /silent HTTP/2"));
+        }
+        // The origin does not tell when the request has reached it.
+        std::thread::sleep(Duration::from_secs(1));
+        write("/srv/policy", format!("[network.domains]\n{}", rule("a")));
+        eventually("b is cut", || read("/srv/b").contains("ended"));
+        assert!(!read("/srv/a").contains("ended"));
+    });
+}
+
+#[test]
+fn a_quiet_inspected_tunnel_lasts_until_it_is_revoked() {
+    test(|_| {
+        write("/srv/policy", "[network.domains]\n\"*.example.com\" = \"allow\"\n");
+        let proxy = Server::start("--config /srv/policy --download-only --log /srv/log");
+        let [mut quiet, mut revoked, mut stalled] =
+            ["quiet", "revoked", "stalled"].map(|host| Client::tunnel(proxy.port, &format!("{host}.example.com:80")));
+        assert_eq!(stalled.send("GE").rest(), "");
+        eventually("the stalled one is denied", || read("/srv/log").contains("not-inspectable"));
+        assert!(quiet.send("GET / HTTP/1.1\r\n\r\n").response().contains("reached"));
+        write("/srv/policy", "[network.domains]\n");
+        eventually("the revoked one is denied", || read("/srv/log").contains("unlisted"));
+        assert_eq!((revoked.rest(), read("/srv/log").matches("not-inspectable").count()), (String::new(), 1));
+    });
+}
+
+#[test]
+fn limits_hold_under_another_name_for_the_host() {
+    test(|_| {
+        let post = |rules: &str, host: &str| {
+            write("/srv/policy", format!("[network.domains]\n{rules}"));
+            let proxy = Server::start("--config /srv/policy --unlisted report");
+            status(&Client::to(proxy.port).send(format!("POST http://{host}/ HTTP/1.1\r\n\r\n")).head())
+        };
+        let rule = |host, methods| format!("\"{host}\" = {{ action = \"allow\"{methods} }}\n");
+        let (reads, posts, name) = (", methods = [\"GET\"]", ", methods = [\"POST\"]", "private.example.com");
+        assert_eq!(post(&(rule(name, "") + &rule("10.9.0.10", "")), name), 200);
+        assert_eq!(post(&(rule(name, "") + &rule("10.9.0.10", reads)), name), 403);
+        assert_eq!(post(&rule("10.9.0.0/24", ""), name), 403);
+        assert_eq!(post(&rule("wiki.corp.example.com", ""), "wiki"), 200);
+        assert_eq!(post(&rule("wiki.corp.example.com", reads), "wiki"), 403);
+        assert_eq!(post(&rule("*", posts), "wiki"), 200, "both names have the same limits");
+    });
+}
+
+#[test]
+fn a_git_fetch_has_one_content_type() {
+    test(|_| {
+        let proxy = Server::start("--allow *.example.com --download-only");
+        let fetch = "POST http://www.example.com/a/git-upload-pack HTTP/1.1\r\nContent-Type: application/x-git-upload-pack-request";
+        let post = |more| status(&Client::to(proxy.port).send(format!("{fetch}\r\n{more}\r\n")).head());
+        assert_eq!(["", "Content-Type: text/plain\r\n"].map(post), [200, 403]);
+    });
+}
+
+#[test]
+fn check_judges_the_query_and_a_failed_lookup_is_not_a_denial() {
+    test(|_| {
+        let check = |words: &str| Ran::of(&mut outgate(&format!("check --allow *.example.com {words}")));
+        let refs = "--download-only https://www.example.com/a/info/refs?service=git";
+        check(&format!("{refs}-upload-pack")).says(0, &["allow"]);
+        check(&format!("{refs}-receive-pack#top")).says(1, &["only downloads"]);
+        check("--resolve missing.example.com").says(0, &["allow", "not resolved: the name does not exist"]);
+        check("--resolve private.example.com").says(1, &["deny", "private address"]);
     });
 }

@@ -2,6 +2,7 @@
 
 use std::io::{ErrorKind, Read};
 use std::net::Shutdown;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use crate::lab::client::{Client, get, hello, status};
@@ -235,5 +236,81 @@ fn a_parent_gets_basic_credentials_over_tls_and_a_loop_ends() {
         };
         let _circle = (link(3001, 3002), link(3002, 3001));
         assert_eq!(status(&Client::connect(3001, "www.example.com:7").0), 508);
+    });
+}
+
+#[test]
+fn captured_plain_http_reaches_a_parent_as_requests() {
+    test(|_| {
+        let parent = Server::start("--allow *.example.com --log /srv/parent");
+        let flags = format!("--allow *.example.com --upstream-proxy 127.0.0.1:{}", parent.port);
+        run(
+            &flags,
+            "curl -sS --noproxy '*' -d x http://www.example.com/a http://www.example.com/b https://www.example.com/c",
+        )
+        .says(0, &["reached POST /a", "reached POST /b", "/c"]);
+        eventually("the parent carried all three", || records("/srv/parent").len() == 3);
+        for record in records("/srv/parent") {
+            assert_eq!(record["protocol"], if record["port"] == 80 { "http" } else { "connect" });
+        }
+    });
+}
+
+#[test]
+fn a_parents_password_is_never_echoed() {
+    test(|_| {
+        for (user, refused) in [("me:hunter2@", 403), ("", 200)] {
+            let proxy = Server::start(&format!("{RULES} --upstream-proxy http://{user}parent.example.com:8080"));
+            let ask = |method| {
+                Client::to(proxy.port).send(format!("{method} http://www.example.com/ HTTP/1.1\r\n\r\n")).head()
+            };
+            assert_eq!(["GET", "TRACE", "track"].map(|method| status(&ask(method))), [200, refused, refused]);
+        }
+    });
+}
+
+#[test]
+fn a_brief_lookups_timeout_does_not_fail_a_full_one() {
+    test(|lab| {
+        // The resolver's own timeout must be the longer one.
+        write("/srv/resolv.conf", "nameserver 127.0.0.53\noptions timeout:3 attempts:1\n");
+        let proxy = Server::start(&format!("{RULES} --upstream-proxy http://parent.example.com:8080"));
+        // As a target the name gets a brief lookup, and as the parent a full one.
+        let ask = || status(&Client::to(proxy.port).send("GET http://parent.example.com/ HTTP/1.1\r\n\r\n").head());
+        lab.dns_down.store(true, Ordering::Relaxed);
+        assert_eq!(ask(), 502);
+        lab.dns_down.store(false, Ordering::Relaxed);
+        assert_eq!(ask(), 200);
+    });
+}
+
+#[test]
+fn the_first_host_field_in_a_tunnel_must_pass_too() {
+    test(|_| {
+        write("/srv/policy", "[network.domains]\n\"api.example.com\" = { action = \"allow\", methods = [\"GET\"] }\n");
+        let proxy = Server::start(&format!("{RULES} --allow 192.175.48.11 --config /srv/policy"));
+        let passes = |target, first: &str| {
+            Client::tunnel(proxy.port, &format!("{target}:7"))
+                .send(first)
+                .0
+                .read(&mut [0])
+                .is_ok_and(|count| count == 1)
+        };
+        for (target, host, passed) in [
+            ("www.example.com", "www.example.com:7", true),
+            ("www.example.com", "other.example.com", true),
+            ("www.example.com", "not a host", true),
+            ("www.example.com", "example.org", false),
+            ("www.example.com", "BLOCKED.example.com:80", false),
+            ("www.example.com", "api.example.com", false),
+            ("192.175.48.11", "example.org", true),
+            ("192.175.48.11", "blocked.example.com", false),
+        ] {
+            assert_eq!(passes(target, &format!("POST / HTTP/1.1\r\nhOst: {host}\r\nX: unfinis")), passed, "{host}");
+        }
+        for first in ["GET / HT", "HELO\r\nHost: example.org\r\n", "POST / HTTP/1.0\r\n\r\nHost: example.org\r\n"] {
+            assert!(passes("www.example.com", first), "{first}");
+        }
+        run("--allow localhost:80", "curl -sS --noproxy '*' -H 'Host: example.org' 127.0.0.1").says(0, &["reached"]);
     });
 }

@@ -9,9 +9,11 @@ use outgate_matcher::Target;
 
 use super::body::{Download, Upload};
 use super::origin::{Answered, Route};
+use super::patient::Busy;
 use super::{Inside, Next, Session, fields, refusal};
 use crate::audit::Visit;
 use crate::credential::{self, Swapped};
+use crate::gate::Carry;
 use crate::stream::lock;
 use crate::tunnel::Tunnel;
 use crate::{Fault, Protocol, Refusal, parent};
@@ -19,8 +21,7 @@ use crate::{Fault, Protocol, Refusal, parent};
 const OTHER_HOST: Refusal = Refusal::Inspection("the request names a host other than the tunnel's");
 
 impl Session {
-    pub(super) async fn respond(&self, request: Request<Incoming>) -> Response<Download> {
-        let in_flight = self.in_flight.start();
+    pub(super) async fn respond(&self, request: Request<Incoming>, in_flight: Busy) -> Response<Download> {
         if request.method() == Method::CONNECT && self.inside.is_none() {
             return Box::pin(self.connect(request)).await;
         }
@@ -68,15 +69,21 @@ impl Session {
         let forwarded = self.inside.as_ref().is_some_and(|inside| inside.forwarded);
         let permit = if forwarded { permit.forwarded() } else { permit };
         let mut judged = outgate_matcher::Request::new(head.method.as_str(), path.path());
-        let content_type = head.headers.get(CONTENT_TYPE).cloned();
+        // Of two, the origin might read the other.
+        let mut content_types = head.headers.get_all(CONTENT_TYPE).iter();
+        let content_type = content_types.next().filter(|_| content_types.next().is_none()).cloned();
         judged.content_type = content_type.as_ref().map(HeaderValue::as_bytes);
         (judged.query, judged.upgrade, judged.overridden) = (path.query(), hop.upgrade, hop.overridden);
         judged.has_body = !body.is_end_stream() && body.size_hint().exact() != Some(0);
         permit.admit(&judged)?;
         let is_download = || permit.is_download(&judged);
         let swapped = credential::swap(&self.gate.credentials, &target, &mut head.headers, tls, is_download)?;
-        if swapped.is_some() && ["TRACE", "TRACK"].iter().any(|echo| echo.eq_ignore_ascii_case(judged.method)) {
-            return Err(Refusal::Credential("this method would echo the credential"));
+        if ["TRACE", "TRACK"].iter().any(|echo| echo.eq_ignore_ascii_case(judged.method)) {
+            // Inside TLS, the parent's password is on the CONNECT and not on the request.
+            let parent = self.gate.parents.route(&target, Carry::PlainHttp).filter(|_| !tls);
+            if swapped.is_some() || parent.is_some_and(|parent| parent.has_credentials()) {
+                return Err(Refusal::Credential("this method would echo the credential"));
+            }
         }
 
         let body = if judged.has_body { Upload::counted(body, visit) } else { Upload::none() };

@@ -91,7 +91,11 @@ pub(crate) async fn serve(stream: Stream, client: Client, tunnel: Option<Upstrea
 /// Gives the stream back if the last response was sent whole.
 async fn serve_http1(stream: Stream, session: &Session) -> Option<Stream> {
     let io = TokioIo::new(Patient::new(stream, session.in_flight.observer()));
-    let service = service_fn(|request| Box::pin(async { Ok::<_, Infallible>(session.respond(request).await) }));
+    let service = service_fn(|request| {
+        // hyper looks for the end of input before it first polls the response.
+        let in_flight = session.in_flight.start();
+        Box::pin(async { Ok::<_, Infallible>(session.respond(request, in_flight).await) })
+    });
     let mut connection = http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(HEAD_DEADLINE)
@@ -133,7 +137,7 @@ async fn serve_http2(stream: Stream, session: Arc<Session>) {
     let shared = session.clone();
     let service = service_fn(move |request| {
         let session = shared.clone();
-        async move { Ok::<_, Infallible>(session.respond(request).await) }
+        async move { Ok::<_, Infallible>(session.respond(request, session.in_flight.start()).await) }
     });
     let mut connection = http2::Builder::new(TokioExecutor::new())
         .timer(TokioTimer::new())

@@ -9,9 +9,10 @@ use hyper::body::Incoming;
 use hyper::client::conn::{http1, http2};
 use hyper::header::{HOST, TRANSFER_ENCODING};
 use hyper::http::uri::{PathAndQuery, Scheme};
+use hyper::rt::Executor;
 use hyper::upgrade::OnUpgrade;
 use hyper::{Request, Response, StatusCode, Uri, Version};
-use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::rt::TokioIo;
 use outgate_matcher::Permit;
 
 use super::body::Upload;
@@ -114,7 +115,9 @@ impl Pool {
 
     async fn open(&self, route: &Route<'_>, client: Version, visit: &mut Visit) -> Result<Box<Origin>, Refusal> {
         let Route { gate, permit, generation, tls, .. } = *route;
-        let dialled = lock(&self.dialled).take().filter(|dialled| dialled.lease.generation == generation);
+        // A stream that ends at a parent cannot carry TLS to the origin.
+        let fits = |dialled: &Upstream| dialled.lease.generation == generation && !(tls && dialled.parent.is_some());
+        let dialled = lock(&self.dialled).take().filter(fits);
         let Upstream { mut stream, mut lease, parent } = match dialled {
             Some(dialled) => dialled,
             None => gate.connect(permit, generation, if tls { Carry::Tunnel } else { Carry::PlainHttp }, visit).await?,
@@ -125,17 +128,18 @@ impl Pool {
             stream = gate.origin_tls.secure(stream, &lease.target.host, offer).await?;
         }
         let failed = |error| Fault::Origin.because(error);
+        let executor = Leased(gate.clone(), Arc::new(lease.clone()));
         let sender = if stream.is_h2() {
-            let mut builder = http2::Builder::new(TokioExecutor::new());
+            let mut builder = http2::Builder::new(executor.clone());
             builder.initial_stream_window_size(STREAM_WINDOW).initial_connection_window_size(CONNECTION_WINDOW);
             let (sender, connection) = builder.handshake(TokioIo::new(stream)).await.map_err(failed)?;
-            drive(gate, &lease, connection);
+            executor.execute(connection);
             Sender::Http2(sender)
         } else {
             let mut builder = http1::Builder::new();
             builder.preserve_header_case(true).title_case_headers(client == Version::HTTP_2);
             let (sender, connection) = builder.handshake(TokioIo::new(stream)).await.map_err(failed)?;
-            drive(gate, &lease, connection.with_upgrades());
+            executor.execute(connection.with_upgrades());
             Sender::Http1(sender)
         };
         let origin = Box::new(Origin { facts: Facts { lease, tls, parent }, sender });
@@ -224,16 +228,22 @@ impl Origin {
     }
 }
 
-/// Runs a connection until it ends, or until a new policy refuses it.
-fn drive(gate: &Arc<Gate>, lease: &Lease, connection: impl Future + Send + 'static) {
-    let (gate, lease) = (gate.clone(), lease.clone());
-    tokio::spawn(async move {
-        tokio::select! {
-            biased;
-            _ = connection => {}
-            _ = gate.revoked(&lease) => {}
-        }
-    });
+/// Runs a connection's tasks until they end, or until a new policy refuses it. For HTTP/2, hyper
+/// spawns the task that owns the socket, so it must be given this executor too.
+#[derive(Clone)]
+struct Leased(Arc<Gate>, Arc<Lease>);
+
+impl<F: Future + Send + 'static> Executor<F> for Leased {
+    fn execute(&self, task: F) {
+        let Self(gate, lease) = self.clone();
+        tokio::spawn(async move {
+            tokio::select! {
+                biased;
+                _ = task => {}
+                _ = gate.revoked(&lease) => {}
+            }
+        });
+    }
 }
 
 /// The origin's side of a connection that has switched protocols.
