@@ -1,0 +1,49 @@
+//! The real binary under load, in the tests' sealed network. A section's name runs only that section.
+//!
+//! Clients, origins and proxies share the machine, so only the ratios within one run carry over.
+#![allow(clippy::unwrap_used)]
+
+mod features;
+#[path = "../../tests/lab/mod.rs"]
+mod lab;
+mod load;
+mod origins;
+mod peers;
+mod table;
+
+use std::process::ExitCode;
+
+const SECTIONS: [(&str, fn()); 5] = [
+    ("serve", peers::compare),
+    ("capture", features::capture),
+    ("deny-list", features::deny_list),
+    ("inspect", features::inspect),
+    ("start", features::start),
+];
+const MAX_SECONDS: u32 = 600;
+
+fn main() -> ExitCode {
+    // Cargo adds `--bench`.
+    let words = Vec::from_iter(std::env::args().skip(1).filter(|word| word != "--bench"));
+    let names = SECTIONS.map(|(name, _)| name);
+    if let [role, way] = &words[..]
+        && role == "client"
+    {
+        features::sandboxed_client(way);
+    } else if let Some(word) = words.iter().find(|word| !names.contains(&word.as_str())) {
+        eprintln!("skipping the end-to-end benchmark: {word:?} is none of {}", names.join(", "));
+    } else if lab::is_inside() {
+        let _lab = lab::Lab::start();
+        // Closed connections would otherwise use up the ports, and slow whoever is measured next.
+        lab::write("/proc/sys/net/ipv4/tcp_max_tw_buckets", "0");
+        origins::start();
+        for (name, section) in SECTIONS {
+            if words.is_empty() || words.iter().any(|word| word == name) {
+                section();
+            }
+        }
+    } else if !lab::again("--map-current-user", MAX_SECONDS).args(words).status().unwrap().success() {
+        return ExitCode::FAILURE;
+    }
+    ExitCode::SUCCESS
+}
