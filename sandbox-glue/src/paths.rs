@@ -1,9 +1,10 @@
 //! Resolves paths as the kernel would, and remembers the symlinks on the way.
 
-use std::collections::HashMap;
 use std::ffi::OsString;
 use std::fs::FileType;
 use std::path::{Component, Path, PathBuf};
+
+use foldhash::HashMap;
 
 /// The kernel's own limit.
 const MAX_LINKS: usize = 40;

@@ -65,9 +65,16 @@ pub(crate) fn without_passwords(text: &str) -> String {
     urls(text, |_| None)
 }
 
+fn without_element(xml: String, name: &str) -> String {
+    let (open, close) = (format!("<{name}>"), format!("</{name}>"));
+    xml.split_inclusive(&close)
+        .map(|part| part.rsplit_once(&open).filter(|_| part.ends_with(&close)).map_or(part, |(before, _)| before))
+        .collect()
+}
+
 /// Replaces each URL's `user:password` with what `replace` gives for the match, or removes it.
 fn urls(text: &str, mut replace: impl FnMut(&Captures<'_>) -> Option<String>) -> String {
-    if !text.contains('@') {
+    if !text.lines().any(|line| line.contains('@') && line.contains("://")) {
         return text.to_owned();
     }
     let with_user = regex!(r#"(?i)(https?://)([^/\s"'<>]+)@([^/\s"'<>@,]+)"#);
@@ -97,11 +104,10 @@ impl<'a> Broker<'a> {
 
     /// Settings in any of the usual formats, line by line.
     fn text(&mut self, text: &str) -> String {
-        let text = match text.contains("</") {
-            true => regex!(r"(?s)<(password|passphrase|httpHeaders)>.*?</(password|passphrase|httpHeaders)>")
-                .replace_all(text, ""),
-            false => text.into(),
-        };
+        if text.trim_start_matches(['\u{feff}', ' ', '\r', '\n']).starts_with('<') {
+            return self
+                .urls(&["password", "passphrase", "httpHeaders"].into_iter().fold(text.to_owned(), without_element));
+        }
         text.split_inclusive('\n').filter_map(|line| self.line(line)).collect()
     }
 
@@ -121,7 +127,7 @@ impl<'a> Broker<'a> {
         match name.as_str() {
             // The machine's proxy is the launcher's business, and the sandbox has its own.
             "proxy" | "https-proxy" | "https_proxy" | "http_proxy" | "httpproxy" | "httpsproxy" => None,
-            _ if is_ours || key.starts_with(['[', '<']) || !holds_secret => Some(self.urls(line)),
+            _ if is_ours || key.starts_with('[') || !holds_secret => Some(self.urls(line)),
             _ if line.trim().starts_with("//") => self.npm_token(key, value).map(|value| format!("{key}={value}\n")),
             _ => None,
         }

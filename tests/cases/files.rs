@@ -102,6 +102,13 @@ fn secrets_are_hidden_until_asked_for() {
         );
         write("/srv/home/.cargo/credentials.toml", "[registry]\ntoken = \"dummy\"\n");
         closed("", "grep dummy ~/.npmrc ~/.cargo/credentials.toml");
+        write(
+            "/srv/home/.m2/settings.xml",
+            "<settings><server><id>a</id><password>\ndummy</password></server></settings>",
+        );
+        write("/srv/home/.gradle/gradle.properties", "gpr.key=dummy\nrepoPass = dummy\n");
+        closed("", "grep dummy ~/.m2/settings.xml ~/.gradle/gradle.properties");
+        run("", "cat ~/.m2/settings.xml").says(0, &["<id>a</id></server>"]);
         run("", "cat ~/.npmrc").says(0, &["@a:registry=https://a.example.com/"]);
 
         let env = |flags: &str| {

@@ -131,7 +131,8 @@ impl Rules {
     }
 
     fn allow_opened(&mut self, opened: BorrowedFd<'_>, access: BitFlags<AccessFs>) -> Result<(), RulesetError> {
-        let is_folder = rustix::fs::fstat(opened).is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode).is_dir());
+        let is_folder = access != READ
+            && rustix::fs::fstat(opened).is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode).is_dir());
         let access = access & if is_folder { AccessFs::from_all(self.abi) } else { AccessFs::from_file(self.abi) };
         (&mut self.ruleset).add_rule(PathBeneath::new(opened, access)).map(drop)
     }

@@ -12,9 +12,10 @@ mod network;
 use std::fs;
 use std::os::fd::{AsFd, OwnedFd};
 
+use netlink_socket2::NetlinkSocket;
 use nix::sys::signal::SigSet;
 use rustix::fs::FileType;
-use rustix::process::{self, DumpableBehavior, Pid, Resource, Rlimit, WaitOptions};
+use rustix::process::{self, DumpableBehavior, Resource, Rlimit, WaitOptions};
 use rustix::thread::UnshareFlags;
 
 use self::layers::Slot;
@@ -65,12 +66,14 @@ fn keep(channel: &Channel) -> Result<(), Error> {
     });
     let (for_init, from_keeper) = Channel::pair().during(Stage::Launch, "make a socket pair")?;
     let Some(init) = sys::fork().during(Stage::Namespaces, "start the sandbox's init")? else {
-        let (group, _) = from_keeper.receive().during(Stage::Launch, "hear from the keeper")?;
-        drop((for_init, from_keeper));
+        drop(for_init);
         // The lock and the clean-up are the keeper's.
-        return build(&plan, channel, slot.map(Slot::into_path).as_deref(), group, terminal);
+        return build(&plan, channel, slot.map(Slot::into_path).as_deref(), from_keeper, terminal);
     };
-    let _ = for_init.send(&Pid::as_raw(Some(init)));
+    // The two share a network namespace, so the keeper sets that up while init makes the mounts.
+    let mut netlink = NetlinkSocket::new();
+    let _ = for_init.send(&network::set_up(&mut netlink, &plan.network, channel).map(|()| init.as_raw_pid()));
+    drop(netlink);
     let _ = rustix::io::retry_on_intr(|| process::waitpid(Some(init), WaitOptions::empty()));
     slot.inspect(Slot::tidy);
     Ok(())
@@ -91,7 +94,7 @@ fn build(
     plan: &Plan,
     channel: &Channel,
     layers: Option<&std::path::Path>,
-    group: i32,
+    keeper: Channel,
     terminal: Option<OwnedFd>,
 ) -> Result<(), Error> {
     // Any path under an inherited folder would lead back into the machine's own mounts.
@@ -105,10 +108,15 @@ fn build(
         None => process::setpgid(None, None),
     }
     .during(Stage::Launch, "make a process group")?;
-    let _netlink = network::set_up(&plan.network, channel)?;
-    if plan.nested { nested::check(&plan.view) } else { mounts::apply(&plan.view, layers, channel) }?;
-    process::chdir(&plan.directory).during(Stage::Files, format_args!("enter {:?}", plan.directory))?;
-    let ruleset = landlock::ruleset(plan)?;
+    let files = || {
+        if plan.nested { nested::check(&plan.view) } else { mounts::apply(&plan.view, layers, channel) }?;
+        process::chdir(&plan.directory).during(Stage::Files, format_args!("enter {:?}", plan.directory))?;
+        landlock::ruleset(plan)
+    };
+    let ruleset = files();
+    let (group, _): (Result<i32, Error>, _) = keeper.receive().during(Stage::Launch, "hear from the keeper")?;
+    let (group, ruleset) = (group?, ruleset?);
+    drop(keeper);
     process::set_dumpable_behavior(DumpableBehavior::NotDumpable).during(Stage::Seccomp, "close init to tracing")?;
     confine::drop_capabilities()?;
 

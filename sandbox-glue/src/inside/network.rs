@@ -20,14 +20,13 @@ const SETTINGS: &[(&str, &str)] = &[
     ("ip_unprivileged_port_start", "0"),
 ];
 
-/// Keep what this returns: closing an nftables socket waits for the kernel to settle.
-pub(super) fn set_up(network: &Network, channel: &Channel) -> Result<NetlinkSocket, Error> {
+/// The caller closes `netlink` later, because closing an nftables socket can wait for the kernel.
+pub(super) fn set_up(netlink: &mut NetlinkSocket, network: &Network, channel: &Channel) -> Result<(), Error> {
     for (name, value) in SETTINGS {
         // Containers mount these read-only, and the sandbox is as closed without them.
         let _ = std::fs::write(format!("/proc/sys/net/ipv4/{name}"), value);
     }
-    let mut netlink = NetlinkSocket::new();
-    bring_up_loopback(&mut netlink).during(Stage::Network, "bring up loopback")?;
+    bring_up_loopback(netlink).during(Stage::Network, "bring up loopback")?;
 
     let hand_out = |purpose, port, families: &[IpAddr]| {
         for &address in families {
@@ -48,7 +47,7 @@ pub(super) fn set_up(network: &Network, channel: &Channel) -> Result<NetlinkSock
     if let Some(port) = network.capture_port {
         hand_out(Purpose::Captured, port, families)?;
         hand_out(Purpose::Dns, port, families)?;
-        if let Err(error) = capture::redirect(&mut netlink, network, port, ipv6) {
+        if let Err(error) = capture::redirect(netlink, network, port, ipv6) {
             let cause = error.to_string().lines().next().unwrap_or_default().to_owned();
             let notice = format!(
                 "the kernel refused capture ({cause}), so only programs that use the proxy variables can connect"
@@ -56,7 +55,7 @@ pub(super) fn set_up(network: &Network, channel: &Channel) -> Result<NetlinkSock
             channel.send(&Report::Notice(notice)).during(Stage::Launch, "reach the launcher")?;
         }
     }
-    Ok(netlink)
+    Ok(())
 }
 
 fn bring_up_loopback(netlink: &mut NetlinkSocket) -> io::Result<()> {
