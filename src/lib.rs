@@ -1,7 +1,6 @@
 //! The command line: layers the configuration, wires the parts, and reports.
 //!
 //! To embed the filter in another program, use `outgate-proxy` and `outgate-matcher`.
-#![forbid(unsafe_code)]
 
 mod ask;
 mod cli;
@@ -10,6 +9,7 @@ mod config;
 #[cfg(target_os = "linux")]
 mod confine;
 mod engine;
+mod memory;
 mod places;
 mod registry;
 mod reload;

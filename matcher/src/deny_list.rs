@@ -78,15 +78,18 @@ fn entries(text: &str) -> impl Iterator<Item = (u32, &str)> {
     let is_boilerplate = move |name: &str| {
         BOILERPLATE.iter().any(|known| known.eq_ignore_ascii_case(name)) || name.starts_with("ip6-") || is_address(name)
     };
-    (1..).zip(text.trim_start_matches('\u{feff}').lines()).flat_map(move |(number, line)| {
-        let line = line.split_once('#').map_or(line, |(before, _)| before).trim();
-        let (whole, names) = match line.split_once([' ', '\t']) {
-            Some((first, names)) if is_address(first) => ("", names),
-            _ => (line, ""),
-        };
-        let names = names.split_whitespace().filter(move |name| !is_boilerplate(name));
-        names.chain((!whole.is_empty()).then_some(whole)).map(move |entry| (number, entry))
-    })
+    (1..)
+        .zip(text.trim_start_matches('\u{feff}').lines())
+        .flat_map(|(number, line)| line.split('\r').map(move |line| (number, line)))
+        .flat_map(move |(number, line)| {
+            let line = line.split_once('#').map_or(line, |(before, _)| before).trim();
+            let (whole, names) = match line.split_once([' ', '\t']) {
+                Some((first, names)) if is_address(first) => ("", names),
+                _ => (line, ""),
+            };
+            let names = names.split_whitespace().filter(move |name| !is_boilerplate(name));
+            names.chain((!whole.is_empty()).then_some(whole)).map(move |entry| (number, entry))
+        })
 }
 
 #[cfg(test)]
@@ -103,6 +106,7 @@ mod tests {
         };
         assert_eq!(["a.example", "b.example", "c.example", "localhost"].map(line), [Some(4), Some(4), Some(5), None]);
         assert_eq!(list.entries(), 4);
+        assert_eq!(DenyList::parse("list", "# old Mac\ra.example\rb.example").unwrap().entries(), 2);
     }
 
     #[test]

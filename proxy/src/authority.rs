@@ -65,7 +65,7 @@ impl Authority {
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(1));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
         let certificate = params.self_signed(&key)?;
-        Self::new(Issuer::new(params, key), certificate.pem(), Vec::new())
+        Self::new(Issuer::new(params, key), certificate.pem(), vec![certificate.der().clone()])
     }
 
     /// Takes a certificate, with any others of its chain after it, and its key.
@@ -91,6 +91,11 @@ impl Authority {
     /// The certificate that clients must trust.
     pub fn certificate_pem(&self) -> &str {
         &self.certificate_pem
+    }
+
+    /// The same in DER.
+    pub fn certificate_der(&self) -> &[u8] {
+        self.chain.first().map_or(&[], |certificate| certificate)
     }
 
     pub(crate) fn config_for(&self, host: &Host) -> Result<Arc<ServerConfig>, AuthorityError> {

@@ -13,7 +13,7 @@ use hickory_resolver::proto::op::Query;
 use hickory_resolver::proto::rr::{Name, RecordType};
 use hickory_resolver::{Hosts, TokioResolver, lookup::Lookup, system_conf};
 use outgate_matcher::{Domain, Host};
-use tokio::sync::OnceCell;
+use tokio::sync::{OnceCell, Semaphore};
 use tokio::time::timeout;
 
 use crate::stream::lock;
@@ -31,6 +31,8 @@ const IPV4_GRACE: Duration = Duration::from_secs(3);
 const MAX_TTL: Duration = Duration::from_secs(60);
 /// The hosts file and `resolv.conf` are looked at again after this long.
 const SETTINGS_TTL: Duration = Duration::from_secs(1);
+/// Each holds sockets and some 40 KiB for as long as a resolver is silent. The rest wait their turn.
+const MAX_LOOKUPS: usize = 256;
 const MAX_CACHED: usize = 4096;
 const MAX_ADDRESSES: usize = 16;
 
@@ -59,6 +61,7 @@ struct System {
     hosts: Hosts,
     search: Vec<Name>,
     dns: Result<TokioResolver, NetError>,
+    turns: Semaphore,
 }
 
 impl Resolver {
@@ -151,7 +154,13 @@ impl System {
             if config.search.is_empty() { config.domain.iter().cloned().collect() } else { config.search.clone() };
         let dns =
             TokioResolver::builder_with_config(config, TokioRuntimeProvider::default()).with_options(options).build();
-        Self { stamps, hosts: Hosts::from_system().unwrap_or_default(), search, dns }
+        Self {
+            stamps,
+            hosts: Hosts::from_system().unwrap_or_default(),
+            search,
+            dns,
+            turns: Semaphore::new(MAX_LOOKUPS),
+        }
     }
 
     fn in_hosts_file(&self, name: &Name) -> Vec<IpAddr> {
@@ -165,6 +174,11 @@ impl System {
         if !listed.is_empty() {
             return Ok((listed, SETTINGS_TTL));
         }
+        let _turn = self.turns.acquire().await;
+        Box::pin(self.ask(name)).await
+    }
+
+    async fn ask(&self, name: Name) -> Result<(Vec<IpAddr>, Duration), Refusal> {
         let dns = self.dns.as_ref().map_err(|error| Fault::Lookup.because(error))?;
         let (mut v4, mut v6) =
             (pin!(dns.lookup(name.clone(), RecordType::A)), pin!(dns.lookup(name, RecordType::AAAA)));

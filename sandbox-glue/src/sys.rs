@@ -1,4 +1,4 @@
-//! The system calls that have no safe wrapper. All of the project's `unsafe` is here.
+//! The system calls that have no safe wrapper. All of this crate's `unsafe` is here.
 #![allow(unsafe_code)]
 
 use std::io;

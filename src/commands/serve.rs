@@ -60,6 +60,7 @@ pub(crate) fn main(arguments: Serve) -> Result<u8> {
 
     let runtime = engine::runtime()?;
     let served = runtime.block_on(async {
+        tokio::spawn(crate::memory::keep_trimmed());
         if let Some((listener, address)) = admin {
             listener.set_nonblocking(true)?;
             tokio::spawn(report::serve_admin(

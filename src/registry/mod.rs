@@ -90,7 +90,9 @@ pub(crate) fn caches(named: &[&Manager]) -> Vec<PathBuf> {
         let is_named = named.iter().any(|it| it.name == manager.name);
         manager.caches.iter().copied().filter(move |place| is_named || !place.starts_with('/'))
     };
-    MANAGERS.iter().flat_map(of).chain(["$XDG_CACHE_HOME"]).filter_map(places::first).collect()
+    // pyenv rewrites its shims after each `pip install`, and fails the install if it cannot.
+    let shims = places::first("$PYENV_ROOT/shims|~/.pyenv/shims").filter(|shims| shims.is_dir());
+    MANAGERS.iter().flat_map(of).chain(["$XDG_CACHE_HOME"]).filter_map(places::first).chain(shims).collect()
 }
 
 pub(crate) fn settings_files() -> Vec<PathBuf> {

@@ -146,6 +146,8 @@ fn caches_are_warm_and_their_writes_stay_with_the_project() {
     test(|_| {
         write("/srv/home/.cache/pip/warm", "warm");
         run("", "grep warm ~/.cache/pip/warm && echo poison | tee ~/.cache/pip/warm ~/.npm/new ~/.cargo/new").ok();
+        write("/srv/home/.pyenv/shims/pip", "");
+        run("", "test -w ~/.pyenv/shims").ok();
         run("", "grep poison ~/.cache/pip/warm && grep poison ~/.npm/new").ok();
         assert!(read("/srv/home/.cache/pip/warm") == "warm" && !Path::new("/srv/home/.npm").exists());
         sh("mkdir ../other && cd ../other && outgate run -- sh -c 'grep warm ~/.cache/pip/warm && ! grep -rs poison ~'").ok();
