@@ -3,12 +3,13 @@
 //! Reading and writing are decided apart. For each, the rule on the longest path wins; on one path
 //! the higher [`Rank`] wins, and then the denial.
 
-use std::collections::BTreeMap;
-use std::ffi::OsString;
+mod tree;
+
 use std::path::{Path, PathBuf};
 
+use self::tree::{Node, Special};
 use crate::paths::Survey;
-use crate::plan::{Mount, Point, Source, View};
+use crate::plan::{Source, View};
 use crate::{Error, Stage, resolve};
 
 const DEVICES: &[&str] = &["null", "zero", "full", "random", "urandom", "tty"];
@@ -19,8 +20,6 @@ const DEVICE_LINKS: &[(&str, &str)] = &[
     ("stderr", "/proc/self/fd/2"),
     ("ptmx", "pts/ptmx"),
 ];
-/// A folder with more entries is not rebuilt just to give a missing cache a place.
-const MAX_MIRRORED: usize = 2000;
 
 /// What a rule does to a path and everything under it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,52 +51,6 @@ pub struct Layout {
     root: Node,
     sockets: Vec<PathBuf>,
     survey: Survey,
-}
-
-/// A rank, and whether the rule denies: the greater of two wins.
-type Ruling = Option<(Rank, bool)>;
-
-#[derive(Debug, Default)]
-struct Node {
-    read: Ruling,
-    write: Ruling,
-    special: Option<Special>,
-    /// Something protected lies at or under this path, so it must not be renamed or replaced.
-    pinned: bool,
-    /// It stays visible although a private folder covers it.
-    kept: bool,
-    /// A cache that does not exist yet needs a place under this folder.
-    grows: bool,
-    children: BTreeMap<OsString, Node>,
-}
-
-#[derive(Debug)]
-enum Special {
-    Private,
-    Cache,
-    /// A file's content without its secrets, unless the user asks for the real one.
-    Redacted(Vec<u8>),
-    Fixed(Source),
-}
-
-/// What the command finds at a path.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Shown {
-    Real,
-    /// The machine's entries, in a folder of the sandbox's own.
-    Mirror,
-    Layer,
-    Hidden,
-    /// A folder of the sandbox's own, with none of the machine's entries.
-    Own,
-}
-
-#[derive(Clone, Copy)]
-struct State {
-    shown: Shown,
-    writable: bool,
-    always_hidden: bool,
-    always_read_only: bool,
 }
 
 impl Default for Layout {
@@ -206,12 +159,7 @@ impl Layout {
         if matches!(self.root.read, Some((_, true))) {
             return Err(Error::new(Stage::Files, "hide /", "no program could run; name the folders to hide"));
         }
-        let writable = matches!(self.root.write, Some((_, false)));
-        let always_read_only = self.root.write == Some((Rank::Always, true));
-        let mut view = View { writable_root: writable, sockets: self.sockets, ..View::default() };
-        let state = State { shown: Shown::Real, writable, always_hidden: false, always_read_only };
-        self.root.visit_children(Path::new("/"), state, &mut view, &mut self.survey);
-        Ok(view)
+        Ok(View { sockets: self.sockets, ..self.root.view(&mut self.survey) })
     }
 
     fn fix(&mut self, path: &Path, source: Source) {
@@ -235,119 +183,13 @@ impl Layout {
     }
 }
 
-impl Node {
-    fn visit_children(&mut self, path: &Path, state: State, view: &mut View, survey: &mut Survey) {
-        for (name, child) in &mut self.children {
-            child.visit(&path.join(name), state, view, survey);
-        }
-    }
-
-    fn visit(&mut self, path: &Path, parent: State, view: &mut View, survey: &mut Survey) {
-        let mut state = State {
-            shown: parent.shown,
-            always_hidden: parent.always_hidden || self.read == Some((Rank::Always, true)),
-            always_read_only: parent.always_read_only || self.write == Some((Rank::Always, true)),
-            writable: self.write.map_or(parent.writable, |(_, denies)| !denies),
-        };
-        state.writable &= !state.always_read_only;
-        let source = self.source(path, parent, &mut state, view, survey);
-        let point = match parent.shown {
-            Shown::Real => Point::Existing,
-            Shown::Layer => Point::Optional,
-            Shown::Mirror | Shown::Hidden | Shown::Own => Point::Made,
-        };
-        view.mounts.extend(source.map(|source| Mount { path: path.to_owned(), source, point }));
-        self.visit_children(path, state, view, survey);
-    }
-
-    /// Decides what is shown at `path`, and what must be mounted to make it so.
-    fn source(
-        &mut self,
-        path: &Path,
-        parent: State,
-        state: &mut State,
-        view: &mut View,
-        survey: &mut Survey,
-    ) -> Option<Source> {
-        let kind = survey.kind(path);
-        let is_folder = kind.is_some_and(|kind| kind.is_dir());
-        let visible = matches!(parent.shown, Shown::Real | Shown::Mirror | Shown::Layer);
-        let (hides, shows) = (matches!(self.read, Some((_, true))), matches!(self.read, Some((_, false))));
-        let has_place = kind.is_some() || !matches!(parent.shown, Shown::Real | Shown::Layer);
-        if (hides || matches!(self.write, Some((_, true)))) && visible && parent.writable {
-            view.exposed.push(path.to_owned());
-        }
-        if hides || state.always_hidden {
-            state.shown = Shown::Hidden;
-            view.absent_secrets.extend((visible && kind.is_none()).then(|| path.to_owned()));
-            let mask = if is_folder {
-                Source::Folder { secret: true }
-            } else {
-                Source::File { content: Vec::new(), secret: true }
-            };
-            return (visible && kind.is_some()).then_some(mask);
-        }
-        let shown_by_user = shows && self.read > Some((Rank::Default, true));
-        let (shown, source) = match self.special.take() {
-            Some(Special::Fixed(source)) if has_place => (Shown::Own, source),
-            Some(Special::Private) if has_place && !shows => (Shown::Own, Source::Private),
-            Some(Special::Redacted(content)) if visible && kind.is_some() && !shown_by_user => {
-                (Shown::Own, Source::File { content, secret: true })
-            }
-            Some(Special::Cache)
-                if has_place
-                    && (is_folder || kind.is_none())
-                    && parent.shown != Shown::Layer
-                    && !state.writable
-                    && !state.always_read_only
-                    && self.write.is_none() =>
-            {
-                let warm = is_folder && (shows || parent.shown != Shown::Hidden);
-                (Shown::Layer, Source::Layer { warm })
-            }
-            _ if kind.is_none() => return None,
-            _ => return self.real(path, parent, state, visible, shows || (self.kept && parent.shown == Shown::Own)),
-        };
-        state.shown = shown;
-        Some(source)
-    }
-
-    /// The case of a path that exists, and is neither hidden nor replaced.
-    fn real(&mut self, path: &Path, parent: State, state: &mut State, visible: bool, shows: bool) -> Option<Source> {
-        if (!visible && !shows) || (parent.shown == Shown::Layer && self.write.is_none()) {
-            return None;
-        }
-        state.shown = Shown::Real;
-        if self.grows && !state.writable && self.adopt_entries(path) {
-            state.shown = Shown::Mirror;
-            return Some(Source::Folder { secret: false });
-        }
-        if let Some(Ok(target)) = (parent.shown == Shown::Mirror).then(|| path.read_link()) {
-            return Some(Source::Symlink(target));
-        }
-        let differs = parent.shown != Shown::Real || state.writable != parent.writable;
-        (differs || (self.pinned && parent.writable)).then_some(Source::Real { writable: state.writable })
-    }
-
-    /// A mount needs a mount point, and none may be created on the machine. So the folder is
-    /// rebuilt inside, entry by entry, with room for more.
-    fn adopt_entries(&mut self, path: &Path) -> bool {
-        let Ok(entries) = path.read_dir() else { return false };
-        let names: Vec<_> = entries.flatten().map(|entry| entry.file_name()).take(MAX_MIRRORED + 1).collect();
-        let fits = names.len() <= MAX_MIRRORED;
-        for name in names.into_iter().filter(|_| fits) {
-            self.children.entry(name).or_default();
-        }
-        fits
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use Access::*;
     use Rank::*;
 
     use super::*;
+    use crate::plan::Mount;
 
     /// The mounts under a fresh folder with `a/b/c` and a link to it, as `path=source` words.
     fn mounts(build: impl FnOnce(&mut Layout, &dyn Fn(&str) -> PathBuf)) -> String {
