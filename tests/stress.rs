@@ -23,6 +23,8 @@ const MEMORY_CAP: usize = 256 << 20;
 const MAX_DESCRIPTORS: u64 = 20_000;
 /// An allocator keeps what a burst made it take, so a leak shows as growth from round to round.
 const ROUNDS: usize = 3;
+/// What first use may add for good: code that is paged in, and bounded caches.
+const WARM_KIB: usize = 6 * 1024;
 const ECHO: &str = "www.example.com:7";
 const DOWNLOAD: &str = "www.example.com:7003";
 
@@ -215,11 +217,11 @@ fn stress(descriptors: u64, flags: &str, case: impl Fn(&Lab, &Server, usize) -> 
             drop(running);
             checked += witness.join().unwrap();
             eventually("descriptors return to rest", || proxy.descriptors() == resting);
+            eventually("memory returns to rest", || proxy.resident_kib() <= resident[0] + WARM_KIB);
             resident.push(proxy.resident_kib());
         }
         let checked = checked >> 20;
         println!("measured: {figures}; {checked} MiB checked; {resting} descriptors at rest; KiB at rest {resident:?}");
-        assert!(resident[ROUNDS] <= resident[1] + resident[1] / 4 + 2048, "memory keeps growing");
         proxy.stop();
     });
 }

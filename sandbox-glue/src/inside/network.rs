@@ -16,6 +16,8 @@ pub(super) const LOOPBACK_INDEX: u32 = 1;
 const SETTINGS: &[(&str, &str)] = &[
     // The machine's choice is inherited, and one that paces halves throughput on loopback.
     ("tcp_congestion_control", "reno"),
+    // Loopback has no stray packets to wait out, and closed connections would slow the search for a free port.
+    ("tcp_max_tw_buckets", "1024"),
     // The command has no capabilities, and the ports are all its own.
     ("ip_unprivileged_port_start", "0"),
 ];
