@@ -45,12 +45,14 @@ pub(super) fn redact_settings(layout: &mut Layout, broker: &mut Broker<'_>) {
     let in_folders: Vec<_> =
         files.iter().flat_map(|path| path.read_dir()).flatten().flatten().map(|entry| entry.path()).collect();
     for path in files.iter().chain(&in_folders).filter(|path| path.is_file()) {
+        // The user's files are copied even when clean, since a login may add a token during the run.
+        let is_own = home.as_ref().is_some_and(|home| path.starts_with(home));
         let redact = |text: String| {
+            // Maven's stock file has sample passwords in its comments, and covering it would slow every start.
+            let text = if is_own { text } else { without(text, "<!--", "-->") };
             let redacted = if cargo_files.contains(path) { broker.cargo_settings(&text)? } else { text.clone() };
             Some((broker.text(&redacted), text))
         };
-        // The user's files are copied even when clean, since a login may add a token during the run.
-        let is_own = home.as_ref().is_some_and(|home| path.starts_with(home));
         match read_text(path, MAX_SETTINGS_BYTES).ok().and_then(redact) {
             Some((redacted, text)) if is_own || redacted != text => layout.redact(path, redacted.into()),
             Some(_) => {}
@@ -66,9 +68,14 @@ pub(crate) fn without_passwords(text: &str) -> String {
 }
 
 fn without_element(xml: String, name: &str) -> String {
-    let (open, close) = (format!("<{name}>"), format!("</{name}>"));
-    xml.split_inclusive(&close)
-        .map(|part| part.rsplit_once(&open).filter(|_| part.ends_with(&close)).map_or(part, |(before, _)| before))
+    without(xml, &format!("<{name}>"), &format!("</{name}>"))
+}
+
+/// `text` without each stretch from `open` to `close`.
+fn without(text: String, open: &str, close: &str) -> String {
+    let parts = text.split_inclusive(close);
+    parts
+        .map(|part| part.rsplit_once(open).filter(|_| part.ends_with(close)).map_or(part, |(before, _)| before))
         .collect()
 }
 
