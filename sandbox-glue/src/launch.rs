@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, poll};
-use rustix::process::Pid;
+use rustix::process::{self, Pid, WaitOptions};
 
 use crate::channel::{Channel, Order, Purpose, Report};
 use crate::diagnosis::During;
@@ -23,7 +23,7 @@ const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
 pub struct Sandbox {
     // Declared first, so that it closes before the keeper is waited for.
     channel: Channel,
-    _keeper: Keeper,
+    keeper: Keeper,
     group: Option<Pid>,
     terminal: Option<Arc<PrivateTerminal>>,
     notices: Vec<String>,
@@ -48,7 +48,8 @@ pub struct Listeners {
 /// Opens connections to the sandbox's loopback.
 pub struct Inner(Mutex<Channel>);
 
-struct Keeper(Child);
+/// The keeper, and init, which becomes the launcher's child if the keeper ends first.
+struct Keeper(Child, Option<Pid>);
 
 impl Sandbox {
     /// Starts making the namespaces, which goes on while the caller works out a plan. With a
@@ -64,6 +65,7 @@ impl Sandbox {
 
     fn spawn(terminal: Option<Arc<PrivateTerminal>>, output: Option<OwnedFd>) -> io::Result<Self> {
         sys::wait_for_children()?;
+        process::set_child_subreaper(Some(process::getpid()))?;
         let (channel, theirs) = Channel::pair()?;
         rustix::io::fcntl_setfd(&theirs, rustix::io::FdFlags::empty())?;
         let mut helper = Command::new("/proc/self/exe");
@@ -75,7 +77,7 @@ impl Sandbox {
             helper.stdout(terminal.stand_in(io::stdout())?);
             helper.stderr(terminal.stand_in(io::stderr())?);
         }
-        Ok(Self { channel, _keeper: Keeper(helper.spawn()?), group: None, terminal, notices: Vec::new() })
+        Ok(Self { channel, keeper: Keeper(helper.spawn()?, None), group: None, terminal, notices: Vec::new() })
     }
 
     /// Builds the sandbox, once. `meanwhile` runs while the kernel does its part.
@@ -92,6 +94,7 @@ impl Sandbox {
                 _ => return Err(Error::new(Stage::Launch, "take the listeners", "too many open files")),
             }
         }
+        self.keeper.1 = self.group;
         Ok((listeners, made))
     }
 
@@ -128,6 +131,9 @@ impl Sandbox {
 impl Drop for Keeper {
     fn drop(&mut self) {
         let _ = self.0.wait();
+        if self.1.is_some() {
+            let _ = rustix::io::retry_on_intr(|| process::waitpid(self.1, WaitOptions::empty()));
+        }
     }
 }
 

@@ -18,6 +18,7 @@ const EVERYONE: nix::unistd::Pid = nix::unistd::Pid::from_raw(-1);
 
 pub(super) fn run(
     channel: &Channel,
+    keeper: &Channel,
     sockets: Channel,
     exec: impl FnOnce() -> Result<Infallible, Error>,
 ) -> Result<(), Error> {
@@ -54,7 +55,7 @@ pub(super) fn run(
         sockets = sockets.filter(|sockets| !asked || make_socket(sockets).is_ok());
     };
     while kill(EVERYONE, Signal::SIGKILL).is_ok() && process::wait(WaitOptions::empty()).is_ok() {}
-    let _ = channel.send(&Report::Exited(status));
+    let _ = (keeper.send(&()), channel.send(&Report::Exited(status)));
     Ok(())
 }
 

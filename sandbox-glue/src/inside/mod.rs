@@ -71,10 +71,14 @@ fn keep(channel: &Channel) -> Result<(), Error> {
         return build(&plan, channel, slot.map(Slot::into_path).as_deref(), from_keeper, terminal);
     };
     // The two share a network namespace, so the keeper sets that up while init makes the mounts.
+    drop(from_keeper);
     let mut netlink = NetlinkSocket::new();
     let _ = for_init.send(&network::set_up(&mut netlink, &plan.network, channel).map(|()| init.as_raw_pid()));
     drop(netlink);
-    let _ = rustix::io::retry_on_intr(|| process::waitpid(Some(init), WaitOptions::empty()));
+    // Once init says that it is alone, the layers can be tidied while the kernel takes its mounts down.
+    if for_init.receive::<()>().is_err() {
+        let _ = rustix::io::retry_on_intr(|| process::waitpid(Some(init), WaitOptions::empty()));
+    }
     slot.inspect(Slot::tidy);
     Ok(())
 }
@@ -116,7 +120,6 @@ fn build(
     let ruleset = files();
     let (group, _): (Result<i32, Error>, _) = keeper.receive().during(Stage::Launch, "hear from the keeper")?;
     let (group, ruleset) = (group?, ruleset?);
-    drop(keeper);
     process::set_dumpable_behavior(DumpableBehavior::NotDumpable).during(Stage::Seccomp, "close init to tracing")?;
     confine::drop_capabilities()?;
 
@@ -124,5 +127,5 @@ fn build(
     let ready = channel.send_with(&Report::Socket(Purpose::Sockets), Some(theirs.as_fd()));
     drop(theirs);
     ready.and_then(|()| channel.send(&Report::Ready { group })).during(Stage::Launch, "reach the launcher")?;
-    init::run(channel, sockets, || confine::exec(plan, ruleset, terminal))
+    init::run(channel, &keeper, sockets, || confine::exec(plan, ruleset, terminal))
 }
