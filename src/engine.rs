@@ -4,7 +4,7 @@ use std::env;
 use std::net::SocketAddr;
 
 use anyhow::{Context, Result};
-use outgate_matcher::{Policy, Target};
+use outgate_matcher::{Host, Policy, Target};
 use outgate_proxy::{Builder, Credential, DEFAULT_MAX_CONNECTIONS, Parent, Parents, Proxy};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::runtime::Runtime;
@@ -69,8 +69,12 @@ fn parents(flags: &PolicyFlags, listening: &[SocketAddr]) -> Result<Parents> {
 
 fn names(target: &Target, address: &SocketAddr) -> bool {
     let on_loopback = address.ip().is_loopback() || address.ip().is_unspecified();
-    let localhost = ["localhost", "127.0.0.1", "[::1]"].contains(&target.host.to_string().as_str());
-    *target == Target::from(*address) || (target.port == address.port() && on_loopback && localhost)
+    *target == Target::from(*address) || (target.port == address.port() && on_loopback && is_localhost(&target.host))
+}
+
+/// Whether `host` is one of the usual spellings of this machine's loopback.
+pub(crate) fn is_localhost(host: &Host) -> bool {
+    ["localhost", "127.0.0.1", "[::1]"].contains(&host.to_string().as_str())
 }
 
 /// A credential that the settings name, and its variable.

@@ -25,21 +25,23 @@ const MAX_PARENTS: usize = 32;
 
 pub(super) fn read(file: &Document, settings: &mut Settings) -> Result<()> {
     let root = &with_profile(&file.root)?;
-    let mut network = Network::default();
+    let mut rules = Vec::new();
     let feature = root.get("features.network_proxy");
     let proxied = match feature {
-        Some(table @ Node { value: Value::Table(_), .. }) => Some(network.read(table, settings)?.unwrap_or(true)),
+        Some(table @ Node { value: Value::Table(_), .. }) => {
+            Some(read_network(table, &mut rules, settings)?.unwrap_or(true))
+        }
         flag => flag.map(Node::flag).transpose()?,
     };
     let access = match root.get("default_permissions") {
-        Some(name) => read_permissions(root, name, &mut network, settings)?,
+        Some(name) => read_permissions(root, name, &mut rules, settings)?,
         None => read_sandbox_mode(root, settings)?,
     };
     let origin = feature.unwrap_or(root).origin.clone();
-    let lists_hosts = network.rules.iter().any(|rule| rule.action == Action::Allow);
+    let lists_hosts = rules.iter().any(|rule| rule.action == Action::Allow);
     match access {
         Some(false) if lists_hosts => {
-            network.rules.retain(|rule| rule.action == Action::Deny);
+            rules.retain(|rule| rule.action == Action::Deny);
             settings.warnings.push(format!("{origin}: network access is off in this file, so it allows no host"));
         }
         Some(true) if !proxied.unwrap_or(lists_hosts) => {
@@ -47,10 +49,10 @@ pub(super) fn read(file: &Document, settings: &mut Settings) -> Result<()> {
                 "{origin}: network access is on with no proxy, so Codex opens everything; \
                  outgate allows every public host and keeps the address guard"
             ));
-            network.rules.push(Rule::allow("*")?.written_at(origin));
+            rules.push(Rule::allow("*")?.written_at(origin));
         }
         None if lists_hosts && proxied == Some(false) => {
-            network.rules.retain(|rule| rule.action == Action::Deny);
+            rules.retain(|rule| rule.action == Action::Deny);
             settings.warnings.push(format!("{origin}: the network proxy is off in this file, so it allows no host"));
         }
         None if lists_hosts => {
@@ -60,7 +62,7 @@ pub(super) fn read(file: &Document, settings: &mut Settings) -> Result<()> {
         }
         _ => {}
     }
-    settings.rules.extend(network.rules);
+    settings.rules.extend(rules);
     read_environment(root, settings)
 }
 
@@ -91,49 +93,41 @@ fn merge(parent: &mut Node, child: &Node) {
     }
 }
 
-#[derive(Default)]
-struct Network {
-    rules: Vec<Rule>,
-}
-
-impl Network {
-    /// Returns the table's `enabled`.
-    fn read(&mut self, table: &Node, settings: &mut Settings) -> Result<Option<bool>> {
-        for entry in table.entries()? {
-            match entry.key.as_str() {
-                "domains" => {
-                    for domain in entry.entries()? {
-                        self.add(native::action(domain)?, domain, &domain.key)?;
-                    }
+/// Returns the table's `enabled`.
+fn read_network(table: &Node, rules: &mut Vec<Rule>, settings: &mut Settings) -> Result<Option<bool>> {
+    for entry in table.entries()? {
+        match entry.key.as_str() {
+            "domains" => {
+                for domain in entry.entries()? {
+                    add_rule(rules, native::action(domain)?, domain, &domain.key)?;
                 }
-                key @ ("allowed_domains" | "denied_domains") => {
-                    let action = if key == "allowed_domains" { Action::Allow } else { Action::Deny };
-                    entry.items()?.iter().try_for_each(|item| self.add(action, item, item.text()?))?;
-                }
-                "mode" => settings.download_only |= entry.word(&["limited", "full"])? == "limited",
-                "allow_local_binding" => settings.allow_local_binding = entry.flag()?,
-                "unix_sockets" => {
-                    for socket in entry.entries()? {
-                        if socket.word(&["allow", "deny", "none"])? == "allow" {
-                            native::path(socket, &socket.key, Access::Socket, settings)?;
-                        }
-                    }
-                }
-                "enabled" => {}
-                "mitm" if matches!(entry.value, Value::Flag(_)) => {}
-                key if HARMLESS.contains(&key) || entry.is_blank() => {}
-                _ => return Err(cannot_honour(entry)),
             }
+            key @ ("allowed_domains" | "denied_domains") => {
+                let action = if key == "allowed_domains" { Action::Allow } else { Action::Deny };
+                entry.items()?.iter().try_for_each(|item| add_rule(rules, action, item, item.text()?))?;
+            }
+            "mode" => settings.download_only |= entry.word(&["limited", "full"])? == "limited",
+            "allow_local_binding" => settings.allow_local_binding = entry.flag()?,
+            "unix_sockets" => {
+                for socket in entry.entries()? {
+                    if socket.word(&["allow", "deny", "none"])? == "allow" {
+                        native::path(socket, &socket.key, Access::Socket, settings)?;
+                    }
+                }
+            }
+            "enabled" => {}
+            "mitm" if matches!(entry.value, Value::Flag(_)) => {}
+            key if HARMLESS.contains(&key) || entry.is_blank() => {}
+            _ => return Err(cannot_honour(entry)),
         }
-        table.get("enabled").map(Node::flag).transpose()
     }
-
-    fn add(&mut self, action: Action, node: &Node, text: &str) -> Result<()> {
-        self.rules.push(Rule::new(action, node.pattern(text)?, node.origin.clone()));
-        Ok(())
-    }
+    table.get("enabled").map(Node::flag).transpose()
 }
 
+fn add_rule(rules: &mut Vec<Rule>, action: Action, node: &Node, text: &str) -> Result<()> {
+    rules.push(Rule::new(action, node.pattern(text)?, node.origin.clone()));
+    Ok(())
+}
 pub(super) fn cannot_honour(entry: &Node) -> anyhow::Error {
     entry.error(format_args!(
         "outgate cannot honour `{}`, and ignoring it could widen access; remove it from a copy of the file",
@@ -177,7 +171,7 @@ fn mode_named(name: &str) -> Mode {
 fn read_permissions<'a>(
     root: &'a Node,
     mut name: &'a Node,
-    network: &mut Network,
+    rules: &mut Vec<Rule>,
     settings: &mut Settings,
 ) -> Result<Option<bool>> {
     let mut lineage = Vec::new();
@@ -212,7 +206,7 @@ fn read_permissions<'a>(
     }
     for entry in profile.entries()? {
         match entry.key.as_str() {
-            "network" => access = network.read(entry, settings)?.or(access),
+            "network" => access = read_network(entry, rules, settings)?.or(access),
             "filesystem" => read_filesystem(entry, &roots, built_in.is_some(), settings)?,
             "extends" | "description" | "workspace_roots" => {}
             _ => return Err(cannot_honour(entry)),

@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use outgate_matcher::{Action, Host, Ports, Target};
+use outgate_matcher::{Action, Ports, Target};
 use outgate_proxy::NAMESERVER;
 use outgate_sandbox::{Layout, Network};
 
@@ -22,8 +22,7 @@ const MAX_FORWARDS: usize = 1024;
 pub(super) fn forwards(settings: &Settings) -> Result<BTreeMap<u16, Target>> {
     let mut forwards = BTreeMap::new();
     for rule in settings.rules.iter().filter(|rule| rule.action == Action::Allow) {
-        let is_loopback = |host: &Host| ["localhost", "127.0.0.1", "[::1]"].contains(&host.to_string().as_str());
-        match (rule.pattern.hosts.single().filter(is_loopback), rule.pattern.ports) {
+        match (rule.pattern.hosts.single().filter(engine::is_localhost), rule.pattern.ports) {
             (None, _) => {}
             (Some(host), Ports::ALL) => {
                 tracing::warn!(
