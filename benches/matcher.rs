@@ -30,56 +30,127 @@ fn beside_globset(criterion: &mut Criterion) {
     for count in [10, 100, 1000, 10_000, 100_000, 1_000_000] {
         let (policy, hosts) = (compile(&patterns(count)), hosts(count, 0.5));
         let targets = targets(&hosts);
-        each(criterion, "mix", &format!("outgate/{count}"), &targets, |target| allows(&policy, target));
+        each(
+            criterion,
+            "mix",
+            &format!("outgate/{count}"),
+            &targets,
+            |target| allows(&policy, target),
+        );
         if count <= MAX_GLOBSET_RULES {
-            let (set, candidates) = (globset(&patterns(count)), Vec::from_iter(hosts.iter().map(Candidate::new)));
+            let (set, candidates) = (
+                globset(&patterns(count)),
+                Vec::from_iter(hosts.iter().map(Candidate::new)),
+            );
             let mut pairs = targets.iter().zip(&candidates);
-            assert!(pairs.all(|(target, candidate)| allows(&policy, target) == set.is_match_candidate(candidate)));
-            each(criterion, "mix", &format!("globset/{count}"), &candidates, |host| set.is_match_candidate(host));
+            assert!(
+                pairs.all(|(target, candidate)| allows(&policy, target)
+                    == set.is_match_candidate(candidate))
+            );
+            each(
+                criterion,
+                "mix",
+                &format!("globset/{count}"),
+                &candidates,
+                |host| set.is_match_candidate(host),
+            );
         }
     }
 }
 
 fn verdicts(criterion: &mut Criterion) {
     let policy = compile(&patterns(1000));
-    each(criterion, "judge", "hits", &targets(&hosts(1000, 1.0)), |target| allows(&policy, target));
-    each(criterion, "judge", "misses", &targets(&hosts(1000, 0.0)), |target| allows(&policy, target));
-    let globs = compile(&Vec::from_iter((0..1000).map(|n| format!("api-*.{}", site(n)))));
-    let hosts = Vec::from_iter((0..QUERIES).map(|n| format!("{}-{n}.{}", ["api", "cdn"][n % 2], site(n % 1000))));
-    each(criterion, "judge", "globs", &targets(&hosts), |target| allows(&globs, target));
+    each(
+        criterion,
+        "judge",
+        "hits",
+        &targets(&hosts(1000, 1.0)),
+        |target| allows(&policy, target),
+    );
+    each(
+        criterion,
+        "judge",
+        "misses",
+        &targets(&hosts(1000, 0.0)),
+        |target| allows(&policy, target),
+    );
+    let globs = compile(&Vec::from_iter(
+        (0..1000).map(|n| format!("api-*.{}", site(n))),
+    ));
+    let hosts = Vec::from_iter(
+        (0..QUERIES).map(|n| format!("{}-{n}.{}", ["api", "cdn"][n % 2], site(n % 1000))),
+    );
+    each(criterion, "judge", "globs", &targets(&hosts), |target| {
+        allows(&globs, target)
+    });
 }
 
 fn parsing(criterion: &mut Criterion) {
-    let addresses = Vec::from_iter(addresses().iter().map(|&address| Host::from(address).to_string()));
+    let addresses = Vec::from_iter(
+        addresses()
+            .iter()
+            .map(|&address| Host::from(address).to_string()),
+    );
     let international = Vec::from_iter((0..QUERIES).map(|n| format!("Bücher.{}", site(n))));
-    for (name, texts) in [("names", hosts(1000, 0.5)), ("addresses", addresses), ("idna", international)] {
-        each(criterion, "parse", name, &texts, |text| text.parse::<Host>().unwrap());
+    for (name, texts) in [
+        ("names", hosts(1000, 0.5)),
+        ("addresses", addresses),
+        ("idna", international),
+    ] {
+        each(criterion, "parse", name, &texts, |text| {
+            text.parse::<Host>().unwrap()
+        });
     }
 }
 
 fn screening(criterion: &mut Criterion) {
-    let rules = [Rule::allow("example.com"), Rule::allow("10.20.0.0/16"), Rule::deny("2001:db8::/32")];
-    let (policy, target) = (Policy::from_rules(rules.map(Result::unwrap)).unwrap(), "example.com:443".parse().unwrap());
-    let Verdict::Allow(permit) = policy.judge(&target) else { unreachable!() };
-    each(criterion, "screen", "addresses", &addresses(), |&address| permit.screen(address, false).is_ok());
+    let rules = [
+        Rule::allow("example.com"),
+        Rule::allow("10.20.0.0/16"),
+        Rule::deny("2001:db8::/32"),
+    ];
+    let (policy, target) = (
+        Policy::from_rules(rules.map(Result::unwrap)).unwrap(),
+        "example.com:443".parse().unwrap(),
+    );
+    let Verdict::Allow(permit) = policy.judge(&target) else {
+        unreachable!()
+    };
+    each(criterion, "screen", "addresses", &addresses(), |&address| {
+        permit.screen(address, false).is_ok()
+    });
 }
 
 fn compiling(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("compile");
     for count in [10, 10_000] {
         let patterns = patterns(count);
-        group.throughput(Throughput::Elements(count as u64)).bench_function(count.to_string(), |bencher| {
-            bencher.iter_batched(|| (), |()| compile(&patterns), BatchSize::PerIteration);
-        });
+        group
+            .throughput(Throughput::Elements(count as u64))
+            .bench_function(count.to_string(), |bencher| {
+                bencher.iter_batched(|| (), |()| compile(&patterns), BatchSize::PerIteration);
+            });
     }
 }
 
 /// Times one pass of `work` over `inputs`.
-fn each<I, O>(criterion: &mut Criterion, group: &str, name: &str, inputs: &[I], work: impl Fn(&I) -> O) {
+fn each<I, O>(
+    criterion: &mut Criterion,
+    group: &str,
+    name: &str,
+    inputs: &[I],
+    work: impl Fn(&I) -> O,
+) {
     let mut group = criterion.benchmark_group(group);
-    group.throughput(Throughput::Elements(inputs.len() as u64)).bench_function(name, |bencher| {
-        bencher.iter(|| inputs.iter().for_each(|input| drop(black_box(work(black_box(input))))));
-    });
+    group
+        .throughput(Throughput::Elements(inputs.len() as u64))
+        .bench_function(name, |bencher| {
+            bencher.iter(|| {
+                inputs
+                    .iter()
+                    .for_each(|input| drop(black_box(work(black_box(input)))))
+            });
+        });
 }
 
 fn allows(policy: &Policy, target: &Target) -> bool {
@@ -92,10 +163,12 @@ fn compile(patterns: &[String]) -> Policy {
 
 /// Only `name` and `*.name`, which take globset's literal and suffix strategies and never a regex.
 fn globset(patterns: &[String]) -> GlobSet {
-    let forms = patterns.iter().flat_map(|pattern| match pattern.strip_prefix("**.") {
-        Some(apex) => vec![apex, &pattern[1..]],
-        None => vec![pattern.as_str()],
-    });
+    let forms = patterns
+        .iter()
+        .flat_map(|pattern| match pattern.strip_prefix("**.") {
+            Some(apex) => vec![apex, &pattern[1..]],
+            None => vec![pattern.as_str()],
+        });
     GlobSet::new(forms.map(|form| Glob::new(form).unwrap())).unwrap()
 }
 
@@ -108,7 +181,9 @@ fn site(n: usize) -> String {
 
 /// Exact names, subdomains, and both, in equal parts.
 fn patterns(count: usize) -> Vec<String> {
-    (0..count).map(|n| format!("{}{}", ["", "*.", "**."][n % 3], site(n))).collect()
+    (0..count)
+        .map(|n| format!("{}{}", ["", "*.", "**."][n % 3], site(n)))
+        .collect()
 }
 
 /// Hosts of two to four labels, of which about `share` match one of `count` patterns.
@@ -116,14 +191,21 @@ fn hosts(count: usize, share: f64) -> Vec<String> {
     let mut random = fastrand::Rng::with_seed(7);
     let host = |_| {
         let n = random.usize(..count) + if random.f64() < share { 0 } else { count };
-        let labels = if n.is_multiple_of(3) { "" } else { ["www.", "api.", "cdn.eu."][random.usize(..3)] };
+        let labels = if n.is_multiple_of(3) {
+            ""
+        } else {
+            ["www.", "api.", "cdn.eu."][random.usize(..3)]
+        };
         format!("{labels}{}", site(n))
     };
     (0..QUERIES).map(host).collect()
 }
 
 fn targets(hosts: &[String]) -> Vec<Target> {
-    hosts.iter().map(|host| Target::parse(host, Some(443)).unwrap()).collect()
+    hosts
+        .iter()
+        .map(|host| Target::parse(host, Some(443)).unwrap())
+        .collect()
 }
 
 /// Any IPv4, private IPv4, and global IPv6.

@@ -266,18 +266,26 @@ pub(crate) enum Listen {
 
 /// The word for `value` in flags and policy files.
 pub(crate) fn word(value: &impl ValueEnum) -> String {
-    value.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
+    value
+        .to_possible_value()
+        .map(|value| value.get_name().to_owned())
+        .unwrap_or_default()
 }
 
 fn parse_listen(text: &str) -> Result<Listen, &'static str> {
     match text.strip_prefix("unix:").filter(|path| !path.is_empty()) {
         Some(path) => Ok(Listen::Unix(path.into())),
-        None => text.parse().map(Listen::Tcp).map_err(|_| "write IP:PORT, like 127.0.0.1:3128, or unix:PATH"),
+        None => text
+            .parse()
+            .map(Listen::Tcp)
+            .map_err(|_| "write IP:PORT, like 127.0.0.1:3128, or unix:PATH"),
     }
 }
 
 fn parse_publish(text: &str) -> Result<(u16, u16), &'static str> {
     let port = |text: &str| text.parse().ok().filter(|&port| port != 0);
     let (outer, inner) = text.split_once(':').unwrap_or((text, text));
-    port(outer).zip(port(inner)).ok_or("write PORT or PORT:INNER, each from 1 to 65535")
+    port(outer)
+        .zip(port(inner))
+        .ok_or("write PORT or PORT:INNER, each from 1 to 65535")
 }

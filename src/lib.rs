@@ -33,8 +33,14 @@ pub fn main() -> ExitCode {
     #[cfg(target_os = "linux")]
     outgate_sandbox::enter_if_helper();
     // Under `run`, every lower status belongs to the command.
-    let wraps_command = std::env::args_os().nth(1).is_some_and(|name| name == "run" || name == "bridge");
-    let failure = if wraps_command { OWN_FAILURE } else { BAD_USAGE };
+    let wraps_command = std::env::args_os()
+        .nth(1)
+        .is_some_and(|name| name == "run" || name == "bridge");
+    let failure = if wraps_command {
+        OWN_FAILURE
+    } else {
+        BAD_USAGE
+    };
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(error) => {
@@ -49,7 +55,9 @@ pub fn main() -> ExitCode {
         #[cfg(target_os = "linux")]
         Command::Doctor => commands::doctor::main(),
         #[cfg(not(target_os = "linux"))]
-        Command::Run(_) | Command::Doctor => Err(anyhow::anyhow!("the sandbox needs Linux 5.13 or later")),
+        Command::Run(_) | Command::Doctor => {
+            Err(anyhow::anyhow!("the sandbox needs Linux 5.13 or later"))
+        }
         Command::Serve(arguments) => commands::serve::main(arguments),
         Command::Bridge(arguments) => commands::bridge::main(arguments),
         Command::Check(arguments) => commands::check::main(arguments),

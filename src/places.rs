@@ -15,7 +15,10 @@ pub(crate) const SANDBOX_VARIABLE: &str = "OUTGATE_SANDBOX";
 /// A place is alternatives separated by `|`. Each is absolute, or starts with `~` or `$VARIABLE`.
 /// An XDG variable that is not set stands for its default.
 pub(crate) fn all(place: &str) -> Vec<PathBuf> {
-    place.split('|').flat_map(|place| expand(place, env::home_dir().as_deref())).collect()
+    place
+        .split('|')
+        .flat_map(|place| expand(place, env::home_dir().as_deref()))
+        .collect()
 }
 
 /// The path that a program would use for `place`.
@@ -27,7 +30,12 @@ pub(crate) fn first(place: &str) -> Option<PathBuf> {
 pub(crate) fn expand(place: &str, home: Option<&Path>) -> Vec<PathBuf> {
     let (start, rest) = place.split_once('/').unwrap_or((place, ""));
     let in_home = |folder: &str| home.map(|home| home.join(folder));
-    let mut bases: Vec<_> = start.strip_prefix('$').and_then(env::var_os).iter().flat_map(env::split_paths).collect();
+    let mut bases: Vec<_> = start
+        .strip_prefix('$')
+        .and_then(env::var_os)
+        .iter()
+        .flat_map(env::split_paths)
+        .collect();
     bases.extend(match start {
         "" => Some("/".into()),
         "~" => in_home(""),
@@ -38,7 +46,11 @@ pub(crate) fn expand(place: &str, home: Option<&Path>) -> Vec<PathBuf> {
         _ => None,
     });
     // A relative value would lead into the project.
-    bases.iter().filter(|base| base.is_absolute()).map(|base| base.join(rest).components().collect()).collect()
+    bases
+        .iter()
+        .filter(|base| base.is_absolute())
+        .map(|base| base.join(rest).components().collect())
+        .collect()
 }
 
 /// The folder of the user's own policy.
@@ -59,16 +71,27 @@ pub(crate) fn state() -> Option<PathBuf> {
 #[cfg(target_os = "linux")]
 pub(crate) fn layer_store(project: &Path) -> Option<PathBuf> {
     let name = project.file_name().unwrap_or_default().to_string_lossy();
-    let name: String = name.chars().filter(|&c| c.is_ascii_alphanumeric() || "-_".contains(c)).take(40).collect();
+    let name: String = name
+        .chars()
+        .filter(|&c| c.is_ascii_alphanumeric() || "-_".contains(c))
+        .take(40)
+        .collect();
     let id = digest(project.as_os_str().as_encoded_bytes());
     state().map(|state| state.join("caches").join(format!("{name}-{}", &id[..24])))
 }
 
 /// A path as the user wrote it, with `~` and relative paths made absolute.
 pub(crate) fn user_path(text: &str, base: &Path) -> Result<PathBuf> {
-    let Some(rest) = text.strip_prefix('~') else { return Ok(base.join(text)) };
-    anyhow::ensure!(rest.is_empty() || rest.starts_with('/'), "{text:?}: write another user's home in full");
-    Ok(env::home_dir().context("HOME is not set")?.join(rest.trim_start_matches('/')))
+    let Some(rest) = text.strip_prefix('~') else {
+        return Ok(base.join(text));
+    };
+    anyhow::ensure!(
+        rest.is_empty() || rest.starts_with('/'),
+        "{text:?}: write another user's home in full"
+    );
+    Ok(env::home_dir()
+        .context("HOME is not set")?
+        .join(rest.trim_start_matches('/')))
 }
 
 pub(crate) fn is_nested() -> bool {

@@ -30,7 +30,11 @@ impl Stamp {
     pub(crate) fn of(path: &Path) -> Self {
         path.metadata().map_or_else(
             |_| Self::default(),
-            |it| Self { identity: Some((it.dev(), it.ino())), size: it.size(), changed: (it.ctime(), it.ctime_nsec()) },
+            |it| Self {
+                identity: Some((it.dev(), it.ino())),
+                size: it.size(),
+                changed: (it.ctime(), it.ctime_nsec()),
+            },
         )
     }
 }
@@ -57,19 +61,37 @@ impl Trigger {
 
 impl Reloader {
     pub(crate) fn new(loader: Loader, settings: Settings) -> Self {
-        Self { seen: stamps(&loader.tried), loader, settings, exposed: Box::new(|_| false), pinned: Vec::new() }
+        Self {
+            seen: stamps(&loader.tried),
+            loader,
+            settings,
+            exposed: Box::new(|_| false),
+            pinned: Vec::new(),
+        }
     }
 
     /// Replacing a file detaches the mount that protects it. In a folder that `exposed` names, the
     /// command could then have written it, so from then on it can only narrow the policy.
     #[cfg(target_os = "linux")]
     pub(crate) fn distrusting(self, exposed: impl Fn(&Path) -> bool + Send + 'static) -> Self {
-        let pinned = self.seen.iter().filter_map(|(path, _)| std::fs::File::open(path).ok()).collect();
-        Self { exposed: Box::new(exposed), pinned, ..self }
+        let pinned = self
+            .seen
+            .iter()
+            .filter_map(|(path, _)| std::fs::File::open(path).ok())
+            .collect();
+        Self {
+            exposed: Box::new(exposed),
+            pinned,
+            ..self
+        }
     }
 
     /// Watches on a thread of its own until the trigger is dropped. `done` hears whether each reload applied.
-    pub(crate) fn start(mut self, proxy: Proxy, done: impl Fn(bool) + Send + 'static) -> Result<Trigger> {
+    pub(crate) fn start(
+        mut self,
+        proxy: Proxy,
+        done: impl Fn(bool) + Send + 'static,
+    ) -> Result<Trigger> {
         let (trigger, requests) = mpsc::sync_channel(1);
         let watch = move || {
             loop {
@@ -81,18 +103,25 @@ impl Reloader {
                 let outcome = self.reload().map(|policy| proxy.set_policy(policy));
                 done(outcome.is_ok());
                 if let Err(error) = outcome {
-                    tracing::warn!("the policy was not reloaded, so the old one still holds: {error:#}");
+                    tracing::warn!(
+                        "the policy was not reloaded, so the old one still holds: {error:#}"
+                    );
                 }
             }
         };
-        std::thread::Builder::new().name("reload".into()).spawn(watch)?;
+        std::thread::Builder::new()
+            .name("reload".into())
+            .spawn(watch)?;
         Ok(Trigger(trigger))
     }
 
     fn reload(&mut self) -> Result<Policy> {
         let loaded = loop {
             self.seen = stamps(&self.loader.tried);
-            let empty = self.seen.iter().any(|(_, stamp)| stamp.identity.is_some() && stamp.size == 0);
+            let empty = self
+                .seen
+                .iter()
+                .any(|(_, stamp)| stamp.identity.is_some() && stamp.size == 0);
             std::thread::sleep(if empty { SETTLE_EMPTY } else { SETTLE });
             let loaded = self.is_unchanged().then(|| self.loader.load());
             // A load that names other files than the last is done again, with those watched too.
@@ -101,10 +130,19 @@ impl Reloader {
             }
         };
         let (mut settings, mut policy) = loaded?;
-        if let Some(path) = settings.files.iter().chain(&settings.deny_lists).find(|path| self.is_suspect(path)) {
+        if let Some(path) = settings
+            .files
+            .iter()
+            .chain(&settings.deny_lists)
+            .find(|path| self.is_suspect(path))
+        {
             let path = path.display();
             anyhow::ensure!(
-                !self.settings.deny_lists.iter().any(|list| self.is_suspect(list)),
+                !self
+                    .settings
+                    .deny_lists
+                    .iter()
+                    .any(|list| self.is_suspect(list)),
                 "{path} was replaced in a folder that the command can write"
             );
             tracing::warn!(
@@ -126,12 +164,21 @@ impl Reloader {
 
     /// Judges the file that was read, whatever is there by now.
     fn is_suspect(&self, path: &Path) -> bool {
-        let identity = self.seen.iter().find(|(seen, _)| seen == path).and_then(|(_, stamp)| stamp.identity);
+        let identity = self
+            .seen
+            .iter()
+            .find(|(seen, _)| seen == path)
+            .and_then(|(_, stamp)| stamp.identity);
         let mut pinned = self.pinned.iter().filter_map(|file| file.metadata().ok());
-        identity.is_some() && !pinned.any(|it| Some((it.dev(), it.ino())) == identity) && (self.exposed)(path)
+        identity.is_some()
+            && !pinned.any(|it| Some((it.dev(), it.ino())) == identity)
+            && (self.exposed)(path)
     }
 }
 
 fn stamps(paths: &[PathBuf]) -> Vec<(PathBuf, Stamp)> {
-    paths.iter().map(|path| (path.clone(), Stamp::of(path))).collect()
+    paths
+        .iter()
+        .map(|path| (path.clone(), Stamp::of(path)))
+        .collect()
 }

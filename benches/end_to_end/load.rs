@@ -14,12 +14,28 @@ const STREAMS: usize = 4;
 pub(crate) const ECHO: &str = "www.example.com:7";
 
 /// How much `step` does each second, summed over threads that each have a state from `start`.
-pub(crate) fn rate<S: Send>(threads: usize, start: impl Fn() -> S, step: impl Fn(&mut S) -> usize + Sync) -> f64 {
-    let (states, began) = (Vec::from_iter((0..threads).map(|_| start())), Instant::now());
-    let work = |mut state| std::iter::from_fn(|| (began.elapsed() < ROUND).then(|| step(&mut state))).sum::<usize>();
+pub(crate) fn rate<S: Send>(
+    threads: usize,
+    start: impl Fn() -> S,
+    step: impl Fn(&mut S) -> usize + Sync,
+) -> f64 {
+    let (states, began) = (
+        Vec::from_iter((0..threads).map(|_| start())),
+        Instant::now(),
+    );
+    let work = |mut state| {
+        std::iter::from_fn(|| (began.elapsed() < ROUND).then(|| step(&mut state))).sum::<usize>()
+    };
     let done: usize = std::thread::scope(|scope| {
-        let workers = Vec::from_iter(states.into_iter().map(|state| scope.spawn(move || work(state))));
-        workers.into_iter().map(|worker| worker.join().unwrap()).sum()
+        let workers = Vec::from_iter(
+            states
+                .into_iter()
+                .map(|state| scope.spawn(move || work(state))),
+        );
+        workers
+            .into_iter()
+            .map(|worker| worker.join().unwrap())
+            .sum()
     });
     done as f64 / began.elapsed().as_secs_f64()
 }
@@ -62,7 +78,9 @@ pub(crate) fn requests(port: u16) -> f64 {
 /// Reads the reply in bulk, where the lab's client spends a system call on each byte.
 pub(crate) fn tunnel(port: u16, target: &str) -> Client {
     let mut client = Client::to(port);
-    client.send(format!("CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n\r\n"));
+    client.send(format!(
+        "CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n\r\n"
+    ));
     read_head(&mut BufReader::new(&client.0)).unwrap();
     client
 }
@@ -77,7 +95,10 @@ fn request(connection: &mut BufReader<TcpStream>) -> Option<()> {
 fn read_head(reader: &mut impl BufRead) -> Option<()> {
     let mut head = String::with_capacity(512);
     while !head.ends_with("\r\n\r\n") {
-        reader.read_line(&mut head).ok().filter(|&count| count > 0)?;
+        reader
+            .read_line(&mut head)
+            .ok()
+            .filter(|&count| count > 0)?;
     }
     assert_eq!(status(&head), 200, "{head}");
     Some(())

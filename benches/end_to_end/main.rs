@@ -31,7 +31,10 @@ fn main() -> ExitCode {
     {
         features::sandboxed_client(way);
     } else if let Some(word) = words.iter().find(|word| !names.contains(&word.as_str())) {
-        eprintln!("skipping the end-to-end benchmark: {word:?} is none of {}", names.join(", "));
+        eprintln!(
+            "skipping the end-to-end benchmark: {word:?} is none of {}",
+            names.join(", ")
+        );
     } else if lab::is_inside() {
         let _lab = lab::Lab::start();
         // Closed connections would otherwise use up the ports, and slow whoever is measured next.
@@ -42,7 +45,12 @@ fn main() -> ExitCode {
                 section();
             }
         }
-    } else if !lab::again("--map-current-user", MAX_SECONDS).args(words).status().unwrap().success() {
+    } else if !lab::again("--map-current-user", MAX_SECONDS)
+        .args(words)
+        .status()
+        .unwrap()
+        .success()
+    {
         return ExitCode::FAILURE;
     }
     ExitCode::SUCCESS

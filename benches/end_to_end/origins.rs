@@ -44,9 +44,18 @@ fn flood(stream: TcpStream) -> io::Result<()> {
 }
 
 fn download(stream: TcpStream, config: Arc<ServerConfig>) -> io::Result<()> {
-    let mut stream = StreamOwned::new(ServerConnection::new(config).map_err(io::Error::other)?, stream);
-    BufReader::new(&mut stream).lines().map_while(Result::ok).find(String::is_empty);
-    write!(stream, "HTTP/1.1 200 OK\r\nContent-Length: {DOWNLOAD_BYTES}\r\n\r\n")?;
+    let mut stream = StreamOwned::new(
+        ServerConnection::new(config).map_err(io::Error::other)?,
+        stream,
+    );
+    BufReader::new(&mut stream)
+        .lines()
+        .map_while(Result::ok)
+        .find(String::is_empty);
+    write!(
+        stream,
+        "HTTP/1.1 200 OK\r\nContent-Length: {DOWNLOAD_BYTES}\r\n\r\n"
+    )?;
     (0..DOWNLOAD_BYTES / BIG).try_for_each(|_| stream.write_all(pattern()))?;
     stream.flush()
 }
@@ -55,12 +64,20 @@ fn tls() -> Arc<ServerConfig> {
     let authority_key = KeyPair::from_pem(&lab::read("/srv/ca.key")).unwrap();
     let authority = Issuer::from_ca_cert_pem(&lab::read("/srv/ca.pem"), authority_key).unwrap();
     let key = KeyPair::generate().unwrap();
-    let leaf = CertificateParams::new(["www.example.com".to_owned()]).unwrap().signed_by(&key, &authority).unwrap();
-    let config = ServerConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()))
-        .with_safe_default_protocol_versions()
+    let leaf = CertificateParams::new(["www.example.com".to_owned()])
         .unwrap()
-        .with_no_client_auth()
-        .with_single_cert(vec![leaf.der().clone()], PrivateKeyDer::Pkcs8(key.serialize_der().into()));
+        .signed_by(&key, &authority)
+        .unwrap();
+    let config = ServerConfig::builder_with_provider(Arc::new(
+        rustls::crypto::aws_lc_rs::default_provider(),
+    ))
+    .with_safe_default_protocol_versions()
+    .unwrap()
+    .with_no_client_auth()
+    .with_single_cert(
+        vec![leaf.der().clone()],
+        PrivateKeyDer::Pkcs8(key.serialize_der().into()),
+    );
     Arc::new(config.unwrap())
 }
 

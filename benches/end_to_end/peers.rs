@@ -22,17 +22,26 @@ pub(crate) fn compare() {
     lab::write("/srv/tinyproxy.filter", "*.example.com\n");
     // Squid leaves shared memory behind.
     mount("lab", "/dev/shm", "tmpfs", MountFlags::empty(), None).unwrap();
-    let mut proxies =
-        vec![("outgate", "\"$OUTGATE_UNDER_TEST\" serve --allow '*.example.com' --deny blocked.example.com")];
-    for peer in [("squid", "squid -N -f /srv/squid.conf"), ("tinyproxy", "tinyproxy -d -c /srv/tinyproxy.conf")] {
+    let mut proxies = vec![(
+        "outgate",
+        "\"$OUTGATE_UNDER_TEST\" serve --allow '*.example.com' --deny blocked.example.com",
+    )];
+    for peer in [
+        ("squid", "squid -N -f /srv/squid.conf"),
+        ("tinyproxy", "tinyproxy -d -c /srv/tinyproxy.conf"),
+    ] {
         match lab::sh(&format!("command -v {}", peer.0)).code {
             0 => proxies.push(peer),
             _ => println!("{} is not installed", peer.0),
         }
     }
     let table = Table::new("serve", &proxies);
-    let row = |unit, measure: fn(&Child) -> f64| table.row(unit, |command| measure(&Running::start(command).0));
-    row("GB/s", |_| load::gigabytes(|| begin(load::tunnel(PORT, FLOOD).0)));
+    let row = |unit, measure: fn(&Child) -> f64| {
+        table.row(unit, |command| measure(&Running::start(command).0))
+    };
+    row("GB/s", |_| {
+        load::gigabytes(|| begin(load::tunnel(PORT, FLOOD).0))
+    });
     row("tunnels/s", |_| load::tunnels(PORT));
     row("requests/s", |_| load::requests(PORT));
     row("KiB per idle tunnel", idle_kib);
@@ -49,7 +58,11 @@ impl Running {
     /// As an ordinary user, because a Squid started as root switches to a user that the lab lacks.
     fn start(command: &str) -> Self {
         let script = format!("exec unshare --map-user=1000 --map-group=1000 {command}");
-        let child = Command::new("sh").args(["-c", &script]).stdout(Stdio::null()).stderr(Stdio::null()).spawn();
+        let child = Command::new("sh")
+            .args(["-c", &script])
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn();
         let running = Self(child.unwrap());
         lab::eventually(command, || TcpStream::connect(("127.0.0.1", PORT)).is_ok());
         assert!(load::tunnel(PORT, ECHO).echoes());

@@ -15,14 +15,26 @@ impl<'a, T> Table<'a, T> {
     pub(crate) fn row(&self, unit: &str, mut measure: impl FnMut(&T) -> f64) {
         let mut figures = vec![Vec::new(); self.0.len()];
         for _ in 0..ROUNDS {
-            self.0.iter().zip(&mut figures).for_each(|((_, contender), taken)| taken.push(measure(contender)));
+            self.0
+                .iter()
+                .zip(&mut figures)
+                .for_each(|((_, contender), taken)| taken.push(measure(contender)));
         }
-        figures.iter_mut().for_each(|taken| taken.sort_by(f64::total_cmp));
+        figures
+            .iter_mut()
+            .for_each(|taken| taken.sort_by(f64::total_cmp));
         let (first, ours) = (self.0[0].0, figures[0][ROUNDS / 2]);
         for ((name, _), taken) in self.0.iter().zip(&figures) {
             let median = taken[ROUNDS / 2];
-            let ratio = if *name == first { String::new() } else { format!("   {first}: {:.2}x", ours / median) };
-            let (unit, decimals) = (if *name == first { unit } else { "" }, if median < 100.0 { 2 } else { 0 });
+            let ratio = if *name == first {
+                String::new()
+            } else {
+                format!("   {first}: {:.2}x", ours / median)
+            };
+            let (unit, decimals) = (
+                if *name == first { unit } else { "" },
+                if median < 100.0 { 2 } else { 0 },
+            );
             println!("  {unit:<22}{name:<15}{median:>9.decimals$}{ratio}");
         }
     }

@@ -18,20 +18,38 @@ const MAX_ATTACHED: usize = 8;
 const MAX_TAIL: usize = 64;
 
 /// Only the first is a TCP listener on loopback.
-static DESCRIPTORS: LazyLock<Vec<OwnedFd>> = LazyLock::new(|| descriptors().expect("loopback sockets can be made"));
+static DESCRIPTORS: LazyLock<Vec<OwnedFd>> =
+    LazyLock::new(|| descriptors().expect("loopback sockets can be made"));
 
 // The message is the first `kept` bytes of the greeting, then `tail`.
 fuzz_target!(|input: (Vec<u8>, u8, &[u8])| {
     let (picks, kept, tail) = input;
-    let picks: Vec<_> = picks.iter().take(MAX_ATTACHED).map(|&pick| usize::from(pick) % DESCRIPTORS.len()).collect();
-    let attached: Vec<_> = picks.iter().map(|&pick| DESCRIPTORS[pick].as_fd()).collect();
-    let message = [&GREETING[..GREETING.len().min(kept.into())], &tail[..tail.len().min(MAX_TAIL)]].concat();
+    let picks: Vec<_> = picks
+        .iter()
+        .take(MAX_ATTACHED)
+        .map(|&pick| usize::from(pick) % DESCRIPTORS.len())
+        .collect();
+    let attached: Vec<_> = picks
+        .iter()
+        .map(|&pick| DESCRIPTORS[pick].as_fd())
+        .collect();
+    let message = [
+        &GREETING[..GREETING.len().min(kept.into())],
+        &tail[..tail.len().min(MAX_TAIL)],
+    ]
+    .concat();
 
     let (sender, receiver) = UnixStream::pair().expect("a socket pair");
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_ATTACHED))];
     let mut control = SendAncillaryBuffer::new(&mut space);
     assert!(attached.is_empty() || control.push(SendAncillaryMessage::ScmRights(&attached)));
-    sendmsg(&sender, &[IoSlice::new(&message)], &mut control, SendFlags::empty()).expect("the message fits");
+    sendmsg(
+        &sender,
+        &[IoSlice::new(&message)],
+        &mut control,
+        SendFlags::empty(),
+    )
+    .expect("the message fits");
 
     let before = open_descriptors();
     let taken = receive(&receiver).ok();
@@ -65,5 +83,7 @@ fn descriptors() -> io::Result<Vec<OwnedFd>> {
 }
 
 fn open_descriptors() -> usize {
-    std::fs::read_dir("/proc/self/fd").expect("/proc is mounted").count()
+    std::fs::read_dir("/proc/self/fd")
+        .expect("/proc is mounted")
+        .count()
 }

@@ -17,18 +17,33 @@ fuzz_target!(|query: &[u8]| {
             judged = Some((name.clone(), kind));
             address
         });
-        let Some(reply) = reply else { return assert_eq!(judged, None) };
+        let Some(reply) = reply else {
+            return assert_eq!(judged, None);
+        };
         assert_eq!(reply[..2], query[..2]);
-        assert_eq!(dns_answer(&reply, |_, _| address), None, "a reply is never answered");
+        assert_eq!(
+            dns_answer(&reply, |_, _| address),
+            None,
+            "a reply is never answered"
+        );
 
         let reply = Message::from_vec(&reply).expect("the reply is well formed");
         assert_eq!(reply.metadata.message_type, MessageType::Response);
         assert!(reply.authorities.is_empty() && reply.additionals.is_empty());
         let allowed = judged.filter(|_| address.is_some());
-        assert_eq!(reply.metadata.response_code == ResponseCode::NoError, allowed.is_some());
+        assert_eq!(
+            reply.metadata.response_code == ResponseCode::NoError,
+            allowed.is_some()
+        );
         match (allowed, &reply.answers[..]) {
             (Some((name, RecordType::A)), [answer]) => {
-                assert!(answer.name.iter().map(<[u8]>::to_ascii_lowercase).eq(name.as_str().split('.').map(Vec::from)));
+                assert!(
+                    answer
+                        .name
+                        .iter()
+                        .map(<[u8]>::to_ascii_lowercase)
+                        .eq(name.as_str().split('.').map(Vec::from))
+                );
                 assert_eq!(answer.data, RData::A(STAND_IN.into()));
             }
             (Some((_, RecordType::A)), _) => panic!("an allowed name has one address"),

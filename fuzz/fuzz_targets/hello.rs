@@ -6,7 +6,9 @@ use outgate_proxy::parsers::{Sniff, Sniffer};
 
 // The first two bytes are the sizes of the pieces, used in turn.
 fuzz_target!(|input: &[u8]| {
-    let Some((sizes, bytes)) = input.split_first_chunk::<2>() else { return };
+    let Some((sizes, bytes)) = input.split_first_chunk::<2>() else {
+        return;
+    };
     let at_once = Sniffer::default().feed(bytes);
     assert_eq!(in_pieces(bytes, sizes), at_once);
     assert_eq!(in_pieces(bytes, &[1]), at_once);

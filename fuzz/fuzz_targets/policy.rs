@@ -7,7 +7,11 @@ use outgate::reprint;
 fuzz_target!(|text: &str| {
     for kind in ["toml", "codex", "claude"] {
         if let Some(printed) = reprint(kind, text) {
-            assert_eq!(reprint("toml", &printed).as_ref(), Some(&printed), "read as {kind}");
+            assert_eq!(
+                reprint("toml", &printed).as_ref(),
+                Some(&printed),
+                "read as {kind}"
+            );
         }
     }
 });

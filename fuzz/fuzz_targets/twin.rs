@@ -8,5 +8,9 @@ use libfuzzer_sys::fuzz_target;
 
 fuzz_target!(|choices: &[u8]| {
     let mut choices = choices.iter();
-    twin::compare(&mut |bound| choices.next().map_or(0, |&choice| usize::from(choice) % bound));
+    twin::compare(&mut |bound| {
+        choices
+            .next()
+            .map_or(0, |&choice| usize::from(choice) % bound)
+    });
 });

@@ -24,16 +24,29 @@ enum Cause<'a> {
 impl Policy {
     /// The allow rules that can never match.
     pub fn warnings(&self) -> impl Iterator<Item = Warning<'_>> {
-        let allows = self.rules.iter().filter(|rule| rule.action == Action::Allow);
-        allows.filter_map(|rule| Some(Warning { rule, cause: self.dead(rule)? }))
+        let allows = self
+            .rules
+            .iter()
+            .filter(|rule| rule.action == Action::Allow);
+        allows.filter_map(|rule| {
+            Some(Warning {
+                rule,
+                cause: self.dead(rule)?,
+            })
+        })
     }
 
     fn dead(&self, rule: &Rule) -> Option<Cause<'_>> {
         let hosts = &rule.pattern.hosts;
         match hosts {
-            Hosts::Range(range) => match (Class::of(range.network()), Class::of(range.broadcast())) {
-                (Class::Never, Class::Never) if range.prefix_len() >= 4 => return Some(Cause::Never),
-                (Class::Restricted, Class::Restricted) if hosts.single().is_none() => return Some(Cause::Restricted),
+            Hosts::Range(range) => match (Class::of(range.network()), Class::of(range.broadcast()))
+            {
+                (Class::Never, Class::Never) if range.prefix_len() >= 4 => {
+                    return Some(Cause::Never);
+                }
+                (Class::Restricted, Class::Restricted) if hosts.single().is_none() => {
+                    return Some(Cause::Restricted);
+                }
                 _ => {}
             },
             Hosts::Below(name) | Hosts::Tree(name)
@@ -54,7 +67,10 @@ impl Policy {
         let mut covering = None;
         self.visit(&member, |hit| {
             let deny = &*self.rules[hit.rule as usize];
-            if hit.is(Hit::DENY) && hit.ports.covers(rule.pattern.ports) && covers(&deny.pattern.hosts, hosts) {
+            if hit.is(Hit::DENY)
+                && hit.ports.covers(rule.pattern.ports)
+                && covers(&deny.pattern.hosts, hosts)
+            {
                 covering = Some(Cause::Denied(deny));
             }
         });
@@ -65,7 +81,11 @@ impl Policy {
     pub fn near_miss(&self, target: &Target) -> Option<&Arc<Rule>> {
         let mut hosts = vec![target.host.clone()];
         if let Host::Name(name) = &target.host {
-            let parent = name.as_str().split_once('.').map(|(_, parent)| parent).filter(|parent| parent.contains('.'));
+            let parent = name
+                .as_str()
+                .split_once('.')
+                .map(|(_, parent)| parent)
+                .filter(|parent| parent.contains('.'));
             hosts.extend(parent.and_then(|parent| parent.parse().ok()));
             hosts.extend(format!("www.{name}").parse());
         }
@@ -86,19 +106,34 @@ fn covers(deny: &Hosts, allow: &Hosts) -> bool {
     match (deny, allow) {
         (Hosts::Range(deny), Hosts::Range(allow)) => deny.contains(allow),
         (Hosts::Any, _) | (_, Hosts::Exact(_)) => true,
-        (Hosts::Below(_) | Hosts::Tree(_), Hosts::Below(_) | Hosts::Tree(_) | Hosts::Glob { .. }) => true,
+        (
+            Hosts::Below(_) | Hosts::Tree(_),
+            Hosts::Below(_) | Hosts::Tree(_) | Hosts::Glob { .. },
+        ) => true,
         _ => deny == allow,
     }
 }
 
 impl fmt::Display for Warning<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: `{}` can never match: ", self.rule.origin, self.rule.pattern)?;
+        write!(
+            f,
+            "{}: `{}` can never match: ",
+            self.rule.origin, self.rule.pattern
+        )?;
         match self.cause {
-            Cause::Denied(deny) => write!(f, "the deny rule `{}` ({}) always wins", deny.pattern, deny.origin),
-            Cause::Never => f.write_str("nothing opens unspecified, multicast or broadcast addresses"),
+            Cause::Denied(deny) => write!(
+                f,
+                "the deny rule `{}` ({}) always wins",
+                deny.pattern, deny.origin
+            ),
+            Cause::Never => {
+                f.write_str("nothing opens unspecified, multicast or broadcast addresses")
+            }
             Cause::Restricted => f.write_str("link-local addresses open only one by one"),
-            Cause::Localhost => f.write_str("a name under localhost needs an exact rule, or `private = true`"),
+            Cause::Localhost => {
+                f.write_str("a name under localhost needs an exact rule, or `private = true`")
+            }
         }
     }
 }
@@ -108,7 +143,9 @@ mod tests {
     use super::*;
 
     fn policy(allow: &str, deny: &str) -> Policy {
-        let denies = deny.split_whitespace().map(|rule| Rule::deny(rule).unwrap());
+        let denies = deny
+            .split_whitespace()
+            .map(|rule| Rule::deny(rule).unwrap());
         Policy::from_rules(denies.chain([Rule::allow(allow).unwrap()])).unwrap()
     }
 
@@ -129,7 +166,11 @@ mod tests {
             ("10.0.0.0/8", "10.0.0.0/16", false),
             ("0.0.0.0/0", "", false),
         ] {
-            assert_eq!(policy(allow, deny).warnings().count(), usize::from(dead), "{allow} {deny}");
+            assert_eq!(
+                policy(allow, deny).warnings().count(),
+                usize::from(dead),
+                "{allow} {deny}"
+            );
         }
     }
 
@@ -141,7 +182,13 @@ mod tests {
             ("example.com:443", "example.com:80", true),
             ("example.com", "example.org:443", false),
         ] {
-            assert_eq!(policy(allow, "").near_miss(&target.parse().unwrap()).is_some(), near, "{allow} {target}");
+            assert_eq!(
+                policy(allow, "")
+                    .near_miss(&target.parse().unwrap())
+                    .is_some(),
+                near,
+                "{allow} {target}"
+            );
         }
     }
 }

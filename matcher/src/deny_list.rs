@@ -10,7 +10,12 @@ use crate::{Action, Domain, Hosts, Origin, Pattern, PatternError, Ports, Rule};
 pub const MAX_LISTED_NAMES: usize = 5_000_000;
 
 /// Names that every hosts file defines for the machine itself, and that are not meant as denials.
-const BOILERPLATE: &[&str] = &["localhost", "localhost.localdomain", "local", "broadcasthost"];
+const BOILERPLATE: &[&str] = &[
+    "localhost",
+    "localhost.localdomain",
+    "local",
+    "broadcasthost",
+];
 
 /// A parsed deny list.
 #[derive(Debug)]
@@ -28,7 +33,11 @@ pub struct DenyList {
 #[allow(missing_docs, reason = "the messages say it")]
 pub enum DenyListError {
     #[error("{origin}: bad entry {entry:?}: {error}")]
-    Entry { origin: Origin, entry: String, error: PatternError },
+    Entry {
+        origin: Origin,
+        entry: String,
+        error: PatternError,
+    },
     #[error("{0}: a deny list holds at most {MAX_LISTED_NAMES} names")]
     TooLong(Arc<str>),
 }
@@ -41,18 +50,31 @@ impl DenyList {
         if count > MAX_LISTED_NAMES {
             return Err(DenyListError::TooLong(source));
         }
-        let mut list = Self { source, names: NameTable::with_capacity(count), rules: Vec::new() };
+        let mut list = Self {
+            source,
+            names: NameTable::with_capacity(count),
+            rules: Vec::new(),
+        };
         for (line, entry) in entries(text) {
             match entry.parse() {
-                Ok(Pattern { hosts: Hosts::Exact(name), ports: Ports::ALL }) => {
+                Ok(Pattern {
+                    hosts: Hosts::Exact(name),
+                    ports: Ports::ALL,
+                }) => {
                     if list.line_of(&name).is_none() {
                         list.names.insert(name.as_str().as_bytes(), line);
                     }
                 }
-                Ok(pattern) => list.rules.push(Rule::new(Action::Deny, pattern, list.origin(line))),
+                Ok(pattern) => list
+                    .rules
+                    .push(Rule::new(Action::Deny, pattern, list.origin(line))),
                 Err(error) => {
                     let entry = entry.chars().take(80).collect();
-                    return Err(DenyListError::Entry { origin: list.origin(line), entry, error });
+                    return Err(DenyListError::Entry {
+                        origin: list.origin(line),
+                        entry,
+                        error,
+                    });
                 }
             }
         }
@@ -69,26 +91,44 @@ impl DenyList {
     }
 
     pub(crate) fn origin(&self, line: u32) -> Origin {
-        Origin { source: self.source.clone(), line: Some(line) }
+        Origin {
+            source: self.source.clone(),
+            line: Some(line),
+        }
     }
 }
 
 fn entries(text: &str) -> impl Iterator<Item = (u32, &str)> {
-    let is_address = |word: &str| word.split('%').next().is_some_and(|address| address.parse::<IpAddr>().is_ok());
+    let is_address = |word: &str| {
+        word.split('%')
+            .next()
+            .is_some_and(|address| address.parse::<IpAddr>().is_ok())
+    };
     let is_boilerplate = move |name: &str| {
-        BOILERPLATE.iter().any(|known| known.eq_ignore_ascii_case(name)) || name.starts_with("ip6-") || is_address(name)
+        BOILERPLATE
+            .iter()
+            .any(|known| known.eq_ignore_ascii_case(name))
+            || name.starts_with("ip6-")
+            || is_address(name)
     };
     (1..)
         .zip(text.trim_start_matches('\u{feff}').lines())
         .flat_map(|(number, line)| line.split('\r').map(move |line| (number, line)))
         .flat_map(move |(number, line)| {
-            let line = line.split_once('#').map_or(line, |(before, _)| before).trim();
+            let line = line
+                .split_once('#')
+                .map_or(line, |(before, _)| before)
+                .trim();
             let (whole, names) = match line.split_once([' ', '\t']) {
                 Some((first, names)) if is_address(first) => ("", names),
                 _ => (line, ""),
             };
-            let names = names.split_whitespace().filter(move |name| !is_boilerplate(name));
-            names.chain((!whole.is_empty()).then_some(whole)).map(move |entry| (number, entry))
+            let names = names
+                .split_whitespace()
+                .filter(move |name| !is_boilerplate(name));
+            names
+                .chain((!whole.is_empty()).then_some(whole))
+                .map(move |entry| (number, entry))
         })
 }
 
@@ -104,19 +144,32 @@ mod tests {
             crate::Host::Name(name) => list.line_of(&name),
             crate::Host::Address(_) => unreachable!(),
         };
-        assert_eq!(["a.example", "b.example", "c.example", "localhost"].map(line), [Some(4), Some(4), Some(5), None]);
+        assert_eq!(
+            ["a.example", "b.example", "c.example", "localhost"].map(line),
+            [Some(4), Some(4), Some(5), None]
+        );
         assert_eq!(list.entries(), 4);
-        assert_eq!(DenyList::parse("list", "# old Mac\ra.example\rb.example").unwrap().entries(), 2);
+        assert_eq!(
+            DenyList::parse("list", "# old Mac\ra.example\rb.example")
+                .unwrap()
+                .entries(),
+            2
+        );
     }
 
     #[test]
     fn a_bad_entry_names_its_line() {
-        let error = DenyList::parse("list", "a.example\n||b.example^\n").unwrap_err().to_string();
+        let error = DenyList::parse("list", "a.example\n||b.example^\n")
+            .unwrap_err()
+            .to_string();
         assert!(error.starts_with("list:2: bad entry"), "{error}");
     }
 
     #[test]
     fn a_list_past_the_limit_is_refused() {
-        assert!(matches!(DenyList::parse("list", &"a\n".repeat(MAX_LISTED_NAMES + 1)), Err(DenyListError::TooLong(_))));
+        assert!(matches!(
+            DenyList::parse("list", &"a\n".repeat(MAX_LISTED_NAMES + 1)),
+            Err(DenyListError::TooLong(_))
+        ));
     }
 }

@@ -62,7 +62,9 @@ impl Domain {
 
     /// Whether this is `localhost` or a name under it, which always mean loopback (RFC 6761).
     pub fn is_localhost(&self) -> bool {
-        self.0.strip_suffix("localhost").is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
+        self.0
+            .strip_suffix("localhost")
+            .is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
     }
 
     /// How many labels the name has.
@@ -79,7 +81,10 @@ impl FromStr for Host {
             return Err(HostError::TooLong);
         }
         if text.starts_with('[') || text.contains(':') {
-            let bare = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(text);
+            let bare = text
+                .strip_prefix('[')
+                .and_then(|rest| rest.strip_suffix(']'))
+                .unwrap_or(text);
             return Ok(IpAddr::V6(Ipv6Addr::from_str(bare).map_err(|_| HostError::Ipv6)?).into());
         }
         let mut name = to_ascii(text)?;
@@ -89,7 +94,9 @@ impl FromStr for Host {
         check_labels(&name, b"")?;
         if ends_in_number(&name) {
             // Resolvers disagree about `127.1` and `0x7f000001`, so only the plain form passes.
-            return Ipv4Addr::from_str(&name).map(|ip| Self::Address(ip.into())).map_err(|_| HostError::Ipv4);
+            return Ipv4Addr::from_str(&name)
+                .map(|ip| Self::Address(ip.into()))
+                .map_err(|_| HostError::Ipv4);
         }
         Ok(Self::Name(Domain(name.into())))
     }
@@ -104,7 +111,9 @@ pub(crate) fn to_ascii(text: &str) -> Result<String, HostError> {
 
 /// Checks a lower-case ASCII name, which may also hold the `extra` characters.
 pub(crate) fn check_labels(name: &str, extra: &[u8]) -> Result<(), HostError> {
-    let fits = |byte: &u8| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_' | b'.') || extra.contains(byte);
+    let fits = |byte: &u8| {
+        matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_' | b'.') || extra.contains(byte)
+    };
     if let Some(byte) = name.bytes().find(|byte| !fits(byte)) {
         return Err(HostError::Character(byte.into()));
     }
@@ -115,11 +124,13 @@ pub(crate) fn check_labels(name: &str, extra: &[u8]) -> Result<(), HostError> {
     if name.starts_with('-') {
         return Err(HostError::Label);
     }
-    name.as_bytes().split(|&byte| byte == b'.').try_for_each(|label| match label.len() {
-        0 => Err(HostError::Label),
-        1..=MAX_LABEL if name.len() <= MAX_NAME => Ok(()),
-        _ => Err(HostError::TooLong),
-    })
+    name.as_bytes()
+        .split(|&byte| byte == b'.')
+        .try_for_each(|label| match label.len() {
+            0 => Err(HostError::Label),
+            1..=MAX_LABEL if name.len() <= MAX_NAME => Ok(()),
+            _ => Err(HostError::TooLong),
+        })
 }
 
 pub(crate) fn ends_in_number(name: &str) -> bool {
@@ -133,13 +144,18 @@ pub(crate) fn ends_in_number(name: &str) -> bool {
 /// Splits `HOST[:PORT]`. An IPv6 address without brackets has no port.
 pub(crate) fn split_port(text: &str) -> (&str, Option<&str>) {
     match text.rsplit_once(':') {
-        Some((host, port)) if !host.contains(':') || host.ends_with(']') || host.contains('/') => (host, Some(port)),
+        Some((host, port)) if !host.contains(':') || host.ends_with(']') || host.contains('/') => {
+            (host, Some(port))
+        }
         _ => (text, None),
     }
 }
 
 pub(crate) fn parse_port(text: &str) -> Result<u16, HostError> {
-    text.parse().ok().filter(|&port| port != 0 && !text.starts_with('+')).ok_or(HostError::Port)
+    text.parse()
+        .ok()
+        .filter(|&port| port != 0 && !text.starts_with('+'))
+        .ok_or(HostError::Port)
 }
 
 impl Target {
@@ -165,7 +181,10 @@ impl Target {
             Some("ssh") => Some(22),
             _ => None,
         };
-        Self::parse(authority.rsplit('@').next().unwrap_or(authority), default_port)
+        Self::parse(
+            authority.rsplit('@').next().unwrap_or(authority),
+            default_port,
+        )
     }
 }
 
@@ -185,7 +204,10 @@ impl From<IpAddr> for Host {
 
 impl From<SocketAddr> for Target {
     fn from(address: SocketAddr) -> Self {
-        Self { host: address.ip().into(), port: address.port() }
+        Self {
+            host: address.ip().into(),
+            port: address.port(),
+        }
     }
 }
 
@@ -264,8 +286,14 @@ mod tests {
     #[test]
     fn a_url_gives_the_host_that_a_client_would_dial() {
         let target = |url| Target::from_url(url).map(|target| target.to_string());
-        assert_eq!(target("HTTPS://example.com@example.org/a@b").unwrap(), "example.org:443");
-        assert_eq!(target("http://example.com#@example.org").unwrap(), "example.com:80");
+        assert_eq!(
+            target("HTTPS://example.com@example.org/a@b").unwrap(),
+            "example.org:443"
+        );
+        assert_eq!(
+            target("http://example.com#@example.org").unwrap(),
+            "example.com:80"
+        );
         assert_eq!(target("sparse+https://[::1]:8443/").unwrap(), "[::1]:8443");
         assert!(target("https://example.com\\@example.org/").is_err());
         assert_eq!(target("gopher://example.com"), Err(HostError::Port));

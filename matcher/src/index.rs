@@ -45,7 +45,11 @@ impl Hit {
     }
 
     fn with(self, rank: usize, flags: u8) -> Self {
-        Self { rank: rank as u16, flags: self.flags | flags, ..self }
+        Self {
+            rank: rank as u16,
+            flags: self.flags | flags,
+            ..self
+        }
     }
 }
 
@@ -78,19 +82,31 @@ fn hash(state: &RandomState, name: &[u8]) -> u64 {
 
 impl<T: Copy> NameTable<T> {
     pub(crate) fn with_capacity(names: usize) -> Self {
-        Self { text: Vec::new(), slots: HashTable::with_capacity(names), state: RandomState::default() }
+        Self {
+            text: Vec::new(),
+            slots: HashTable::with_capacity(names),
+            state: RandomState::default(),
+        }
     }
 
     pub(crate) fn insert(&mut self, name: &[u8], value: T) {
-        let slot = Slot { start: self.text.len() as u32, len: name.len() as u8, value };
+        let slot = Slot {
+            start: self.text.len() as u32,
+            len: name.len() as u8,
+            value,
+        };
         self.text.extend_from_slice(name);
         let (text, state) = (&self.text, &self.state);
-        self.slots.insert_unique(hash(state, name), slot, |slot| hash(state, slot.name(text)));
+        self.slots
+            .insert_unique(hash(state, name), slot, |slot| hash(state, slot.name(text)));
     }
 
     #[inline]
     pub(crate) fn get(&self, name: &[u8]) -> impl Iterator<Item = T> {
-        self.slots.iter_hash(hash(&self.state, name)).filter(move |slot| slot.name(&self.text) == name).map(|s| s.value)
+        self.slots
+            .iter_hash(hash(&self.state, name))
+            .filter(move |slot| slot.name(&self.text) == name)
+            .map(|s| s.value)
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -124,7 +140,9 @@ pub(crate) struct Index {
 const RANK_PER_LABEL: usize = 4;
 
 impl Index {
-    pub(crate) fn new<'r>(rules: impl ExactSizeIterator<Item = &'r Rule>) -> Result<Self, globset::Error> {
+    pub(crate) fn new<'r>(
+        rules: impl ExactSizeIterator<Item = &'r Rule>,
+    ) -> Result<Self, globset::Error> {
         let mut index = Self {
             any: Vec::new(),
             names: NameTable::with_capacity(rules.len()),
@@ -140,7 +158,12 @@ impl Index {
             let flags = flag(rule.action == Action::Deny, Hit::DENY)
                 | flag(rule.private, Hit::PRIVATE)
                 | flag(rule.requests != Requests::Unstated, Hit::REQUESTS);
-            let hit = Hit { rule: number, ports: rule.pattern.ports, rank: 0, flags };
+            let hit = Hit {
+                rule: number,
+                ports: rule.pattern.ports,
+                rank: 0,
+                flags,
+            };
             match &rule.pattern.hosts {
                 Hosts::Any => index.any.push(hit),
                 Hosts::Exact(name) => index.add_name(name, hit.with(3, Hit::APEX | Hit::SINGLE)),
@@ -151,7 +174,9 @@ impl Index {
                     let (head, suffix) = split_glob(text);
                     let depth = suffix.split_terminator('.').count();
                     index.glob_depths |= 1 << depth;
-                    let (set, hits) = globs.entry(suffix).or_insert_with(|| (GlobSetBuilder::new(), Vec::new()));
+                    let (set, hits) = globs
+                        .entry(suffix)
+                        .or_insert_with(|| (GlobSetBuilder::new(), Vec::new()));
                     for prefix in if *tree { &["", "*."][..] } else { &[""] } {
                         set.add(Glob::new(&format!("{prefix}{head}"))?);
                         hits.push(hit.with(depth * RANK_PER_LABEL + 2, 0));
@@ -160,7 +185,13 @@ impl Index {
             }
         }
         for (suffix, (set, hits)) in globs {
-            index.globs.insert(suffix.as_bytes().into(), GlobGroup { set: set.build()?, hits });
+            index.globs.insert(
+                suffix.as_bytes().into(),
+                GlobGroup {
+                    set: set.build()?,
+                    hits,
+                },
+            );
         }
         Ok(index)
     }
@@ -169,7 +200,10 @@ impl Index {
         let depth = name.depth();
         self.apex_depths |= u128::from(hit.is(Hit::APEX)) << depth;
         self.below_depths |= u128::from(hit.is(Hit::BELOW)) << depth;
-        self.names.insert(name.as_str().as_bytes(), hit.with(depth * RANK_PER_LABEL + usize::from(hit.rank), 0));
+        self.names.insert(
+            name.as_str().as_bytes(),
+            hit.with(depth * RANK_PER_LABEL + usize::from(hit.rank), 0),
+        );
     }
 
     fn add_range(&mut self, range: IpNet, hit: Hit) {
@@ -177,7 +211,10 @@ impl Index {
         let single = prefix == range.max_prefix_len();
         let opens = single || crate::address::is_internal_range(range);
         let flags = Hit::RANGE | flag(single, Hit::SINGLE) | flag(opens, Hit::OPENS);
-        self.ranges.entry(range).or_default().push(hit.with(usize::from(prefix) + 1, flags));
+        self.ranges
+            .entry(range)
+            .or_default()
+            .push(hit.with(usize::from(prefix) + 1, flags));
         if !self.prefixes.contains(&prefix) {
             self.prefixes.push(prefix);
         }
@@ -197,17 +234,27 @@ impl Index {
         if self.glob_depths & 1 != 0 {
             self.glob(text, b"", visit);
         }
-        let (mut apex, mut below, mut globs) = (self.apex_depths >> 1, self.below_depths >> 1, self.glob_depths >> 1);
+        let (mut apex, mut below, mut globs) = (
+            self.apex_depths >> 1,
+            self.below_depths >> 1,
+            self.glob_depths >> 1,
+        );
         let mut end = bytes.len();
         while apex | below | globs != 0 {
             let Some(dot) = bytes[..end].iter().rposition(|&byte| byte == b'.') else {
                 if apex & 1 != 0 {
-                    self.names.get(bytes).filter(|hit| hit.is(Hit::APEX)).for_each(visit);
+                    self.names
+                        .get(bytes)
+                        .filter(|hit| hit.is(Hit::APEX))
+                        .for_each(visit);
                 }
                 return;
             };
             if below & 1 != 0 {
-                self.names.get(&bytes[dot + 1..]).filter(|hit| hit.is(Hit::BELOW)).for_each(&mut *visit);
+                self.names
+                    .get(&bytes[dot + 1..])
+                    .filter(|hit| hit.is(Hit::BELOW))
+                    .for_each(&mut *visit);
             }
             if globs & 1 != 0 {
                 self.glob(&text[..dot], &bytes[dot + 1..], visit);
@@ -229,8 +276,15 @@ impl Index {
 
     /// Visits every range that holds `address`, with one probe per prefix length in use.
     pub(crate) fn address(&self, address: IpAddr, visit: &mut impl FnMut(Hit)) {
-        let ranges = self.prefixes.iter().filter_map(|&prefix| IpNet::new(address, prefix).ok());
-        ranges.filter_map(|range| self.ranges.get(&range.trunc())).flatten().copied().for_each(visit);
+        let ranges = self
+            .prefixes
+            .iter()
+            .filter_map(|&prefix| IpNet::new(address, prefix).ok());
+        ranges
+            .filter_map(|range| self.ranges.get(&range.trunc()))
+            .flatten()
+            .copied()
+            .for_each(visit);
     }
 }
 
@@ -242,7 +296,10 @@ fn flag(set: bool, flag: u8) -> u8 {
 fn split_glob(glob: &str) -> (&str, &str) {
     let last_wildcard = glob.rfind(['*', '?']).unwrap_or(0);
     match glob[last_wildcard..].find('.') {
-        Some(dot) => (&glob[..last_wildcard + dot], &glob[last_wildcard + dot + 1..]),
+        Some(dot) => (
+            &glob[..last_wildcard + dot],
+            &glob[last_wildcard + dot + 1..],
+        ),
         None => (glob, ""),
     }
 }

@@ -16,7 +16,9 @@ pub struct RequestPath {
 
 /// The path has a spelling that origins disagree about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("a path starts with `/` and has no `.` or `..` segment, `//`, `;`, `\\`, query or stray escape")]
+#[error(
+    "a path starts with `/` and has no `.` or `..` segment, `//`, `;`, `\\`, query or stray escape"
+)]
 pub struct AmbiguousPath;
 
 /// A pattern for paths: `*` is part of one segment, and `**` is any number of segments.
@@ -29,12 +31,23 @@ pub struct PathGlob {
 impl RequestPath {
     /// Decodes `raw`, which has no query.
     pub fn parse(raw: &str) -> Result<Self, AmbiguousPath> {
-        let mut path = Self { decoded: String::new(), scoped: String::new() };
-        let mut segments = raw.strip_prefix('/').ok_or(AmbiguousPath)?.split('/').peekable();
+        let mut path = Self {
+            decoded: String::new(),
+            scoped: String::new(),
+        };
+        let mut segments = raw
+            .strip_prefix('/')
+            .ok_or(AmbiguousPath)?
+            .split('/')
+            .peekable();
         while let Some(segment) = segments.next() {
-            let segment = percent_decode_str(segment).decode_utf8().map_err(|_| AmbiguousPath)?;
+            let segment = percent_decode_str(segment)
+                .decode_utf8()
+                .map_err(|_| AmbiguousPath)?;
             let plain = match segment.split_once('/') {
-                Some((scope, name)) => scope.len() > 1 && scope.starts_with('@') && is_plain(scope) && is_plain(name),
+                Some((scope, name)) => {
+                    scope.len() > 1 && scope.starts_with('@') && is_plain(scope) && is_plain(name)
+                }
                 None => is_plain(&segment) || (segment.is_empty() && segments.peek().is_none()),
             };
             if !plain {
@@ -56,7 +69,10 @@ impl RequestPath {
 /// servers trim spaces and dots, and some fold the full-width forms to ASCII.
 fn is_plain(segment: &str) -> bool {
     let special = |c: char| c.is_control() || "/\\;%?#．／＼；％‥․﹒﹨".contains(c);
-    !segment.trim_matches(|c: char| c == '.' || c.is_whitespace()).is_empty() && !segment.contains(special)
+    !segment
+        .trim_matches(|c: char| c == '.' || c.is_whitespace())
+        .is_empty()
+        && !segment.contains(special)
 }
 
 impl PathGlob {
@@ -71,9 +87,18 @@ impl FromStr for PathGlob {
 
     fn from_str(text: &str) -> Result<Self, AmbiguousPath> {
         let text = text.trim();
-        let literal_parts: Vec<_> = RequestPath::parse(text)?.decoded.split('*').map(globset::escape).collect();
-        let glob = GlobBuilder::new(&literal_parts.join("*")).literal_separator(true).build();
-        Ok(Self { text: text.into(), matcher: glob.map_err(|_| AmbiguousPath)?.compile_matcher() })
+        let literal_parts: Vec<_> = RequestPath::parse(text)?
+            .decoded
+            .split('*')
+            .map(globset::escape)
+            .collect();
+        let glob = GlobBuilder::new(&literal_parts.join("*"))
+            .literal_separator(true)
+            .build();
+        Ok(Self {
+            text: text.into(),
+            matcher: glob.map_err(|_| AmbiguousPath)?.compile_matcher(),
+        })
     }
 }
 
@@ -96,7 +121,9 @@ mod tests {
     use super::*;
 
     fn fits(glob: &str, path: &str) -> bool {
-        glob.parse::<PathGlob>().unwrap().matches(&RequestPath::parse(path).unwrap())
+        glob.parse::<PathGlob>()
+            .unwrap()
+            .matches(&RequestPath::parse(path).unwrap())
     }
 
     #[test]

@@ -66,7 +66,9 @@ pub enum PatternError {
     AddressGlob,
     #[error("write a range like `10.20.0.0/16` or `2001:db8::/32`")]
     Range,
-    #[error("the address has bits set past the prefix: write `{0}`, or drop the prefix for one address")]
+    #[error(
+        "the address has bits set past the prefix: write `{0}`, or drop the prefix for one address"
+    )]
     HostBits(IpNet),
     #[error("write the lower port first, like `8000-8999`")]
     PortOrder,
@@ -76,7 +78,10 @@ pub enum PatternError {
 
 impl Ports {
     /// What a rule without ports covers.
-    pub const ALL: Self = Self { first: 1, last: u16::MAX };
+    pub const ALL: Self = Self {
+        first: 1,
+        last: u16::MAX,
+    };
 
     /// Whether `port` is in the range.
     pub fn contains(self, port: u16) -> bool {
@@ -93,7 +98,9 @@ impl Hosts {
     pub fn single(&self) -> Option<Host> {
         match self {
             Self::Exact(name) => Some(Host::Name(name.clone())),
-            Self::Range(range) if range.prefix_len() == range.max_prefix_len() => Some(range.addr().into()),
+            Self::Range(range) if range.prefix_len() == range.max_prefix_len() => {
+                Some(range.addr().into())
+            }
             _ => None,
         }
     }
@@ -114,19 +121,36 @@ impl FromStr for Pattern {
             return Err(PatternError::Several);
         }
         let (hosts, ports) = host::split_port(text);
-        Ok(Self { hosts: parse_hosts(hosts)?, ports: ports.map_or(Ok(Ports::ALL), parse_ports)? })
+        Ok(Self {
+            hosts: parse_hosts(hosts)?,
+            ports: ports.map_or(Ok(Ports::ALL), parse_ports)?,
+        })
     }
 }
 
 fn url_error(rest: &str) -> PatternError {
     let authority = rest.split(['/', '?', '#']).next().unwrap_or(rest);
-    PatternError::Url(authority.rsplit('@').next().unwrap_or(authority).escape_debug().to_string())
+    PatternError::Url(
+        authority
+            .rsplit('@')
+            .next()
+            .unwrap_or(authority)
+            .escape_debug()
+            .to_string(),
+    )
 }
 
 fn parse_ports(text: &str) -> Result<Ports, PatternError> {
     let (first, last) = text.split_once('-').unwrap_or((text, text));
-    let ports = Ports { first: host::parse_port(first)?, last: host::parse_port(last)? };
-    if ports.first <= ports.last { Ok(ports) } else { Err(PatternError::PortOrder) }
+    let ports = Ports {
+        first: host::parse_port(first)?,
+        last: host::parse_port(last)?,
+    };
+    if ports.first <= ports.last {
+        Ok(ports)
+    } else {
+        Err(PatternError::PortOrder)
+    }
 }
 
 fn parse_hosts(text: &str) -> Result<Hosts, PatternError> {
@@ -136,19 +160,27 @@ fn parse_hosts(text: &str) -> Result<Hosts, PatternError> {
     if text.contains('/') {
         return parse_range(text);
     }
-    if let Some(name) = text.strip_prefix('.').and_then(|rest| rest.parse::<Host>().ok()) {
+    if let Some(name) = text
+        .strip_prefix('.')
+        .and_then(|rest| rest.parse::<Host>().ok())
+    {
         return Err(PatternError::LeadingDot(name.to_string()));
     }
     if !text.contains(['*', '?']) {
         return Ok(text.parse::<Host>()?.into());
     }
     let text = text.strip_suffix('.').unwrap_or(text);
-    let (tree, text) = text.strip_prefix("**.").map_or((false, text), |rest| (true, rest));
+    let (tree, text) = text
+        .strip_prefix("**.")
+        .map_or((false, text), |rest| (true, rest));
     let glob = spell_glob(text)?;
     let below = glob.strip_prefix("*.");
     let name = below.unwrap_or(&glob);
     if name.contains(['*', '?']) {
-        return Ok(Hosts::Glob { text: glob.into(), tree });
+        return Ok(Hosts::Glob {
+            text: glob.into(),
+            tree,
+        });
     }
     match name.parse()? {
         Host::Name(name) if below.is_some() => Ok(Hosts::Below(name)),
@@ -163,7 +195,11 @@ fn spell_glob(text: &str) -> Result<String, PatternError> {
         // Punycode scatters a label's letters, so a wildcard inside one has no meaning.
         false => Err(HostError::Idna),
     };
-    let mut glob = text.split('.').map(spell).collect::<Result<Vec<_>, _>>()?.join(".");
+    let mut glob = text
+        .split('.')
+        .map(spell)
+        .collect::<Result<Vec<_>, _>>()?
+        .join(".");
     while glob.contains("**") {
         glob = glob.replace("**", "*");
     }
@@ -182,16 +218,26 @@ fn parse_range(text: &str) -> Result<Hosts, PatternError> {
     let bare = text.replace(['[', ']'], "");
     let (address, prefix) = bare.split_once('/').ok_or(PatternError::Range)?;
     let Ok(address) = IpAddr::from_str(address) else {
-        return Err(if matches!(address.parse(), Ok(Host::Name(_))) { url_error(text) } else { PatternError::Range });
+        return Err(if matches!(address.parse(), Ok(Host::Name(_))) {
+            url_error(text)
+        } else {
+            PatternError::Range
+        });
     };
-    let range = prefix.parse().ok().and_then(|prefix| IpNet::new(address, prefix).ok()).ok_or(PatternError::Range)?;
+    let range = prefix
+        .parse()
+        .ok()
+        .and_then(|prefix| IpNet::new(address, prefix).ok())
+        .ok_or(PatternError::Range)?;
     if range != range.trunc() {
         return Err(PatternError::HostBits(range.trunc()));
     }
-    Ok(Hosts::Range(match (address.to_canonical(), range.prefix_len().checked_sub(96)) {
-        (IpAddr::V4(mapped), Some(prefix)) => Ipv4Net::new_assert(mapped, prefix).into(),
-        _ => range,
-    }))
+    Ok(Hosts::Range(
+        match (address.to_canonical(), range.prefix_len().checked_sub(96)) {
+            (IpAddr::V4(mapped), Some(prefix)) => Ipv4Net::new_assert(mapped, prefix).into(),
+            _ => range,
+        },
+    ))
 }
 
 impl From<Host> for Hosts {
@@ -205,7 +251,13 @@ impl From<Host> for Hosts {
 
 impl From<Target> for Pattern {
     fn from(target: Target) -> Self {
-        Self { hosts: target.host.into(), ports: Ports { first: target.port, last: target.port } }
+        Self {
+            hosts: target.host.into(),
+            ports: Ports {
+                first: target.port,
+                last: target.port,
+            },
+        }
     }
 }
 
@@ -216,7 +268,9 @@ impl fmt::Display for Pattern {
             (Hosts::Exact(name), _) => name.fmt(f),
             (Hosts::Below(name), _) => write!(f, "*.{name}"),
             (Hosts::Tree(name), _) => write!(f, "**.{name}"),
-            (Hosts::Glob { text, tree }, _) => write!(f, "{}{text}", if *tree { "**." } else { "" }),
+            (Hosts::Glob { text, tree }, _) => {
+                write!(f, "{}{text}", if *tree { "**." } else { "" })
+            }
             (Hosts::Range(_), Some(address)) => address.fmt(f),
             (Hosts::Range(range), None) => range.fmt(f),
         }?;

@@ -8,8 +8,8 @@ use ipnet::IpNet;
 
 use crate::index::{Hit, Index};
 use crate::{
-    Action, DenyList, Domain, Host, Hosts, Origin, Pattern, Permit, Ports, Question, RequestFault, Rule, Target,
-    address,
+    Action, DenyList, Domain, Host, Hosts, Origin, Pattern, Permit, Ports, Question, RequestFault,
+    Rule, Target, address,
 };
 
 /// What happens to a target that no rule names.
@@ -53,7 +53,9 @@ pub struct Policy {
 #[non_exhaustive]
 #[allow(missing_docs, reason = "the messages say it")]
 pub enum PolicyError {
-    #[error("{0}: `*` opens nothing internal: mark the names that need it, or set allow_local_binding")]
+    #[error(
+        "{0}: `*` opens nothing internal: mark the names that need it, or set allow_local_binding"
+    )]
     PrivateWildcard(Origin),
     #[error("the globs are too many or too complex: {0}")]
     Globs(String),
@@ -146,14 +148,27 @@ impl Policy {
     }
 
     /// Compiles `rules`. Their order changes no verdict.
-    pub fn new(rules: impl IntoIterator<Item = Rule>, options: Options) -> Result<Self, PolicyError> {
-        let listed = options.deny_lists.iter().flat_map(|list| list.rules.iter().cloned());
+    pub fn new(
+        rules: impl IntoIterator<Item = Rule>,
+        options: Options,
+    ) -> Result<Self, PolicyError> {
+        let listed = options
+            .deny_lists
+            .iter()
+            .flat_map(|list| list.rules.iter().cloned());
         let rules: Vec<_> = rules.into_iter().chain(listed).map(Arc::new).collect();
-        if let Some(rule) = rules.iter().find(|rule| rule.private && rule.pattern.hosts == Hosts::Any) {
+        if let Some(rule) = rules
+            .iter()
+            .find(|rule| rule.private && rule.pattern.hosts == Hosts::Any)
+        {
             return Err(PolicyError::PrivateWildcard(rule.origin.clone()));
         }
         let index = Index::new(rules.iter().map(|rule| &**rule));
-        Ok(Self { index: index.map_err(|error| PolicyError::Globs(error.kind().to_string()))?, rules, options })
+        Ok(Self {
+            index: index.map_err(|error| PolicyError::Globs(error.kind().to_string()))?,
+            rules,
+            options,
+        })
     }
 
     /// Judges `target` without allocating. A literal address is screened too; a name's addresses
@@ -162,14 +177,27 @@ impl Policy {
     pub fn judge<'a>(&'a self, target: &'a Target) -> Verdict<'a> {
         let mut matches = Matches::default();
         self.visit(&target.host, |hit| matches.add(hit, target.port));
-        if let Some(by) = matches.deny.map(|hit| self.decider(hit)).or_else(|| self.listed(&target.host)) {
-            return Verdict::Deny(Denial { reason: Reason::Denied, by });
+        if let Some(by) = matches
+            .deny
+            .map(|hit| self.decider(hit))
+            .or_else(|| self.listed(&target.host))
+        {
+            return Verdict::Deny(Denial {
+                reason: Reason::Denied,
+                by,
+            });
         }
         if matches.allow.is_none() && self.options.unlisted == Unlisted::Deny {
-            return Verdict::Deny(Denial { reason: Reason::Unlisted, by: Decider::Unlisted });
+            return Verdict::Deny(Denial {
+                reason: Reason::Unlisted,
+                by: Decider::Unlisted,
+            });
         }
         let permit = Permit::new(self, target, matches.allow, matches.flags);
-        if let Some(Err(denial)) = target.known_address().map(|address| permit.screen(address, false)) {
+        if let Some(Err(denial)) = target
+            .known_address()
+            .map(|address| permit.screen(address, false))
+        {
             return Verdict::Deny(denial);
         }
         match (matches.allow, self.options.unlisted) {
@@ -189,12 +217,23 @@ impl Policy {
     /// Judges a host whose port is not known yet, as in a DNS query: some port must be open.
     pub fn check_host<'a>(&'a self, host: &'a Host) -> Result<(), Denial<'a>> {
         let (mut denies, mut allows) = (Vec::new(), Vec::new());
-        self.visit(host, |hit| if hit.is(Hit::DENY) { denies.push(hit) } else { allows.push(hit.ports) });
+        self.visit(host, |hit| {
+            if hit.is(Hit::DENY) {
+                denies.push(hit)
+            } else {
+                allows.push(hit.ports)
+            }
+        });
         if self.options.unlisted != Unlisted::Deny {
             allows.push(Ports::ALL);
         }
         let closing = |ports: Ports| denies.iter().find(|deny| deny.ports.covers(ports));
-        let denied = |by| Err(Denial { reason: Reason::Denied, by });
+        let denied = |by| {
+            Err(Denial {
+                reason: Reason::Denied,
+                by,
+            })
+        };
         if let Some(by) = self.listed(host) {
             return denied(by);
         }
@@ -203,7 +242,10 @@ impl Policy {
         }
         match closing(allows.first().copied().unwrap_or(Ports::ALL)) {
             Some(&hit) => denied(self.decider(hit)),
-            None => Err(Denial { reason: Reason::Unlisted, by: Decider::Unlisted }),
+            None => Err(Denial {
+                reason: Reason::Unlisted,
+                by: Decider::Unlisted,
+            }),
         }
     }
 
@@ -247,7 +289,10 @@ impl Policy {
     #[inline]
     fn listed<'a>(&'a self, host: &'a Host) -> Option<Decider<'a>> {
         let Host::Name(name) = host else { return None };
-        self.options.deny_lists.iter().find_map(|list| Some(Decider::List(list, name, list.line_of(name)?)))
+        self.options
+            .deny_lists
+            .iter()
+            .find_map(|list| Some(Decider::List(list, name, list.line_of(name)?)))
     }
 }
 
@@ -268,8 +313,15 @@ impl Decider<'_> {
         match self {
             Self::Rule(rule) => Some(rule.clone()),
             Self::List(list, name, line) => {
-                let pattern = Pattern { hosts: Hosts::Exact(name.clone()), ports: Ports::ALL };
-                Some(Arc::new(Rule::new(Action::Deny, pattern, list.origin(line))))
+                let pattern = Pattern {
+                    hosts: Hosts::Exact(name.clone()),
+                    ports: Ports::ALL,
+                };
+                Some(Arc::new(Rule::new(
+                    Action::Deny,
+                    pattern,
+                    list.origin(line),
+                )))
             }
             Self::Unlisted => None,
         }

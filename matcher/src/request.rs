@@ -66,7 +66,11 @@ pub enum RequestFault {
 impl<'a> Request<'a> {
     /// A request with no query, body or special header.
     pub fn new(method: &'a str, path: &'a str) -> Self {
-        Self { method, path, ..Self::default() }
+        Self {
+            method,
+            path,
+            ..Self::default()
+        }
     }
 
     pub(crate) fn parsed_path(&self) -> Result<RequestPath, AmbiguousPath> {
@@ -82,7 +86,8 @@ impl<'a> Request<'a> {
     /// A push starts with this GET. Refusing it there gives git an error that it can show.
     fn starts_git_push(&self) -> bool {
         let is_push = |pair| percent_decode_str(pair).eq(*b"service=git-receive-pack");
-        self.query.is_some_and(|query| query.split('&').any(is_push))
+        self.query
+            .is_some_and(|query| query.split('&').any(is_push))
     }
 }
 
@@ -92,7 +97,9 @@ impl Requests {
     }
 
     pub(crate) fn check(&self, request: &Request<'_>) -> Result<(), RequestFault> {
-        let Self::Limited { methods, paths } = self else { return Ok(()) };
+        let Self::Limited { methods, paths } = self else {
+            return Ok(());
+        };
         if request.overridden && (methods.is_some() || paths.is_some()) {
             return Err(RequestFault::Override);
         }
@@ -104,12 +111,18 @@ impl Requests {
                 return Err(RequestFault::Upgrade);
             }
             // A rule that lists only reads must not let data out in a GET's body.
-            if request.has_body && methods.iter().all(|method| READS.contains(&method.as_str())) {
+            if request.has_body
+                && methods
+                    .iter()
+                    .all(|method| READS.contains(&method.as_str()))
+            {
                 return Err(RequestFault::NotDownload);
             }
         }
         if let Some(paths) = paths {
-            let path = request.parsed_path().map_err(|_| RequestFault::AmbiguousPath)?;
+            let path = request
+                .parsed_path()
+                .map_err(|_| RequestFault::AmbiguousPath)?;
             if !paths.iter().any(|glob| glob.matches(&path)) {
                 return Err(RequestFault::Path);
             }
@@ -119,7 +132,10 @@ impl Requests {
 }
 
 /// `listed_post` says whether a rule marks the path as a POST that only reads.
-pub(crate) fn check_download(request: &Request<'_>, listed_post: impl FnOnce() -> bool) -> Result<(), RequestFault> {
+pub(crate) fn check_download(
+    request: &Request<'_>,
+    listed_post: impl FnOnce() -> bool,
+) -> Result<(), RequestFault> {
     let reads = match request.method {
         _ if request.overridden => return Err(RequestFault::Override),
         _ if request.upgrade => return Err(RequestFault::Upgrade),
@@ -127,7 +143,11 @@ pub(crate) fn check_download(request: &Request<'_>, listed_post: impl FnOnce() -
         "POST" => request.query.is_none() && (request.is_git_fetch() || listed_post()),
         _ => false,
     };
-    if reads { Ok(()) } else { Err(RequestFault::NotDownload) }
+    if reads {
+        Ok(())
+    } else {
+        Err(RequestFault::NotDownload)
+    }
 }
 
 impl fmt::Display for RequestFault {

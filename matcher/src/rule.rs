@@ -47,12 +47,24 @@ impl Rule {
     /// A rule with no options.
     pub fn new(action: Action, pattern: Pattern, origin: Origin) -> Self {
         let requests = Requests::Unstated;
-        Self { pattern, action, private: false, requests, download_posts: Box::default(), reason: None, origin }
+        Self {
+            pattern,
+            action,
+            private: false,
+            requests,
+            download_posts: Box::default(),
+            reason: None,
+            origin,
+        }
     }
 
     /// Parses an allow rule.
     pub fn allow(pattern: &str) -> Result<Self, PatternError> {
-        Ok(Self::new(Action::Allow, pattern.parse()?, Origin::default()))
+        Ok(Self::new(
+            Action::Allow,
+            pattern.parse()?,
+            Origin::default(),
+        ))
     }
 
     /// Parses a deny rule.
@@ -69,14 +81,20 @@ impl Rule {
     /// The same rule, with internal addresses opened.
     #[must_use]
     pub fn private(self) -> Self {
-        Self { private: true, ..self }
+        Self {
+            private: true,
+            ..self
+        }
     }
 }
 
 impl Origin {
     /// A place with no lines, such as a flag.
     pub fn named(source: &str) -> Self {
-        Self { source: source.into(), line: None }
+        Self {
+            source: source.into(),
+            line: None,
+        }
     }
 }
 

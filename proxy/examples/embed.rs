@@ -9,10 +9,32 @@ use outgate_proxy::{Answer, Listener, Proxy, Record};
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let mut options = Options::default();
     options.unlisted = Unlisted::Ask;
-    let policy = Policy::new([Rule::allow("**.example.com")?, Rule::deny("ads.example.com")?], options)?;
+    let policy = Policy::new(
+        [
+            Rule::allow("**.example.com")?,
+            Rule::deny("ads.example.com")?,
+        ],
+        options,
+    )?;
     let proxy = Proxy::builder(policy)
-        .approver(|target: Target| async move { if target.port == 443 { Answer::Once } else { Answer::No } })
-        .audit(|record: &Record| println!("{} {}", record.decision(), record.target().unwrap_or_default()))
+        .approver(|target: Target| async move {
+            if target.port == 443 {
+                Answer::Once
+            } else {
+                Answer::No
+            }
+        })
+        .audit(|record: &Record| {
+            println!(
+                "{} {}",
+                record.decision(),
+                record.target().unwrap_or_default()
+            )
+        })
         .build();
-    Ok(proxy.serve(Listener::tcp(std::net::TcpListener::bind("127.0.0.1:3128")?)).await?)
+    Ok(proxy
+        .serve(Listener::tcp(std::net::TcpListener::bind(
+            "127.0.0.1:3128",
+        )?))
+        .await?)
 }

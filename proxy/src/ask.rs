@@ -66,11 +66,17 @@ impl Asker {
             let approver = approver.clone();
             async move { approver.approve(target).await }.boxed()
         };
-        Self { ask: Box::new(ask), answers: Arc::default() }
+        Self {
+            ask: Box::new(ask),
+            answers: Arc::default(),
+        }
     }
 
     pub(crate) async fn approves(&self, target: &Target) -> bool {
-        matches!(self.answer(target).await, Answer::Once | Answer::UntilReload | Answer::Yes)
+        matches!(
+            self.answer(target).await,
+            Answer::Once | Answer::UntilReload | Answer::Yes
+        )
     }
 
     fn answer(&self, target: &Target) -> BoxFuture<'static, Answer> {
@@ -82,26 +88,40 @@ impl Asker {
         if let Some(answer) = answers.remembered.get(target).copied().or(flooded) {
             return std::future::ready(answer).boxed();
         }
-        let (asking, shared, asked) = ((self.ask)(target.clone()), self.answers.clone(), target.clone());
+        let (asking, shared, asked) = (
+            (self.ask)(target.clone()),
+            self.answers.clone(),
+            target.clone(),
+        );
         // Its own task, so that the question outlives a client that gives up.
         let task = tokio::spawn(async move {
             let asking = std::panic::AssertUnwindSafe(asking).catch_unwind();
-            let answer = tokio::time::timeout(ANSWER_DEADLINE, asking).await.ok().and_then(Result::ok);
+            let answer = tokio::time::timeout(ANSWER_DEADLINE, asking)
+                .await
+                .ok()
+                .and_then(Result::ok);
             let answer = answer.unwrap_or(Answer::No);
             let mut answers = lock(&shared);
             answers.open.remove(&asked);
-            if !matches!(answer, Answer::Once | Answer::No) && answers.remembered.len() < MAX_REMEMBERED {
+            if !matches!(answer, Answer::Once | Answer::No)
+                && answers.remembered.len() < MAX_REMEMBERED
+            {
                 answers.remembered.insert(asked, answer);
             }
             answer
         });
-        let open = task.map(|answer| answer.unwrap_or(Answer::No)).boxed().shared();
+        let open = task
+            .map(|answer| answer.unwrap_or(Answer::No))
+            .boxed()
+            .shared();
         answers.open.insert(target.clone(), open.clone());
         open.boxed()
     }
 
     pub(crate) fn forget_until_reload(&self) {
-        lock(&self.answers).remembered.retain(|_, answer| *answer != Answer::UntilReload);
+        lock(&self.answers)
+            .remembered
+            .retain(|_, answer| *answer != Answer::UntilReload);
     }
 }
 
@@ -124,7 +144,10 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn one_question_covers_concurrent_attempts_and_once_is_not_remembered() {
         let (asker, count, target) = asker(Answer::Once, 1);
-        assert_eq!(tokio::join!(asker.approves(&target), asker.approves(&target)), (true, true));
+        assert_eq!(
+            tokio::join!(asker.approves(&target), asker.approves(&target)),
+            (true, true)
+        );
         assert_eq!(count.load(Ordering::Relaxed), 1);
         assert!(asker.approves(&target).await);
         assert_eq!(count.load(Ordering::Relaxed), 2);

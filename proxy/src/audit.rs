@@ -117,13 +117,18 @@ impl Record {
 
     /// The method and the path of an HTTP request, without its query.
     pub fn request(&self) -> Option<(&str, &str)> {
-        self.request.as_ref().map(|(method, path)| (method.as_str(), path.path()))
+        self.request
+            .as_ref()
+            .map(|(method, path)| (method.as_str(), path.path()))
     }
 
     /// `HOST:PORT`, or the host alone for a DNS query.
     pub fn target(&self) -> Option<String> {
         let host = self.host.as_ref()?;
-        Some(self.port.map_or_else(|| host.to_string(), |port| format!("{host}:{port}")))
+        Some(
+            self.port
+                .map_or_else(|| host.to_string(), |port| format!("{host}:{port}")),
+        )
     }
 }
 
@@ -183,7 +188,16 @@ impl Visit {
             request: None,
         };
         let (audit, started) = (Some(gate.audit.clone()), Instant::now());
-        Self(Box::new(Draft { record, audit, started, address: None, sent: 0, received: 0, uploaded: None, hops: 0 }))
+        Self(Box::new(Draft {
+            record,
+            audit,
+            started,
+            address: None,
+            sent: 0,
+            received: 0,
+            uploaded: None,
+            hops: 0,
+        }))
     }
 
     pub(crate) fn aim(&mut self, host: &Host, port: Option<u16>) {
@@ -243,8 +257,13 @@ impl Drop for Draft {
     fn drop(&mut self) {
         let Some(audit) = &self.audit else { return };
         let record = &mut self.record;
-        record.sent = self.sent + self.uploaded.as_ref().map_or(0, |count| count.load(Ordering::Relaxed));
-        (record.received, record.address, record.duration) = (self.received, self.address, self.started.elapsed());
+        record.sent = self.sent
+            + self
+                .uploaded
+                .as_ref()
+                .map_or(0, |count| count.load(Ordering::Relaxed));
+        (record.received, record.address, record.duration) =
+            (self.received, self.address, self.started.elapsed());
         audit.record(record);
     }
 }

@@ -6,8 +6,8 @@ use std::time::Instant;
 use foldhash::HashMap;
 use outgate_matcher::Host;
 use rcgen::{
-    BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose,
-    SerialNumber,
+    BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
+    KeyUsagePurpose, SerialNumber,
 };
 use rustls::ServerConfig;
 use rustls::pki_types::pem::PemObject;
@@ -60,24 +60,42 @@ impl Authority {
         let key = KeyPair::generate()?;
         let mut params = parameters(Vec::new(), AUTHORITY_LIFE)?;
         // A name of its own keeps it apart from an enclosing outgate's authority.
-        let serial = params.serial_number.as_ref().map(ToString::to_string).unwrap_or_default();
-        params.distinguished_name.push(DnType::CommonName, format!("outgate {serial}"));
+        let serial = params
+            .serial_number
+            .as_ref()
+            .map(ToString::to_string)
+            .unwrap_or_default();
+        params
+            .distinguished_name
+            .push(DnType::CommonName, format!("outgate {serial}"));
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(1));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
         let certificate = params.self_signed(&key)?;
-        Self::new(Issuer::new(params, key), certificate.pem(), vec![certificate.der().clone()])
+        Self::new(
+            Issuer::new(params, key),
+            certificate.pem(),
+            vec![certificate.der().clone()],
+        )
     }
 
     /// Takes a certificate, with any others of its chain after it, and its key.
     pub fn from_pem(certificate: &str, key: &str) -> Result<Self, AuthorityError> {
-        let chain: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(certificate.as_bytes()).collect();
+        let chain: Result<Vec<_>, _> =
+            CertificateDer::pem_slice_iter(certificate.as_bytes()).collect();
         let chain = chain.map_err(|error| failed("the certificate is not PEM", error))?;
-        let first = chain.first().ok_or_else(|| AuthorityError("the file holds no PEM certificate".into()))?;
-        let key = KeyPair::from_pem(key).map_err(|error| failed("the key is not an unencrypted PEM key", error))?;
-        let der =
-            PrivateKeyDer::try_from(key.serialize_der()).map_err(|error| failed("the key is not usable", error))?;
+        let first = chain
+            .first()
+            .ok_or_else(|| AuthorityError("the file holds no PEM certificate".into()))?;
+        let key = KeyPair::from_pem(key)
+            .map_err(|error| failed("the key is not an unencrypted PEM key", error))?;
+        let der = PrivateKeyDer::try_from(key.serialize_der())
+            .map_err(|error| failed("the key is not usable", error))?;
         CertifiedKey::from_der(chain.clone(), der, &provider())?;
-        Self::new(Issuer::from_ca_cert_der(first, key)?, certificate.to_owned(), chain)
+        Self::new(
+            Issuer::from_ca_cert_der(first, key)?,
+            certificate.to_owned(),
+            chain,
+        )
     }
 
     fn new(
@@ -85,7 +103,13 @@ impl Authority {
         certificate_pem: String,
         chain: Vec<CertificateDer<'static>>,
     ) -> Result<Self, AuthorityError> {
-        Ok(Self { issuer, certificate_pem, chain, leaf_key: KeyPair::generate()?, issued: Mutex::default() })
+        Ok(Self {
+            issuer,
+            certificate_pem,
+            chain,
+            leaf_key: KeyPair::generate()?,
+            issued: Mutex::default(),
+        })
     }
 
     /// The certificate that clients must trust.
@@ -99,7 +123,10 @@ impl Authority {
     }
 
     pub(crate) fn config_for(&self, host: &Host) -> Result<Arc<ServerConfig>, AuthorityError> {
-        if let Some((_, config)) = lock(&self.issued).get(host).filter(|(at, _)| at.elapsed() < MARGIN) {
+        if let Some((_, config)) = lock(&self.issued)
+            .get(host)
+            .filter(|(at, _)| at.elapsed() < MARGIN)
+        {
             return Ok(config.clone());
         }
         let config = Arc::new(self.issue(host)?);
@@ -113,17 +140,26 @@ impl Authority {
 
     fn issue(&self, host: &Host) -> Result<ServerConfig, AuthorityError> {
         let mut params = parameters(vec![host.to_string().replace(['[', ']'], "")], LEAF_LIFE)?;
-        params.distinguished_name.push(DnType::CommonName, "inspected by outgate");
+        params
+            .distinguished_name
+            .push(DnType::CommonName, "inspected by outgate");
         params.is_ca = IsCa::ExplicitNoCa;
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         params.use_authority_key_identifier_extension = true;
         let leaf = params.signed_by(&self.leaf_key, &self.issuer)?;
-        let chain = [leaf.der()].into_iter().chain(&self.chain).cloned().collect();
+        let chain = [leaf.der()]
+            .into_iter()
+            .chain(&self.chain)
+            .cloned()
+            .collect();
         let mut config = ServerConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
-            .with_single_cert(chain, PrivateKeyDer::Pkcs8(self.leaf_key.serialize_der().into()))?;
+            .with_single_cert(
+                chain,
+                PrivateKeyDer::Pkcs8(self.leaf_key.serialize_der().into()),
+            )?;
         config.alpn_protocols = Offer::Both.protocols();
         config.session_storage = Arc::new(rustls::server::NoServerSessionStorage {});
         config.send_tls13_tickets = 0;
@@ -136,7 +172,10 @@ fn parameters(names: Vec<String>, life: Duration) -> Result<CertificateParams, A
     let now = OffsetDateTime::now_utc();
     (params.not_before, params.not_after) = (now - MARGIN, now + life);
     let mut serial = [0; 16];
-    provider().secure_random.fill(&mut serial).map_err(rustls::Error::from)?;
+    provider()
+        .secure_random
+        .fill(&mut serial)
+        .map_err(rustls::Error::from)?;
     params.serial_number = Some(SerialNumber::from_slice(&serial));
     Ok(params)
 }

@@ -16,7 +16,9 @@ use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, poll};
-use rustix::net::{self, RecvAncillaryBuffer, RecvAncillaryMessage, SendAncillaryBuffer, SendAncillaryMessage};
+use rustix::net::{
+    self, RecvAncillaryBuffer, RecvAncillaryMessage, SendAncillaryBuffer, SendAncillaryMessage,
+};
 use socket2::{SockRef, Socket, Type};
 use tokio::sync::oneshot;
 
@@ -40,7 +42,12 @@ pub fn hand_over(mut connection: &UnixStream, listener: &TcpListener) -> io::Res
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut control = SendAncillaryBuffer::new(&mut space);
     control.push(SendAncillaryMessage::ScmRights(&descriptors));
-    net::sendmsg(connection, &[IoSlice::new(GREETING)], &mut control, net::SendFlags::empty())?;
+    net::sendmsg(
+        connection,
+        &[IoSlice::new(GREETING)],
+        &mut control,
+        net::SendFlags::empty(),
+    )?;
     let mut answer = [0];
     match connection.read(&mut answer)? {
         1 if answer == [TAKEN] => Ok(()),
@@ -54,21 +61,41 @@ pub fn receive(connection: impl AsFd) -> io::Result<Socket> {
     let mut greeting = [0; GREETING.len() + 1];
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
-    let message =
-        net::recvmsg(connection, &mut [IoSliceMut::new(&mut greeting)], &mut control, net::RecvFlags::DONTWAIT)?;
-    let rights = |message| if let RecvAncillaryMessage::ScmRights(rights) = message { Some(rights) } else { None };
+    let message = net::recvmsg(
+        connection,
+        &mut [IoSliceMut::new(&mut greeting)],
+        &mut control,
+        net::RecvFlags::DONTWAIT,
+    )?;
+    let rights = |message| {
+        if let RecvAncillaryMessage::ScmRights(rights) = message {
+            Some(rights)
+        } else {
+            None
+        }
+    };
     let descriptors: Vec<OwnedFd> = control.drain().filter_map(rights).flatten().collect();
-    let (Ok([descriptor]), true) = (<[OwnedFd; 1]>::try_from(descriptors), &greeting[..message.bytes] == GREETING)
-    else {
-        return Err(io::Error::other("a hand-over is the greeting and one descriptor"));
+    let (Ok([descriptor]), true) = (
+        <[OwnedFd; 1]>::try_from(descriptors),
+        &greeting[..message.bytes] == GREETING,
+    ) else {
+        return Err(io::Error::other(
+            "a hand-over is the greeting and one descriptor",
+        ));
     };
     rustix::io::fcntl_setfd(&descriptor, rustix::io::FdFlags::CLOEXEC)?;
     let socket = Socket::from(descriptor);
-    let on_loopback = socket.local_addr()?.as_socket().is_some_and(|address| address.ip().is_loopback());
+    let on_loopback = socket
+        .local_addr()?
+        .as_socket()
+        .is_some_and(|address| address.ip().is_loopback());
     #[cfg(target_os = "linux")]
-    let on_loopback = on_loopback && socket.is_listener()? && socket.protocol()? == Some(socket2::Protocol::TCP);
+    let on_loopback =
+        on_loopback && socket.is_listener()? && socket.protocol()? == Some(socket2::Protocol::TCP);
     if !on_loopback || socket.r#type()? != Type::STREAM {
-        return Err(io::Error::other("the descriptor is not a TCP listener on loopback"));
+        return Err(io::Error::other(
+            "the descriptor is not a TCP listener on loopback",
+        ));
     }
     Ok(socket)
 }
@@ -84,13 +111,17 @@ pub(crate) async fn serve(stream: Stream, client_slot: Slot) {
     static NUMBER: AtomicUsize = AtomicUsize::new(1);
     let gate = client_slot.gate().clone();
     drop(client_slot);
-    let (Some(slot), Ok(connection)) =
-        (Slot::take(&gate, |load| &load.bridges, MAX_BRIDGES), stream.socket().as_fd().try_clone_to_owned())
-    else {
+    let (Some(slot), Ok(connection)) = (
+        Slot::take(&gate, |load| &load.bridges, MAX_BRIDGES),
+        stream.socket().as_fd().try_clone_to_owned(),
+    ) else {
         Visit::new(&gate, Client::Unix, Protocol::Tcp).refuse(Fault::Busy.into());
         return;
     };
-    let (client, runtime) = (Client::Bridge(NUMBER.fetch_add(1, Relaxed)), tokio::runtime::Handle::current());
+    let (client, runtime) = (
+        Client::Bridge(NUMBER.fetch_add(1, Relaxed)),
+        tokio::runtime::Handle::current(),
+    );
     let (listener, (running, mut stopped)) = (Arc::new(OnceLock::new()), oneshot::channel::<()>());
     let (taken, mut answered) = oneshot::channel();
     let shared = listener.clone();
@@ -102,10 +133,18 @@ pub(crate) async fn serve(stream: Stream, client_slot: Slot) {
                 let _ = (taken.send(()), rustix::io::write(&connection, &[TAKEN]));
                 accept_until_closed(slot.gate(), &socket, &connection, client);
             }
-            Err(error) => drop(Visit::new(slot.gate(), client, Protocol::Tcp).refuse(Fault::BadRequest.because(error))),
+            Err(error) => drop(
+                Visit::new(slot.gate(), client, Protocol::Tcp)
+                    .refuse(Fault::BadRequest.because(error)),
+            ),
         }
     };
-    if std::thread::Builder::new().name("bridge".into()).spawn(accepting).is_err() || (&mut answered).await.is_err() {
+    if std::thread::Builder::new()
+        .name("bridge".into())
+        .spawn(accepting)
+        .is_err()
+        || (&mut answered).await.is_err()
+    {
         return;
     }
     let mut draining = gate.draining.subscribe();
@@ -115,7 +154,9 @@ pub(crate) async fn serve(stream: Stream, client_slot: Slot) {
         _ = async { draining.wait_for(|draining| *draining).await.is_ok() } => {}
     }
     let _ = SockRef::from(stream.socket()).shutdown(Shutdown::Both);
-    if tokio::time::timeout(STOP_DEADLINE, &mut stopped).await.is_err()
+    if tokio::time::timeout(STOP_DEADLINE, &mut stopped)
+        .await
+        .is_err()
         && let Some(socket) = listener.get().and_then(Weak::upgrade)
     {
         let _ = socket.shutdown(Shutdown::Both);
@@ -124,7 +165,10 @@ pub(crate) async fn serve(stream: Stream, client_slot: Slot) {
 
 fn accept_until_closed(gate: &Arc<Gate>, listener: &Socket, connection: &OwnedFd, client: Client) {
     loop {
-        let mut watched = [PollFd::new(listener, PollFlags::IN), PollFd::new(connection, PollFlags::IN)];
+        let mut watched = [
+            PollFd::new(listener, PollFlags::IN),
+            PollFd::new(connection, PollFlags::IN),
+        ];
         if poll(&mut watched, None).is_ok() && !watched[1].revents().is_empty() {
             return;
         }

@@ -35,8 +35,16 @@ impl Dialer {
 
     /// Dials a parent proxy on behalf of a permitted target. The user chose the parent, so the
     /// guard does not apply to it.
-    pub(crate) async fn dial_parent(&self, _: &Permit<'_>, found: &[IpAddr], port: u16) -> Result<TcpStream, Refusal> {
-        let addresses: Vec<_> = found.iter().map(|&address| SocketAddr::new(address, port)).collect();
+    pub(crate) async fn dial_parent(
+        &self,
+        _: &Permit<'_>,
+        found: &[IpAddr],
+        port: u16,
+    ) -> Result<TcpStream, Refusal> {
+        let addresses: Vec<_> = found
+            .iter()
+            .map(|&address| SocketAddr::new(address, port))
+            .collect();
         if addresses.iter().any(|&address| self.is_shielded(address)) {
             return Err(Fault::Loop.into());
         }
@@ -46,25 +54,44 @@ impl Dialer {
     /// Whether `address` is this machine's. While the addresses have never been listed, all are.
     pub(crate) fn is_own(&self, address: IpAddr) -> bool {
         let mut own = lock(&self.own);
-        if own.as_ref().is_none_or(|(listed, _)| listed.elapsed() > OWN_TTL) {
+        if own
+            .as_ref()
+            .is_none_or(|(listed, _)| listed.elapsed() > OWN_TTL)
+        {
             match if_addrs::get_if_addrs() {
-                Ok(found) => *own = Some((Instant::now(), found.iter().map(if_addrs::Interface::ip).collect())),
+                Ok(found) => {
+                    *own = Some((
+                        Instant::now(),
+                        found.iter().map(if_addrs::Interface::ip).collect(),
+                    ))
+                }
                 Err(error) => tracing::debug!("cannot list this machine's addresses: {error}"),
             }
         }
-        own.as_ref().is_none_or(|(_, own)| own.contains(&address.to_canonical()))
+        own.as_ref()
+            .is_none_or(|(_, own)| own.contains(&address.to_canonical()))
     }
 
     pub(crate) fn shield(&self, address: SocketAddr) {
-        self.shielded.write().unwrap_or_else(std::sync::PoisonError::into_inner).push(address);
+        self.shielded
+            .write()
+            .unwrap_or_else(std::sync::PoisonError::into_inner)
+            .push(address);
     }
 
     pub(crate) fn is_shielded(&self, address: SocketAddr) -> bool {
         let ip = address.ip().to_canonical();
         let local = || ip.is_loopback() || ip.is_unspecified() || self.is_own(ip);
-        let reaches = |bound: IpAddr| bound == ip || ip.is_unspecified() || (bound.is_unspecified() && local());
-        let shielded = self.shielded.read().unwrap_or_else(std::sync::PoisonError::into_inner);
-        shielded.iter().any(|bound| bound.port() == address.port() && reaches(bound.ip().to_canonical()))
+        let reaches = |bound: IpAddr| {
+            bound == ip || ip.is_unspecified() || (bound.is_unspecified() && local())
+        };
+        let shielded = self
+            .shielded
+            .read()
+            .unwrap_or_else(std::sync::PoisonError::into_inner);
+        shielded
+            .iter()
+            .any(|bound| bound.port() == address.port() && reaches(bound.ip().to_canonical()))
     }
 }
 
@@ -75,11 +102,14 @@ async fn race(addresses: Vec<SocketAddr>) -> Result<(TcpStream, IpAddr), Refusal
             _ => Box::pin(staggered(addresses)).await,
         }
     };
-    timeout(DIAL_DEADLINE, racing).await.map_err(|_| Fault::DialTimeout)?.map_err(|error| match error.kind() {
-        io::ErrorKind::ConnectionRefused => Fault::ConnectionRefused.into(),
-        io::ErrorKind::TimedOut => Fault::DialTimeout.into(),
-        _ => Fault::Dial.because(error),
-    })
+    timeout(DIAL_DEADLINE, racing)
+        .await
+        .map_err(|_| Fault::DialTimeout)?
+        .map_err(|error| match error.kind() {
+            io::ErrorKind::ConnectionRefused => Fault::ConnectionRefused.into(),
+            io::ErrorKind::TimedOut => Fault::DialTimeout.into(),
+            _ => Fault::Dial.because(error),
+        })
 }
 
 /// Takes the families in turn. IPv4 goes first, so that dead IPv6 costs nothing.

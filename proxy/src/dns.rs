@@ -47,10 +47,18 @@ struct Table {
 impl StandIns {
     /// What a captured connection to `address` means.
     pub(crate) fn target(&self, address: SocketAddr) -> Target {
-        let IpAddr::V4(ip) = address.ip() else { return address.into() };
+        let IpAddr::V4(ip) = address.ip() else {
+            return address.into();
+        };
         let place = ip.to_bits().wrapping_sub(FIRST_STAND_IN) as usize;
-        let named = |name: &Arc<Domain>| Target { host: Host::Name(Domain::clone(name)), port: address.port() };
-        lock(&self.0).names.get(place).map_or_else(|| address.into(), named)
+        let named = |name: &Arc<Domain>| Target {
+            host: Host::Name(Domain::clone(name)),
+            port: address.port(),
+        };
+        lock(&self.0)
+            .names
+            .get(place)
+            .map_or_else(|| address.into(), named)
     }
 
     fn address(&self, name: &Domain) -> Ipv4Addr {
@@ -70,7 +78,9 @@ impl StandIns {
 
     fn starts_lookup(&self, name: &Domain, kind: RecordType) -> bool {
         let last = &mut lock(&self.0).last_refused;
-        let follows = last.take().is_some_and(|(n, k, at)| n == *name && k != kind && at.elapsed() < SAME_LOOKUP);
+        let follows = last
+            .take()
+            .is_some_and(|(n, k, at)| n == *name && k != kind && at.elapsed() < SAME_LOOKUP);
         *last = (!follows).then(|| (name.clone(), kind, Instant::now()));
         !follows
     }
@@ -82,8 +92,12 @@ pub(crate) async fn serve_udp(gate: &Gate, socket: std::net::UdpSocket) -> io::R
     let mut query = [0; 1500];
     loop {
         // An error here is an earlier reply that bounced.
-        let Ok((length, peer)) = socket.recv_from(&mut query).await else { continue };
-        if let Some(reply) = answer(&query[..length], |name, kind| decide(gate, Client::Address(peer), name, kind)) {
+        let Ok((length, peer)) = socket.recv_from(&mut query).await else {
+            continue;
+        };
+        if let Some(reply) = answer(&query[..length], |name, kind| {
+            decide(gate, Client::Address(peer), name, kind)
+        }) {
             let _ = socket.send_to(&reply, peer).await;
         }
     }
@@ -94,7 +108,10 @@ pub(crate) async fn serve_tcp(mut stream: Stream, client: Client, slot: Slot) {
         let mut query = vec![0; stream.read_u16().await.ok()?.into()];
         stream.read_exact(&mut query).await.ok()?;
         let reply = answer(&query, |name, kind| decide(slot.gate(), client, name, kind))?;
-        stream.write_all(&[&(reply.len() as u16).to_be_bytes()[..], &reply].concat()).await.ok()
+        stream
+            .write_all(&[&(reply.len() as u16).to_be_bytes()[..], &reply].concat())
+            .await
+            .ok()
     };
     while let Ok(Some(())) = timeout(HEAD_DEADLINE, exchange()).await {}
 }
@@ -104,12 +121,21 @@ fn decide(gate: &Gate, client: Client, name: &Domain, kind: RecordType) -> Optio
         return Some(Ipv4Addr::LOCALHOST);
     }
     let (policy, host) = (gate.current().policy, Host::Name(name.clone()));
-    let Err(denial) = policy.check_host(&host) else { return Some(gate.stand_ins.address(name)) };
+    let Err(denial) = policy.check_host(&host) else {
+        return Some(gate.stand_ins.address(name));
+    };
     // Programs look up the names of their own sockets' addresses all the time.
     if kind != RecordType::PTR && gate.stand_ins.starts_lookup(name, kind) {
         let mut visit = Visit::new(gate, client, Protocol::Dns);
         visit.aim(&host, None);
-        visit.refuse(Refusal::denied(denial, &policy, &Target { host: host.clone(), port: 443 }));
+        visit.refuse(Refusal::denied(
+            denial,
+            &policy,
+            &Target {
+                host: host.clone(),
+                port: 443,
+            },
+        ));
     }
     None
 }
@@ -117,8 +143,13 @@ fn decide(gate: &Gate, client: Client, name: &Domain, kind: RecordType) -> Optio
 /// The reply to a query, or `None` if it is not one. `decide` gives the address of an allowed name.
 ///
 /// A refused name does not exist: on any other code, resolvers retry before they give up.
-pub fn answer(query: &[u8], decide: impl FnOnce(&Domain, RecordType) -> Option<Ipv4Addr>) -> Option<Vec<u8>> {
-    let query = Message::from_vec(query).ok().filter(|query| query.metadata.message_type == MessageType::Query)?;
+pub fn answer(
+    query: &[u8],
+    decide: impl FnOnce(&Domain, RecordType) -> Option<Ipv4Addr>,
+) -> Option<Vec<u8>> {
+    let query = Message::from_vec(query)
+        .ok()
+        .filter(|query| query.metadata.message_type == MessageType::Query)?;
     let mut reply = Message::response(query.metadata.id, query.metadata.op_code);
     reply.metadata = Metadata::response_from_request(&query.metadata);
     reply.metadata.recursion_available = true;
@@ -127,7 +158,11 @@ pub fn answer(query: &[u8], decide: impl FnOnce(&Domain, RecordType) -> Option<I
             reply.add_query(question.clone());
             match domain(&question.name).and_then(|name| decide(&name, question.query_type)) {
                 Some(address) if question.query_type == RecordType::A => {
-                    reply.add_answer(Record::from_rdata(question.name.clone(), TTL_SECONDS, RData::A(address.into())));
+                    reply.add_answer(Record::from_rdata(
+                        question.name.clone(),
+                        TTL_SECONDS,
+                        RData::A(address.into()),
+                    ));
                     ResponseCode::NoError
                 }
                 Some(_) => ResponseCode::NoError,
@@ -140,8 +175,11 @@ pub fn answer(query: &[u8], decide: impl FnOnce(&Domain, RecordType) -> Option<I
 }
 
 fn domain(name: &Name) -> Option<Domain> {
-    let labels =
-        name.iter().map(|label| str::from_utf8(label).ok().filter(|text| text.is_ascii() && !text.contains('.')));
+    let labels = name.iter().map(|label| {
+        str::from_utf8(label)
+            .ok()
+            .filter(|text| text.is_ascii() && !text.contains('.'))
+    });
     match labels.collect::<Option<Vec<_>>>()?.join(".").parse() {
         Ok(Host::Name(domain)) => Some(domain),
         _ => None,
@@ -156,7 +194,9 @@ mod tests {
     fn the_table_is_bounded_and_an_address_leads_back_to_its_name() {
         let stand_ins = StandIns::default();
         for number in 0..MAX_NAMES + 10 {
-            let Ok(Host::Name(name)) = format!("n{number}.example").parse() else { unreachable!() };
+            let Ok(Host::Name(name)) = format!("n{number}.example").parse() else {
+                unreachable!()
+            };
             let address = stand_ins.address(&name);
             assert!(STAND_IN_RANGE.contains(&address) && address != NAMESERVER);
             assert_eq!(stand_ins.address(&name), address);

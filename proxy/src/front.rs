@@ -36,8 +36,15 @@ enum Opening {
 /// Serves a client of the proxy port. With `barred`, it only tells the client so in its own protocol.
 pub(crate) async fn serve(mut stream: Stream, client: Client, slot: Slot, barred: Option<Refusal>) {
     let mut protocol = None;
-    let deadline = if barred.is_some() { TURNED_AWAY_DEADLINE } else { HEAD_DEADLINE };
-    let opening = match (timeout(deadline, read_opening(&mut stream, client, &mut protocol)).await, barred) {
+    let deadline = if barred.is_some() {
+        TURNED_AWAY_DEADLINE
+    } else {
+        HEAD_DEADLINE
+    };
+    let opening = match (
+        timeout(deadline, read_opening(&mut stream, client, &mut protocol)).await,
+        barred,
+    ) {
         // Health checks connect and leave, which is not worth a record.
         (Ok(Err(_)), _) => return,
         (_, Some(refusal)) => Opening::Refused(refusal, None),
@@ -56,7 +63,11 @@ pub(crate) async fn serve(mut stream: Stream, client: Client, slot: Slot, barred
             visit.hops = hops;
             match Tunnel::open(slot.gate(), &target, false, visit).await {
                 Ok(tunnel) => {
-                    let established = if protocol == Protocol::Socks5 { &socks::SUCCEEDED } else { ESTABLISHED };
+                    let established = if protocol == Protocol::Socks5 {
+                        &socks::SUCCEEDED
+                    } else {
+                        ESTABLISHED
+                    };
                     if stream.write_all(established).await.is_ok() {
                         tunnel.spawn(stream, slot);
                     }
@@ -81,7 +92,13 @@ pub(crate) async fn serve(mut stream: Stream, client: Client, slot: Slot, barred
 
 /// Serves a connection whose target is known from where it arrived. TCP has no way to say why it
 /// was refused, so the client gets a reset.
-pub(crate) async fn serve_direct(stream: Stream, client: Client, target: Target, forwarded: bool, slot: Slot) {
+pub(crate) async fn serve_direct(
+    stream: Stream,
+    client: Client,
+    target: Target,
+    forwarded: bool,
+    slot: Slot,
+) {
     let visit = Visit::new(slot.gate(), client, Protocol::Tcp);
     match Tunnel::open(slot.gate(), &target, forwarded, visit).await {
         Ok(tunnel) => tunnel.spawn(stream, slot),
@@ -89,7 +106,11 @@ pub(crate) async fn serve_direct(stream: Stream, client: Client, target: Target,
     }
 }
 
-async fn read_opening(stream: &mut Stream, client: Client, protocol: &mut Option<Protocol>) -> io::Result<Opening> {
+async fn read_opening(
+    stream: &mut Stream,
+    client: Client,
+    protocol: &mut Option<Protocol>,
+) -> io::Result<Opening> {
     if client == Client::Unix && bridge::is_hand_over(stream).await? {
         return Ok(Opening::Bridge);
     }
@@ -107,7 +128,10 @@ async fn read_opening(stream: &mut Stream, client: Client, protocol: &mut Option
         }
         // A head can only end at a line's end, so a slow client cannot make each byte cost a parse.
         let worth_parsing = seen == 0 || stream.unread[seen..].contains(&b'\n');
-        if let Some(opening) = worth_parsing.then(|| parse_head(stream, protocol)).flatten() {
+        if let Some(opening) = worth_parsing
+            .then(|| parse_head(stream, protocol))
+            .flatten()
+        {
             return Ok(opening);
         }
         if stream.unread.len() >= MAX_HEAD {
@@ -132,7 +156,10 @@ fn parse_head(stream: &mut Stream, protocol: &mut Option<Protocol>) -> Option<Op
         return Some(Opening::Http);
     }
     *protocol = Some(Protocol::Connect);
-    let hops = head.headers.iter().find(|field| field.name.eq_ignore_ascii_case(parent::HOPS));
+    let hops = head
+        .headers
+        .iter()
+        .find(|field| field.name.eq_ignore_ascii_case(parent::HOPS));
     let hops = hops.map_or(0, |field| parent::parse_hops(field.value));
     match head.path.unwrap_or_default().parse() {
         Ok(target) => {

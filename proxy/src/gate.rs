@@ -85,7 +85,9 @@ impl Gate {
         visit: &mut Visit,
     ) -> Result<Permit<'a>, Refusal> {
         let (permit, grant) = match (policy.judge(target), &self.asker) {
-            (Verdict::Allow(permit), _) if matches!(permit.by(), Decider::Unlisted) => (permit, Grant::Unlisted),
+            (Verdict::Allow(permit), _) if matches!(permit.by(), Decider::Unlisted) => {
+                (permit, Grant::Unlisted)
+            }
             (Verdict::Allow(permit), _) => (permit, Grant::Rule),
             (Verdict::Deny(denial), _) => return Err(Refusal::denied(denial, policy, target)),
             (Verdict::Ask(question), Some(asker)) if Box::pin(asker.approves(target)).await => {
@@ -108,23 +110,43 @@ impl Gate {
         let (stream, address, parent) = match self.parents.route(permit.target(), carry) {
             None => {
                 let found = self.resolve(permit).await?;
-                let (socket, address) = self.dialer.dial(&self.screen(permit, &found, false)?).await?;
+                let (socket, address) = self
+                    .dialer
+                    .dial(&self.screen(permit, &found, false)?)
+                    .await?;
                 (Stream::new(socket), Some(address), None)
             }
             Some(parent) => {
                 let address = self.screen_for_parent(permit).await?;
                 let stream = Box::pin(parent.open(self, permit, carry, visit.hops)).await?;
-                (stream, address, (carry == Carry::PlainHttp).then(|| parent.clone()))
+                (
+                    stream,
+                    address,
+                    (carry == Carry::PlainHttp).then(|| parent.clone()),
+                )
             }
         };
         visit.address = address;
         let (target, approved) = (permit.target().clone(), visit.is_approved());
-        let lease = Lease { target, address, generation, approved, unseen: false, forwarded: false, server_name: None };
-        Ok(Upstream { stream, lease, parent })
+        let lease = Lease {
+            target,
+            address,
+            generation,
+            approved,
+            unseen: false,
+            forwarded: false,
+            server_name: None,
+        };
+        Ok(Upstream {
+            stream,
+            lease,
+            parent,
+        })
     }
 
     pub(crate) async fn resolve(&self, permit: &Permit<'_>) -> Result<Arc<[IpAddr]>, Refusal> {
-        self.lookup(permit.target(), Some(permit), Patience::Full).await
+        self.lookup(permit.target(), Some(permit), Patience::Full)
+            .await
     }
 
     /// With a permit, a one-label name cannot sidestep the deny rules or the request limits of what it
@@ -143,7 +165,10 @@ impl Gate {
             Host::Name(name) => name,
         };
         for expanded in self.resolver.search_names(name) {
-            let full = Target { host: Host::Name(expanded.clone()), port: target.port };
+            let full = Target {
+                host: Host::Name(expanded.clone()),
+                port: target.port,
+            };
             if let Some(Err(denial)) = permit.map(|permit| permit.policy().check_denied(&full)) {
                 return Err(denial.into());
             }
@@ -161,23 +186,38 @@ impl Gate {
     }
 
     /// Keeps the addresses that pass the guard. With `all`, one that fails refuses them all.
-    pub(crate) fn screen(&self, permit: &Permit<'_>, found: &[IpAddr], all: bool) -> Result<Vec<Screened>, Refusal> {
+    pub(crate) fn screen(
+        &self,
+        permit: &Permit<'_>,
+        found: &[IpAddr],
+        all: bool,
+    ) -> Result<Vec<Screened>, Refusal> {
         let (mut passed, mut refusal) = (Vec::with_capacity(found.len()), None);
         for &address in found {
             match permit.screen(address, self.dialer.is_own(address)) {
-                Ok(screened) if self.dialer.is_shielded(screened.address()) => return Err(Refusal::OwnPort),
+                Ok(screened) if self.dialer.is_shielded(screened.address()) => {
+                    return Err(Refusal::OwnPort);
+                }
                 Ok(screened) => passed.push(screened),
                 Err(denial) => refusal = refusal.or(Some(denial.into())),
             }
         }
-        refusal.filter(|_| all || passed.is_empty()).map_or(Ok(passed), Err)
+        refusal
+            .filter(|_| all || passed.is_empty())
+            .map_or(Ok(passed), Err)
     }
 
     /// The parent looks the name up again and may pick any of its addresses, so all must pass. A
     /// name that does not resolve here is left to the parent.
     async fn screen_for_parent(&self, permit: &Permit<'_>) -> Result<Option<IpAddr>, Refusal> {
-        match self.lookup(permit.target(), Some(permit), Patience::Brief).await {
-            Ok(found) => Ok(self.screen(permit, &found, true)?.first().map(|first| first.address().ip())),
+        match self
+            .lookup(permit.target(), Some(permit), Patience::Brief)
+            .await
+        {
+            Ok(found) => Ok(self
+                .screen(permit, &found, true)?
+                .first()
+                .map(|first| first.address().ip())),
             Err(refusal) if refusal.is_denial() => Err(refusal),
             Err(_) => Ok(None),
         }
@@ -185,7 +225,11 @@ impl Gate {
 
     /// Whether requests to the target must be seen, to judge them or to swap a credential.
     pub(crate) fn inspects(&self, permit: &Permit<'_>) -> bool {
-        let brokered = || self.credentials.iter().any(|credential| credential.applies_to(permit.target()));
+        let brokered = || {
+            self.credentials
+                .iter()
+                .any(|credential| credential.applies_to(permit.target()))
+        };
         permit.limits_requests() || (brokered() && !permit.opts_out())
     }
 
@@ -214,16 +258,26 @@ impl Gate {
             Verdict::Deny(denial) => Err(denial.into()),
         };
         let permit = permit_for(&lease.target)?;
-        let permit = if lease.forwarded { permit.forwarded() } else { permit };
+        let permit = if lease.forwarded {
+            permit.forwarded()
+        } else {
+            permit
+        };
         self.screen(&permit, lease.address.as_slice(), true)?;
         let named = match &lease.server_name {
-            Some(name) if permit.by_address() => policy.check_denied(name).map(|()| permit_for(name).ok())?,
+            Some(name) if permit.by_address() => {
+                policy.check_denied(name).map(|()| permit_for(name).ok())?
+            }
             Some(name) => Some(permit_for(name)?),
             None => None,
         };
         let named = named.filter(|_| !lease.forwarded);
-        match lease.unseen && (self.inspects(&permit) || named.is_some_and(|named| self.inspects(&named))) {
-            true => Err(Refusal::Inspection("the new policy limits requests, and this connection cannot be inspected")),
+        match lease.unseen
+            && (self.inspects(&permit) || named.is_some_and(|named| self.inspects(&named)))
+        {
+            true => Err(Refusal::Inspection(
+                "the new policy limits requests, and this connection cannot be inspected",
+            )),
             false => Ok(()),
         }
     }

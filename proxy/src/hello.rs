@@ -54,24 +54,46 @@ impl Sniffer {
             match acceptor.accept() {
                 Ok(None) => {}
                 Ok(Some(accepted)) => {
-                    let name = accepted.client_hello().server_name().map(str::parse).transpose();
+                    let name = accepted
+                        .client_hello()
+                        .server_name()
+                        .map(str::parse)
+                        .transpose();
                     return name.map_or(Sniff::Malformed, Sniff::Hello);
                 }
                 Err(_) => return Sniff::Malformed,
             }
         }
-        if self.fed == MAX_HELLO { Sniff::Malformed } else { Sniff::NeedMore }
+        if self.fed == MAX_HELLO {
+            Sniff::Malformed
+        } else {
+            Sniff::NeedMore
+        }
     }
 }
 
 /// The valid `Host` fields, if `bytes` start an HTTP/1 request. Only whole lines count, but the head
 /// need not be whole.
 pub(crate) fn http_hosts(bytes: &[u8]) -> impl Iterator<Item = Host> {
-    let lines = bytes.split_inclusive(|&byte| byte == b'\n').map_while(|line| line.strip_suffix(b"\n"));
-    let mut lines = lines.map(<[u8]>::trim_ascii_end).skip_while(|line| line.is_empty());
-    let is_request = lines.next().is_some_and(|line| line.ends_with(b" HTTP/1.1") || line.ends_with(b" HTTP/1.0"));
-    lines.take_while(move |line| is_request && !line.is_empty()).filter_map(|line| {
-        let (_, value) = line.split_at_checked(5).filter(|(name, _)| name.eq_ignore_ascii_case(b"host:"))?;
-        Some(Target::parse(std::str::from_utf8(value.trim_ascii()).ok()?, Some(80)).ok()?.host)
-    })
+    let lines = bytes
+        .split_inclusive(|&byte| byte == b'\n')
+        .map_while(|line| line.strip_suffix(b"\n"));
+    let mut lines = lines
+        .map(<[u8]>::trim_ascii_end)
+        .skip_while(|line| line.is_empty());
+    let is_request = lines
+        .next()
+        .is_some_and(|line| line.ends_with(b" HTTP/1.1") || line.ends_with(b" HTTP/1.0"));
+    lines
+        .take_while(move |line| is_request && !line.is_empty())
+        .filter_map(|line| {
+            let (_, value) = line
+                .split_at_checked(5)
+                .filter(|(name, _)| name.eq_ignore_ascii_case(b"host:"))?;
+            Some(
+                Target::parse(std::str::from_utf8(value.trim_ascii()).ok()?, Some(80))
+                    .ok()?
+                    .host,
+            )
+        })
 }

@@ -50,7 +50,10 @@ async fn open_in_time(
         // An origin that tires of waiting may say so with a 408 or a TLS alert.
         ([], [] | [b'H', b'T', b'T', b'P', ..] | [0x15, ..]) => Ok(None),
         ([], _) => Err(NOT_HTTP),
-        _ => timeout(HELLO_DEADLINE, open(stream, host, gate)).await.unwrap_or(Err(NOT_HTTP)).map(Some),
+        _ => timeout(HELLO_DEADLINE, open(stream, host, gate))
+            .await
+            .unwrap_or(Err(NOT_HTTP))
+            .map(Some),
     }
 }
 
@@ -80,13 +83,22 @@ async fn open(mut stream: Stream, host: &Host, gate: &Gate) -> Result<Stream, Re
 }
 
 async fn terminate(stream: Stream, host: &Host, gate: &Gate) -> Result<Stream, Refusal> {
-    let no_authority = Refusal::Inspection("its requests are limited, and the proxy has no CA to inspect TLS with");
-    let config = gate.authority.as_ref().ok_or(no_authority)?.config_for(host).map_err(|e| Fault::Tls.because(e))?;
+    let no_authority = Refusal::Inspection(
+        "its requests are limited, and the proxy has no CA to inspect TLS with",
+    );
+    let config = gate
+        .authority
+        .as_ref()
+        .ok_or(no_authority)?
+        .config_for(host)
+        .map_err(|e| Fault::Tls.because(e))?;
     match TlsAcceptor::from(config).accept(stream).await {
         Ok(tls) => Ok(Stream::tls(tls)),
         Err(error) => {
             tracing::debug!("TLS with the client failed for {host}: {error}");
-            Err(Refusal::Inspection("the client does not trust outgate's CA, or does not speak HTTP"))
+            Err(Refusal::Inspection(
+                "the client does not trust outgate's CA, or does not speak HTTP",
+            ))
         }
     }
 }
@@ -94,7 +106,11 @@ async fn terminate(stream: Stream, host: &Host, gate: &Gate) -> Result<Stream, R
 /// Whether `bytes` start with a method and a space; `None` while they still might.
 fn starts_request(bytes: &[u8]) -> Option<bool> {
     const LONGEST_METHOD: usize = 24;
-    match bytes.iter().take(LONGEST_METHOD).find(|byte| !byte.is_ascii_alphabetic()) {
+    match bytes
+        .iter()
+        .take(LONGEST_METHOD)
+        .find(|byte| !byte.is_ascii_alphabetic())
+    {
         Some(&after) => Some(after == b' '),
         None => (bytes.len() >= LONGEST_METHOD).then_some(false),
     }

@@ -62,34 +62,58 @@ pub(crate) struct Slot {
 impl Listener {
     /// For clients that speak HTTP or SOCKS5 to a proxy.
     pub fn tcp(listener: TcpListener) -> Self {
-        Self { socket: listener.into(), role: Role::Proxy, clients: None }
+        Self {
+            socket: listener.into(),
+            role: Role::Proxy,
+            clients: None,
+        }
     }
 
     /// The same on a Unix socket, which also takes listeners from [`bridge::hand_over`](crate::bridge::hand_over).
     pub fn unix(listener: UnixListener) -> Self {
-        Self { socket: listener.into(), role: Role::Proxy, clients: None }
+        Self {
+            socket: listener.into(),
+            role: Role::Proxy,
+            clients: None,
+        }
     }
 
     /// For connections that the kernel redirected here. Port 53 is answered by the DNS stub.
     pub fn captured(listener: TcpListener) -> Self {
-        Self { role: Role::Captured, ..Self::tcp(listener) }
+        Self {
+            role: Role::Captured,
+            ..Self::tcp(listener)
+        }
     }
 
     /// For raw connections that all go to `target`.
     pub fn forward(listener: TcpListener, target: Target) -> Self {
-        Self { role: Role::Forward(target), ..Self::tcp(listener) }
+        Self {
+            role: Role::Forward(target),
+            ..Self::tcp(listener)
+        }
     }
 
     /// Refuses clients that are neither on loopback nor in `ranges`.
     #[must_use]
     pub fn only_from(self, ranges: Vec<IpNet>) -> Self {
-        Self { clients: Some(ranges), ..self }
+        Self {
+            clients: Some(ranges),
+            ..self
+        }
     }
 }
 
 impl Slot {
-    pub(crate) fn take(gate: &Arc<Gate>, count: fn(&Load) -> &AtomicUsize, limit: usize) -> Option<Self> {
-        let slot = Self { gate: gate.clone(), count };
+    pub(crate) fn take(
+        gate: &Arc<Gate>,
+        count: fn(&Load) -> &AtomicUsize,
+        limit: usize,
+    ) -> Option<Self> {
+        let slot = Self {
+            gate: gate.clone(),
+            count,
+        };
         (count(&gate.load).fetch_add(1, SeqCst) < limit).then_some(slot)
     }
 
@@ -116,7 +140,11 @@ pub(crate) fn serve(gate: Arc<Gate>, listener: Listener) -> impl Future<Output =
 }
 
 async fn accept_until_drained(gate: &Arc<Gate>, listener: Listener) -> io::Result<()> {
-    let Listener { socket, role, clients } = listener;
+    let Listener {
+        socket,
+        role,
+        clients,
+    } = listener;
     prepare(&socket)?;
     // Only for its readiness, which is the same for any socket.
     let watched = TcpStream::from_std(socket.into())?;
@@ -126,7 +154,13 @@ async fn accept_until_drained(gate: &Arc<Gate>, listener: Listener) -> io::Resul
             peer.ip().is_loopback() || ranges.iter().any(|range| range.contains(&peer.ip()))
         });
         let client = peer.map_or(Client::Unix, Client::Address);
-        admit(gate, connection, client, &role, (!welcome).then_some(Refusal::ClientAddress));
+        admit(
+            gate,
+            connection,
+            client,
+            &role,
+            (!welcome).then_some(Refusal::ClientAddress),
+        );
     };
     let mut draining = gate.draining.subscribe();
     let mut draining = pin!(async { drop(draining.wait_for(|draining| *draining).await) });
@@ -152,7 +186,9 @@ async fn accept_until_drained(gate: &Arc<Gate>, listener: Listener) -> io::Resul
         }
     }
     // Closing would reset the clients that the kernel has already accepted.
-    (0..BACKLOG).map_while(|_| accept(&socket).ok()).for_each(take);
+    (0..BACKLOG)
+        .map_while(|_| accept(&socket).ok())
+        .for_each(take);
     Ok(())
 }
 
@@ -174,14 +210,30 @@ pub(crate) fn accept(listener: &Socket) -> io::Result<(OwnedFd, Option<SocketAdd
     #[cfg(target_os = "linux")]
     let (socket, peer) = {
         use rustix::net::SocketFlags;
-        listener.accept4((SocketFlags::NONBLOCK | SocketFlags::CLOEXEC).bits().cast_signed())?
+        listener.accept4(
+            (SocketFlags::NONBLOCK | SocketFlags::CLOEXEC)
+                .bits()
+                .cast_signed(),
+        )?
     };
     #[cfg(not(target_os = "linux"))]
-    let (socket, peer) = listener.accept().and_then(|pair| pair.0.set_nonblocking(true).map(|()| pair))?;
-    Ok((socket.into(), peer.as_socket().map(|peer| SocketAddr::new(peer.ip().to_canonical(), peer.port()))))
+    let (socket, peer) = listener
+        .accept()
+        .and_then(|pair| pair.0.set_nonblocking(true).map(|()| pair))?;
+    Ok((
+        socket.into(),
+        peer.as_socket()
+            .map(|peer| SocketAddr::new(peer.ip().to_canonical(), peer.port())),
+    ))
 }
 
-pub(crate) fn admit(gate: &Arc<Gate>, connection: OwnedFd, client: Client, role: &Role, barred: Option<Refusal>) {
+pub(crate) fn admit(
+    gate: &Arc<Gate>,
+    connection: OwnedFd,
+    client: Client,
+    role: &Role,
+    barred: Option<Refusal>,
+) {
     let slot = match barred {
         None => Slot::take(gate, |load| &load.open, gate.max_connections).ok_or(Fault::Busy.into()),
         Some(refusal) => Err(refusal),
@@ -190,14 +242,30 @@ pub(crate) fn admit(gate: &Arc<Gate>, connection: OwnedFd, client: Client, role:
         Ok(slot) => slot,
         Err(refusal) => return turn_away(gate, connection, client, role, refusal),
     };
-    let Ok(stream) = Stream::adopt(connection) else { return };
+    let Ok(stream) = Stream::adopt(connection) else {
+        return;
+    };
     match role {
         Role::Proxy => drop(tokio::spawn(front::serve(stream, client, slot, None))),
-        Role::Forward(target) => drop(tokio::spawn(front::serve_direct(stream, client, target.clone(), true, slot))),
+        Role::Forward(target) => drop(tokio::spawn(front::serve_direct(
+            stream,
+            client,
+            target.clone(),
+            true,
+            slot,
+        ))),
         Role::Captured => match original_destination(stream.socket()) {
-            Some(address) if address.port() == dns::PORT => drop(tokio::spawn(dns::serve_tcp(stream, client, slot))),
+            Some(address) if address.port() == dns::PORT => {
+                drop(tokio::spawn(dns::serve_tcp(stream, client, slot)))
+            }
             Some(address) => {
-                tokio::spawn(front::serve_direct(stream, client, gate.stand_ins.target(address), false, slot));
+                tokio::spawn(front::serve_direct(
+                    stream,
+                    client,
+                    gate.stand_ins.target(address),
+                    false,
+                    slot,
+                ));
             }
             None => stream.reset_on_close(),
         },
@@ -222,7 +290,11 @@ fn turn_away(gate: &Arc<Gate>, connection: OwnedFd, client: Client, role: &Role,
 #[cfg(target_os = "linux")]
 fn original_destination(socket: &impl AsFd) -> Option<SocketAddr> {
     let socket = SockRef::from(socket);
-    socket.original_dst_v4().or_else(|_| socket.original_dst_v6()).ok()?.as_socket()
+    socket
+        .original_dst_v4()
+        .or_else(|_| socket.original_dst_v6())
+        .ok()?
+        .as_socket()
 }
 
 #[cfg(not(target_os = "linux"))]

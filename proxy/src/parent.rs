@@ -58,10 +58,19 @@ impl Parents {
     pub fn new(http: Option<Parent>, tunnels: Option<Parent>, no_proxy: &str) -> Self {
         let entries = no_proxy.split([',', ' ']).filter(|entry| !entry.is_empty());
         let rules = entries.filter_map(|entry| {
-            let name = entry.strip_prefix("*.").or(entry.strip_prefix('.')).unwrap_or(entry);
-            Rule::deny(&format!("**.{name}")).or_else(|_| Rule::deny(name)).ok()
+            let name = entry
+                .strip_prefix("*.")
+                .or(entry.strip_prefix('.'))
+                .unwrap_or(entry);
+            Rule::deny(&format!("**.{name}"))
+                .or_else(|_| Rule::deny(name))
+                .ok()
         });
-        Self { http: http.map(Arc::new), tunnels: tunnels.map(Arc::new), bypass: Policy::from_rules(rules).ok() }
+        Self {
+            http: http.map(Arc::new),
+            tunnels: tunnels.map(Arc::new),
+            bypass: Policy::from_rules(rules).ok(),
+        }
     }
 
     pub(crate) fn route(&self, target: &Target, carry: Carry) -> Option<&Arc<Parent>> {
@@ -75,7 +84,10 @@ impl Parents {
             Host::Name(name) => name.is_localhost(),
             Host::Address(address) => address.is_loopback(),
         };
-        let bypassed = self.bypass.as_ref().is_some_and(|bypass| bypass.check_denied(target).is_err());
+        let bypassed = self
+            .bypass
+            .as_ref()
+            .is_some_and(|bypass| bypass.check_denied(target).is_err());
         (!loopback && !bypassed).then_some(parent)
     }
 }
@@ -103,8 +115,18 @@ impl Parent {
         }
         let reach = async {
             let found = gate.lookup(&self.target, None, Patience::Full).await?;
-            let stream = Stream::new(gate.dialer.dial_parent(permit, &found, self.target.port).await?);
-            if self.tls { gate.origin_tls.secure(stream, &self.target.host, Offer::Http1).await } else { Ok(stream) }
+            let stream = Stream::new(
+                gate.dialer
+                    .dial_parent(permit, &found, self.target.port)
+                    .await?,
+            );
+            if self.tls {
+                gate.origin_tls
+                    .secure(stream, &self.target.host, Offer::Http1)
+                    .await
+            } else {
+                Ok(stream)
+            }
         };
         let mut stream = reach.await.map_err(|refusal| match refusal {
             Refusal::Failed(Fault::Loop, _) => refusal,
@@ -112,32 +134,57 @@ impl Parent {
         })?;
         if carry == Carry::Tunnel {
             let connecting = self.connect(&mut stream, permit.target(), hops);
-            timeout(DIAL_DEADLINE, connecting).await.map_err(|_| Fault::DialTimeout)??;
+            timeout(DIAL_DEADLINE, connecting)
+                .await
+                .map_err(|_| Fault::DialTimeout)??;
         }
         Ok(stream)
     }
 
     async fn connect(&self, stream: &mut Stream, target: &Target, hops: u8) -> Result<(), Refusal> {
-        let mut head = format!("CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n{HOPS}: {}\r\n", hops + 1);
-        if let Some(authorization) = self.authorization.as_ref().and_then(|value| value.to_str().ok()) {
+        let mut head = format!(
+            "CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n{HOPS}: {}\r\n",
+            hops + 1
+        );
+        if let Some(authorization) = self
+            .authorization
+            .as_ref()
+            .and_then(|value| value.to_str().ok())
+        {
             head.extend(["Proxy-Authorization: ", authorization, "\r\n"]);
         }
         head.push_str("\r\n");
-        stream.write_all(head.as_bytes()).await.and(stream.flush().await).map_err(|e| Fault::Parent.because(e))?;
+        stream
+            .write_all(head.as_bytes())
+            .await
+            .and(stream.flush().await)
+            .map_err(|e| Fault::Parent.because(e))?;
         loop {
-            if stream.unread.len() > MAX_HEAD || stream.fill().await.map_err(|e| Fault::Parent.because(e))? == 0 {
+            if stream.unread.len() > MAX_HEAD
+                || stream.fill().await.map_err(|e| Fault::Parent.because(e))? == 0
+            {
                 return Err(Fault::Parent.because("it gave no answer"));
             }
-            let Some((length, status)) = parse_reply(&stream.unread)? else { continue };
+            let Some((length, status)) = parse_reply(&stream.unread)? else {
+                continue;
+            };
             // What came with the head is the origin's, and stays to be read.
             stream.consume(length);
-            return if (200..300).contains(&status) { Ok(()) } else { Err(refused(status)) };
+            return if (200..300).contains(&status) {
+                Ok(())
+            } else {
+                Err(refused(status))
+            };
         }
     }
 
     /// Adds the fields that a plain HTTP request to the parent needs.
     pub(crate) fn address(&self, headers: &mut HeaderMap, hops: u8) {
-        headers.extend(self.authorization.clone().map(|value| (PROXY_AUTHORIZATION, value)));
+        headers.extend(
+            self.authorization
+                .clone()
+                .map(|value| (PROXY_AUTHORIZATION, value)),
+        );
         headers.insert(HOPS, (u16::from(hops) + 1).into());
         headers.append(CONNECTION, HeaderValue::from_static(HOPS));
     }
@@ -146,10 +193,15 @@ impl Parent {
 fn parse_reply(bytes: &[u8]) -> Result<Option<(usize, u16)>, Refusal> {
     let mut fields = [httparse::EMPTY_HEADER; MAX_FIELDS];
     let mut reply = httparse::Response::new(&mut fields);
-    Ok(match reply.parse(bytes).map_err(|error| Fault::Parent.because(error))? {
-        httparse::Status::Complete(length) => reply.code.map(|status| (length, status)),
-        httparse::Status::Partial => None,
-    })
+    Ok(
+        match reply
+            .parse(bytes)
+            .map_err(|error| Fault::Parent.because(error))?
+        {
+            httparse::Status::Complete(length) => reply.code.map(|status| (length, status)),
+            httparse::Status::Partial => None,
+        },
+    )
 }
 
 /// The parent's refusal is not this policy's, and the client has no password to offer it.
@@ -162,7 +214,10 @@ pub(crate) fn refused(status: u16) -> Refusal {
 }
 
 pub(crate) fn parse_hops(value: &[u8]) -> u8 {
-    str::from_utf8(value).ok().and_then(|text| text.parse().ok()).unwrap_or(MAX_HOPS)
+    str::from_utf8(value)
+        .ok()
+        .and_then(|text| text.parse().ok())
+        .unwrap_or(MAX_HOPS)
 }
 
 impl FromStr for Parent {
@@ -175,15 +230,22 @@ impl FromStr for Parent {
             "https" => (true, 443),
             _ => return Err(ParentError::Scheme),
         };
-        let (user, host) = rest.rsplit_once('@').map_or((None, rest), |(user, host)| (Some(user), host));
+        let (user, host) = rest
+            .rsplit_once('@')
+            .map_or((None, rest), |(user, host)| (Some(user), host));
         let authorization = user.and_then(|user| {
             let mut pair: Vec<u8> = percent_decode_str(user).collect();
             pair.extend((!user.contains(':')).then_some(b':'));
-            let mut value = HeaderValue::try_from(format!("Basic {}", BASE64_STANDARD.encode(pair))).ok()?;
+            let mut value =
+                HeaderValue::try_from(format!("Basic {}", BASE64_STANDARD.encode(pair))).ok()?;
             value.set_sensitive(true);
             Some(value)
         });
-        Ok(Self { target: Target::parse(host.trim_end_matches('/'), Some(port))?, tls, authorization })
+        Ok(Self {
+            target: Target::parse(host.trim_end_matches('/'), Some(port))?,
+            tls,
+            authorization,
+        })
     }
 }
 
@@ -194,9 +256,27 @@ mod tests {
     #[test]
     fn no_proxy_covers_subdomains_ports_and_ranges() {
         let parent: Parent = "proxy.example:8080".parse().unwrap();
-        let parents = Parents::new(None, Some(parent), ".a.example, B.example:22,10.0.0.0/8,,<local>");
-        let direct = |target: &str| parents.route(&target.parse().unwrap(), Carry::Tunnel).is_none();
-        assert!(["a.example:1", "x.a.example:1", "b.example:22", "10.1.1.1:1", "localhost:1"].into_iter().all(direct));
+        let parents = Parents::new(
+            None,
+            Some(parent),
+            ".a.example, B.example:22,10.0.0.0/8,,<local>",
+        );
+        let direct = |target: &str| {
+            parents
+                .route(&target.parse().unwrap(), Carry::Tunnel)
+                .is_none()
+        };
+        assert!(
+            [
+                "a.example:1",
+                "x.a.example:1",
+                "b.example:22",
+                "10.1.1.1:1",
+                "localhost:1"
+            ]
+            .into_iter()
+            .all(direct)
+        );
         assert!(!["xa.example:1", "b.example:443"].into_iter().any(direct));
     }
 
@@ -204,7 +284,10 @@ mod tests {
     fn a_password_is_decoded_and_never_shown() {
         let parent: Parent = "HTTPS://me:p%40ss@proxy.example/".parse().unwrap();
         assert_eq!(parent.authorization.as_ref().unwrap(), "Basic bWU6cEBzcw==");
-        assert_eq!((parent.target.to_string().as_str(), parent.tls), ("proxy.example:443", true));
+        assert_eq!(
+            (parent.target.to_string().as_str(), parent.tls),
+            ("proxy.example:443", true)
+        );
         assert!(!format!("{parent:?}").contains("bWU6"));
     }
 }

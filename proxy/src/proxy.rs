@@ -10,7 +10,9 @@ use tokio::sync::watch;
 
 use crate::ask::Asker;
 use crate::gate::{Current, Gate};
-use crate::{Approver, Audit, Authority, Credential, Listener, Parents, Record, Refusal, dns, listen, relay};
+use crate::{
+    Approver, Audit, Authority, Credential, Listener, Parents, Record, Refusal, dns, listen, relay,
+};
 
 /// How many client connections may be open at once, unless the builder says otherwise.
 pub const DEFAULT_MAX_CONNECTIONS: usize = 10_000;
@@ -39,7 +41,10 @@ impl Proxy {
     /// Starts setting up a proxy that enforces `policy`.
     pub fn builder(policy: Policy) -> Builder {
         Builder(Gate {
-            policy: watch::Sender::new(Current { policy: Arc::new(policy), generation: 0 }),
+            policy: watch::Sender::new(Current {
+                policy: Arc::new(policy),
+                generation: 0,
+            }),
             audit: Arc::new(|_: &Record| ()),
             asker: None,
             authority: None,
@@ -73,7 +78,12 @@ impl Proxy {
         if let Some(asker) = &self.0.asker {
             asker.forget_until_reload();
         }
-        self.0.policy.send_modify(|current| *current = Current { policy, generation: current.generation + 1 });
+        self.0.policy.send_modify(|current| {
+            *current = Current {
+                policy,
+                generation: current.generation + 1,
+            }
+        });
     }
 
     /// Makes a port of this machine unreachable through the proxy, whatever the policy says.
@@ -102,29 +112,45 @@ impl Proxy {
 
     /// The present figures.
     pub fn stats(&self) -> Stats {
-        Stats { open: self.0.load.open.load(SeqCst), draining: *self.0.draining.borrow(), spliced: relay::spliced() }
+        Stats {
+            open: self.0.load.open.load(SeqCst),
+            draining: *self.0.draining.borrow(),
+            spliced: relay::spliced(),
+        }
     }
 }
 
 impl Builder {
     /// Sends each record to `audit`.
     pub fn audit(self, audit: impl Audit) -> Self {
-        Self(Gate { audit: Arc::new(audit), ..self.0 })
+        Self(Gate {
+            audit: Arc::new(audit),
+            ..self.0
+        })
     }
 
     /// Lets `approver` decide when the policy asks. Without one, the answer is no.
     pub fn approver(self, approver: impl Approver) -> Self {
-        Self(Gate { asker: Some(Asker::new(approver)), ..self.0 })
+        Self(Gate {
+            asker: Some(Asker::new(approver)),
+            ..self.0
+        })
     }
 
     /// Signs the certificates for inspected hosts. Without one, TLS to such a host is refused.
     pub fn authority(self, authority: Authority) -> Self {
-        Self(Gate { authority: Some(authority), ..self.0 })
+        Self(Gate {
+            authority: Some(authority),
+            ..self.0
+        })
     }
 
     /// Swaps placeholders for real values. The credentials' hosts are inspected.
     pub fn credentials(self, credentials: Vec<Credential>) -> Self {
-        Self(Gate { credentials, ..self.0 })
+        Self(Gate {
+            credentials,
+            ..self.0
+        })
     }
 
     /// Sends allowed traffic through parent proxies.
@@ -134,7 +160,10 @@ impl Builder {
 
     /// Answers 503 past this many open client connections.
     pub fn max_connections(self, max_connections: usize) -> Self {
-        Self(Gate { max_connections, ..self.0 })
+        Self(Gate {
+            max_connections,
+            ..self.0
+        })
     }
 
     /// Whether bulk transfers use `splice` where the system has it. They do by default.

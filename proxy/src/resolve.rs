@@ -66,21 +66,37 @@ struct System {
 
 impl Resolver {
     /// Failures are not kept, so one bad moment does not block a host.
-    pub(crate) async fn lookup(&self, name: &Domain, patience: Patience) -> Result<Arc<[IpAddr]>, Refusal> {
+    pub(crate) async fn lookup(
+        &self,
+        name: &Domain,
+        patience: Patience,
+    ) -> Result<Arc<[IpAddr]>, Refusal> {
         let cell = {
             let mut cache = lock(&self.caches[patience as usize]);
             match cache.get(name).map(|cell| (cell, cell.get())) {
-                Some((_, Some(found))) if found.expires > Instant::now() => return found.addresses.clone(),
+                Some((_, Some(found))) if found.expires > Instant::now() => {
+                    return found.addresses.clone();
+                }
                 Some((cell, None)) => cell.clone(),
                 _ => {
                     if cache.len() >= MAX_CACHED {
                         cache.clear();
                     }
-                    cache.entry(name.clone()).insert_entry(Arc::default()).get().clone()
+                    cache
+                        .entry(name.clone())
+                        .insert_entry(Arc::default())
+                        .get()
+                        .clone()
                 }
             }
         };
-        Box::pin(async { cell.get_or_init(|| self.find(name, patience)).await.addresses.clone() }).await
+        Box::pin(async {
+            cell.get_or_init(|| self.find(name, patience))
+                .await
+                .addresses
+                .clone()
+        })
+        .await
     }
 
     /// What a one-label name stands for under the machine's search domains, in order. Other names
@@ -111,7 +127,10 @@ impl Resolver {
             Ok(Err(refusal)) => (Err(refusal), Duration::ZERO),
             Err(_) => (Err(Fault::LookupTimeout.into()), silence_ttl),
         };
-        Found { addresses, expires: Instant::now() + ttl }
+        Found {
+            addresses,
+            expires: Instant::now() + ttl,
+        }
     }
 
     fn system(&self) -> Arc<System> {
@@ -126,7 +145,11 @@ impl Resolver {
 }
 
 fn stamps() -> [Option<SystemTime>; 2] {
-    ["/etc/resolv.conf", "/etc/hosts"].map(|path| std::fs::metadata(path).and_then(|meta| meta.modified()).ok())
+    ["/etc/resolv.conf", "/etc/hosts"].map(|path| {
+        std::fs::metadata(path)
+            .and_then(|meta| meta.modified())
+            .ok()
+    })
 }
 
 /// From labels, because hickory's text parser refuses inner underscores. The result is fully
@@ -136,7 +159,11 @@ fn to_dns(name: &Domain) -> Option<Name> {
 }
 
 fn addresses(lookup: &Lookup) -> impl Iterator<Item = IpAddr> {
-    lookup.answers().iter().filter_map(|record| record.data.ip_addr()).take(MAX_ADDRESSES)
+    lookup
+        .answers()
+        .iter()
+        .filter_map(|record| record.data.ip_addr())
+        .take(MAX_ADDRESSES)
 }
 
 impl System {
@@ -145,15 +172,23 @@ impl System {
         // As in the C library, no settings mean a resolver on loopback.
         let (config, mut options) = system_conf::read_system_conf().unwrap_or_else(|_| {
             let loopback = NameServerConfig::udp_and_tcp([127, 0, 0, 1].into());
-            (ResolverConfig::from_parts(None, Vec::new(), vec![loopback]), ResolverOpts::default())
+            (
+                ResolverConfig::from_parts(None, Vec::new(), vec![loopback]),
+                ResolverOpts::default(),
+            )
         });
         options.cache_size = 0;
         options.use_hosts_file = ResolveHosts::Never;
-        options.server_ordering_strategy = hickory_resolver::config::ServerOrderingStrategy::UserProvidedOrder;
-        let search =
-            if config.search.is_empty() { config.domain.iter().cloned().collect() } else { config.search.clone() };
-        let dns =
-            TokioResolver::builder_with_config(config, TokioRuntimeProvider::default()).with_options(options).build();
+        options.server_ordering_strategy =
+            hickory_resolver::config::ServerOrderingStrategy::UserProvidedOrder;
+        let search = if config.search.is_empty() {
+            config.domain.iter().cloned().collect()
+        } else {
+            config.search.clone()
+        };
+        let dns = TokioResolver::builder_with_config(config, TokioRuntimeProvider::default())
+            .with_options(options)
+            .build();
         Self {
             stamps,
             hosts: Hosts::from_system().unwrap_or_default(),
@@ -164,8 +199,16 @@ impl System {
     }
 
     fn in_hosts_file(&self, name: &Name) -> Vec<IpAddr> {
-        let entry = |kind| self.hosts.lookup_static_host(&Query::query(name.clone(), kind));
-        [RecordType::A, RecordType::AAAA].map(entry).iter().flatten().flat_map(addresses).collect()
+        let entry = |kind| {
+            self.hosts
+                .lookup_static_host(&Query::query(name.clone(), kind))
+        };
+        [RecordType::A, RecordType::AAAA]
+            .map(entry)
+            .iter()
+            .flatten()
+            .flat_map(addresses)
+            .collect()
     }
 
     async fn find(&self, name: &Domain) -> Result<(Vec<IpAddr>, Duration), Refusal> {
@@ -179,9 +222,14 @@ impl System {
     }
 
     async fn ask(&self, name: Name) -> Result<(Vec<IpAddr>, Duration), Refusal> {
-        let dns = self.dns.as_ref().map_err(|error| Fault::Lookup.because(error))?;
-        let (mut v4, mut v6) =
-            (pin!(dns.lookup(name.clone(), RecordType::A)), pin!(dns.lookup(name, RecordType::AAAA)));
+        let dns = self
+            .dns
+            .as_ref()
+            .map_err(|error| Fault::Lookup.because(error))?;
+        let (mut v4, mut v6) = (
+            pin!(dns.lookup(name.clone(), RecordType::A)),
+            pin!(dns.lookup(name, RecordType::AAAA)),
+        );
         let grace = |first: &Result<Lookup, NetError>, wait| match first {
             Ok(lookup) if addresses(lookup).next().is_some() => wait,
             _ => LOOKUP_DEADLINE,
@@ -194,17 +242,28 @@ impl System {
             first = &mut v6 => [timeout(grace(&first, IPV4_GRACE), v4).await.unwrap_or(Err(NetError::Timeout)), first],
         };
         let found: Vec<_> = answers.iter().flatten().flat_map(addresses).collect();
-        let failure =
-            answers.iter().filter_map(|answer| answer.as_ref().err()).find(|error| !error.is_no_records_found());
+        let failure = answers
+            .iter()
+            .filter_map(|answer| answer.as_ref().err())
+            .find(|error| !error.is_no_records_found());
         match (found.is_empty(), failure) {
             (true, None) => Err(Fault::NoSuchName.into()),
             (true, Some(NetError::Timeout)) => Err(Fault::LookupTimeout.into()),
             (true, Some(error)) => Err(Fault::Lookup.because(error)),
             (false, _) => {
                 let expires = answers.iter().flatten().map(Lookup::valid_until).min();
-                let ttl = expires.map_or(Duration::ZERO, |expires| expires.saturating_duration_since(Instant::now()));
+                let ttl = expires.map_or(Duration::ZERO, |expires| {
+                    expires.saturating_duration_since(Instant::now())
+                });
                 // Half an answer is kept only briefly.
-                Ok((found, if failure.is_some() { ttl.min(SETTINGS_TTL) } else { ttl }))
+                Ok((
+                    found,
+                    if failure.is_some() {
+                        ttl.min(SETTINGS_TTL)
+                    } else {
+                        ttl
+                    },
+                ))
             }
         }
     }

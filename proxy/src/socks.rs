@@ -36,7 +36,9 @@ pub(crate) struct Rejected(pub(crate) Vec<u8>, pub(crate) Refusal);
 
 /// Reads the greeting and the request.
 pub(crate) async fn handshake(stream: &mut Stream) -> io::Result<Result<Target, Rejected>> {
-    let rejected = |bytes: &[u8], why: &dyn std::fmt::Display| Rejected(bytes.into(), Fault::BadRequest.because(why));
+    let rejected = |bytes: &[u8], why: &dyn std::fmt::Display| {
+        Rejected(bytes.into(), Fault::BadRequest.because(why))
+    };
     if let Err((code, why)) = read(stream, parse_greeting).await? {
         return Ok(Err(rejected(&[VERSION, code], &why)));
     }
@@ -48,10 +50,15 @@ pub(crate) async fn handshake(stream: &mut Stream) -> io::Result<Result<Target, 
     })
 }
 
-async fn read<T>(stream: &mut Stream, parse: fn(&[u8]) -> Parsed<T>) -> io::Result<Result<T, (u8, &'static str)>> {
+async fn read<T>(
+    stream: &mut Stream,
+    parse: fn(&[u8]) -> Parsed<T>,
+) -> io::Result<Result<T, (u8, &'static str)>> {
     loop {
         match parse(&stream.unread) {
-            Parsed::NeedMore if stream.fill().await? == 0 => return Err(io::ErrorKind::UnexpectedEof.into()),
+            Parsed::NeedMore if stream.fill().await? == 0 => {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
             Parsed::NeedMore => {}
             Parsed::Refused(code, why) => return Ok(Err((code, why))),
             Parsed::Whole(message, length) => {
@@ -64,10 +71,14 @@ async fn read<T>(stream: &mut Stream, parse: fn(&[u8]) -> Parsed<T>) -> io::Resu
 
 /// Parses the list of authentication methods.
 pub fn parse_greeting(bytes: &[u8]) -> Parsed<()> {
-    let [_, count, rest @ ..] = bytes else { return Parsed::NeedMore };
+    let [_, count, rest @ ..] = bytes else {
+        return Parsed::NeedMore;
+    };
     match rest.get(..usize::from(*count)) {
         None => Parsed::NeedMore,
-        Some(methods) if methods.contains(&NO_AUTHENTICATION) => Parsed::Whole((), 2 + methods.len()),
+        Some(methods) if methods.contains(&NO_AUTHENTICATION) => {
+            Parsed::Whole((), 2 + methods.len())
+        }
         Some(_) => Parsed::Refused(NO_METHOD, "SOCKS authentication is not supported"),
     }
 }
@@ -76,17 +87,35 @@ pub fn parse_greeting(bytes: &[u8]) -> Parsed<()> {
 pub fn parse_request(bytes: &[u8]) -> Parsed<Result<Target, HostError>> {
     let literal = |address: IpAddr, rest| (Ok(Host::from(address)), rest);
     let parsed = match bytes {
-        [VERSION, 1, _, 1, rest @ ..] => rest.split_first_chunk::<4>().map(|(ip, rest)| literal((*ip).into(), rest)),
-        [VERSION, 1, _, 4, rest @ ..] => rest.split_first_chunk::<16>().map(|(ip, rest)| literal((*ip).into(), rest)),
-        [VERSION, 1, _, 3, length, rest @ ..] => rest
-            .split_at_checked(usize::from(*length))
-            .map(|(name, rest)| (str::from_utf8(name).map_err(|_| HostError::Idna).and_then(str::parse), rest)),
+        [VERSION, 1, _, 1, rest @ ..] => rest
+            .split_first_chunk::<4>()
+            .map(|(ip, rest)| literal((*ip).into(), rest)),
+        [VERSION, 1, _, 4, rest @ ..] => rest
+            .split_first_chunk::<16>()
+            .map(|(ip, rest)| literal((*ip).into(), rest)),
+        [VERSION, 1, _, 3, length, rest @ ..] => {
+            rest.split_at_checked(usize::from(*length))
+                .map(|(name, rest)| {
+                    (
+                        str::from_utf8(name)
+                            .map_err(|_| HostError::Idna)
+                            .and_then(str::parse),
+                        rest,
+                    )
+                })
+        }
         [] | [VERSION] | [VERSION, 1] | [VERSION, 1, _] | [VERSION, 1, _, 3] => None,
-        [VERSION, 1, ..] => return Parsed::Refused(UNSUPPORTED_ADDRESS, "unknown SOCKS address type"),
-        [VERSION, ..] => return Parsed::Refused(UNSUPPORTED_COMMAND, "only SOCKS CONNECT is supported"),
+        [VERSION, 1, ..] => {
+            return Parsed::Refused(UNSUPPORTED_ADDRESS, "unknown SOCKS address type");
+        }
+        [VERSION, ..] => {
+            return Parsed::Refused(UNSUPPORTED_COMMAND, "only SOCKS CONNECT is supported");
+        }
         _ => return Parsed::Refused(GENERAL_FAILURE, "not SOCKS5"),
     };
-    let Some((host, [high, low, rest @ ..])) = parsed else { return Parsed::NeedMore };
+    let Some((host, [high, low, rest @ ..])) = parsed else {
+        return Parsed::NeedMore;
+    };
     let target = match u16::from_be_bytes([*high, *low]) {
         0 => Err(HostError::Port),
         port => host.map(|host| Target { host, port }),
@@ -97,7 +126,9 @@ pub fn parse_request(bytes: &[u8]) -> Parsed<Result<Target, HostError>> {
 pub(crate) fn refuse(refusal: &Refusal) -> [u8; 10] {
     reply(match refusal {
         Refusal::Failed(Fault::ConnectionRefused, _) => CONNECTION_REFUSED,
-        Refusal::Failed(Fault::Busy | Fault::Parent | Fault::Loop | Fault::HeadTimeout, _) => GENERAL_FAILURE,
+        Refusal::Failed(Fault::Busy | Fault::Parent | Fault::Loop | Fault::HeadTimeout, _) => {
+            GENERAL_FAILURE
+        }
         Refusal::Failed(..) => HOST_UNREACHABLE,
         _ => NOT_ALLOWED,
     })

@@ -16,8 +16,9 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsStream;
 
 /// Tunnels have no idle limit, so probes find the peers that are gone.
-const KEEPALIVE: TcpKeepalive =
-    TcpKeepalive::new().with_time(Duration::from_secs(60)).with_interval(Duration::from_secs(15));
+const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
+    .with_time(Duration::from_secs(60))
+    .with_interval(Duration::from_secs(15));
 /// Closing with unread input resets the connection, which can destroy the reply before it is read.
 const LINGER: Duration = Duration::from_secs(2);
 const FILL_SIZE: usize = 4096;
@@ -51,7 +52,10 @@ macro_rules! with_io {
 
 impl Stream {
     pub(crate) fn new(socket: TcpStream) -> Self {
-        Self { unread: BytesMut::new(), io: Io::Socket(socket) }
+        Self {
+            unread: BytesMut::new(),
+            io: Io::Socket(socket),
+        }
     }
 
     /// Takes a connected, non-blocking TCP or Unix socket.
@@ -60,7 +64,10 @@ impl Stream {
     }
 
     pub(crate) fn tls(tls: impl Into<TlsStream<Self>>) -> Self {
-        Self { unread: BytesMut::new(), io: Io::Tls(Box::new(tls.into())) }
+        Self {
+            unread: BytesMut::new(),
+            io: Io::Tls(Box::new(tls.into())),
+        }
     }
 
     /// The socket underneath any TLS.
@@ -138,7 +145,11 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl AsyncRead for Stream {
-    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
         if self.unread.is_empty() {
             return with_io!(self, |io| io.poll_read(cx, buffer));
         }
@@ -150,7 +161,11 @@ impl AsyncRead for Stream {
 }
 
 impl AsyncWrite for Stream {
-    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
         with_io!(self, |io| io.poll_write(cx, bytes))
     }
 

@@ -38,15 +38,29 @@ impl Offer {
 }
 
 impl OriginTls {
-    pub(crate) async fn secure(&self, stream: Stream, host: &Host, offer: Offer) -> Result<Stream, Refusal> {
-        let configs = self.0.get_or_init(configs).as_ref().map_err(|error| Fault::Tls.because(error))?;
+    pub(crate) async fn secure(
+        &self,
+        stream: Stream,
+        host: &Host,
+        offer: Offer,
+    ) -> Result<Stream, Refusal> {
+        let configs = self
+            .0
+            .get_or_init(configs)
+            .as_ref()
+            .map_err(|error| Fault::Tls.because(error))?;
         let name = match host {
-            Host::Name(name) => ServerName::try_from(name.to_string()).map_err(|error| Fault::Tls.because(error))?,
+            Host::Name(name) => {
+                ServerName::try_from(name.to_string()).map_err(|error| Fault::Tls.because(error))?
+            }
             Host::Address(address) => ServerName::from(*address),
         };
         let connecting = TlsConnector::from(configs[offer as usize].clone()).connect(name, stream);
-        let tls = timeout(DIAL_DEADLINE, Box::pin(connecting)).await.map_err(|_| Fault::DialTimeout)?;
-        tls.map(Stream::tls).map_err(|error| Fault::Tls.because(error))
+        let tls = timeout(DIAL_DEADLINE, Box::pin(connecting))
+            .await
+            .map_err(|_| Fault::DialTimeout)?;
+        tls.map(Stream::tls)
+            .map_err(|error| Fault::Tls.because(error))
     }
 }
 
@@ -54,9 +68,12 @@ fn configs() -> Result<[Arc<ClientConfig>; 2], rustls::Error> {
     let found = rustls_native_certs::load_native_certs();
     let mut roots = RootCertStore::empty();
     if roots.add_parsable_certificates(found.certs).0 == 0 {
-        tracing::warn!("this machine has no root certificates, so no origin can be verified; set SSL_CERT_FILE");
+        tracing::warn!(
+            "this machine has no root certificates, so no origin can be verified; set SSL_CERT_FILE"
+        );
     }
-    let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
+    let builder =
+        ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
     let config = builder.with_root_certificates(roots).with_no_client_auth();
     Ok([Offer::Http1, Offer::Both].map(|offer| {
         let mut config = config.clone();

@@ -37,23 +37,49 @@ pub(crate) enum Treatment {
 
 impl Tunnel {
     /// Judges and dials. On a refusal, the visit holds it.
-    pub(crate) async fn open(gate: &Gate, target: &Target, forwarded: bool, mut visit: Visit) -> Result<Self, Visit> {
+    pub(crate) async fn open(
+        gate: &Gate,
+        target: &Target,
+        forwarded: bool,
+        mut visit: Visit,
+    ) -> Result<Self, Visit> {
         visit.aim_at(target);
         let current = gate.current();
         let opening = async {
             let permit = gate.judge(&current.policy, target, &mut visit).await?;
-            let permit = if forwarded { permit.forwarded() } else { permit };
+            let permit = if forwarded {
+                permit.forwarded()
+            } else {
+                permit
+            };
             // Most parents refuse a CONNECT to port 80, and a captured client never asked for one.
             let captured_http = visit.record().protocol == Protocol::Tcp && target.port == 80;
             let as_http = captured_http && gate.parents.route(target, Carry::Tunnel).is_some();
-            let carry = if as_http { Carry::PlainHttp } else { Carry::Tunnel };
-            let mut upstream = gate.connect(&permit, current.generation, carry, &mut visit).await?;
+            let carry = if as_http {
+                Carry::PlainHttp
+            } else {
+                Carry::Tunnel
+            };
+            let mut upstream = gate
+                .connect(&permit, current.generation, carry, &mut visit)
+                .await?;
             let inspect = as_http || gate.inspects(&permit);
             (upstream.lease.unseen, upstream.lease.forwarded) = (!inspect, forwarded);
-            Ok((upstream, if inspect { Treatment::Inspect } else { Treatment::Sniff }))
+            Ok((
+                upstream,
+                if inspect {
+                    Treatment::Inspect
+                } else {
+                    Treatment::Sniff
+                },
+            ))
         };
         match opening.await {
-            Ok((upstream, treatment)) => Ok(Self { upstream, visit, treatment }),
+            Ok((upstream, treatment)) => Ok(Self {
+                upstream,
+                visit,
+                treatment,
+            }),
             Err(refusal) => {
                 visit.refuse(refusal);
                 Err(visit)
@@ -63,13 +89,22 @@ impl Tunnel {
 
     /// Runs the tunnel as a task of its own, which is much smaller than the one that set it up.
     pub(crate) fn spawn(self, client: Stream, slot: Slot) {
-        let Self { upstream, visit, treatment } = self;
+        let Self {
+            upstream,
+            visit,
+            treatment,
+        } = self;
         if treatment == Treatment::Inspect {
             tokio::spawn(inspect::serve(client, upstream, visit, slot));
             return;
         }
         let relay = Relay::new(client, upstream.stream, slot.gate().splice);
-        let mut open = Box::new(Open { relay, visit, lease: upstream.lease, slot });
+        let mut open = Box::new(Open {
+            relay,
+            visit,
+            lease: upstream.lease,
+            slot,
+        });
         tokio::spawn(async move {
             if let Err(refusal) = open.run(treatment).await {
                 open.visit.refuse(refusal);
@@ -93,7 +128,15 @@ impl Drop for Open {
 
 impl Open {
     async fn run(&mut self, treatment: Treatment) -> Result<(), Refusal> {
-        let (Self { relay, visit, lease, slot }, mut holding) = (self, treatment == Treatment::Sniff);
+        let (
+            Self {
+                relay,
+                visit,
+                lease,
+                slot,
+            },
+            mut holding,
+        ) = (self, treatment == Treatment::Sniff);
         let gate = slot.gate();
         loop {
             tokio::select! {
@@ -115,16 +158,29 @@ impl Open {
 
 /// Waits for the client's first bytes, for as long as it takes: the origin may be the one to speak.
 fn poll_first(relay: &mut Relay, cx: &mut std::task::Context<'_>) -> std::task::Poll<()> {
-    if relay.held().is_empty() { relay.poll_hold(cx).map(drop) } else { std::task::Poll::Ready(()) }
+    if relay.held().is_empty() {
+        relay.poll_hold(cx).map(drop)
+    } else {
+        std::task::Poll::Ready(())
+    }
 }
 
 /// The site that a plain HTTP request names, if it is not the tunnel's. A forwarded port is a
 /// server on this machine, which clients call by many names.
 fn other_host(first: &[u8], lease: &Lease) -> Option<Host> {
-    if lease.forwarded { None } else { http_hosts(first).find(|host| *host != lease.target.host) }
+    if lease.forwarded {
+        None
+    } else {
+        http_hosts(first).find(|host| *host != lease.target.host)
+    }
 }
 
-async fn check_hello(gate: &Arc<Gate>, relay: &mut Relay, lease: &mut Lease, visit: &mut Visit) -> Result<(), Refusal> {
+async fn check_hello(
+    gate: &Arc<Gate>,
+    relay: &mut Relay,
+    lease: &mut Lease,
+    visit: &mut Visit,
+) -> Result<(), Refusal> {
     let mut sniffer = Sniffer::default();
     let reading = async {
         loop {
@@ -136,33 +192,58 @@ async fn check_hello(gate: &Arc<Gate>, relay: &mut Relay, lease: &mut Lease, vis
         }
     };
     match timeout(HELLO_DEADLINE, reading).await {
-        Ok(Sniff::Hello(Some(name))) if name != lease.target.host => judge_name(gate, name, lease, visit).await,
+        Ok(Sniff::Hello(Some(name))) if name != lease.target.host => {
+            judge_name(gate, name, lease, visit).await
+        }
         Ok(Sniff::Hello(_) | Sniff::NotTls) => Ok(()),
         Ok(Sniff::NeedMore | Sniff::Malformed) | Err(_) => Err(Refusal::UnreadableHello),
     }
 }
 
 /// One address can serve many sites, so the name that the client asks it for must pass the rules too.
-async fn judge_name(gate: &Gate, host: Host, lease: &mut Lease, tunnel: &mut Visit) -> Result<(), Refusal> {
-    let (named, policy) = (Target { host, port: lease.target.port }, gate.current().policy);
+async fn judge_name(
+    gate: &Gate,
+    host: Host,
+    lease: &mut Lease,
+    tunnel: &mut Visit,
+) -> Result<(), Refusal> {
+    let (named, policy) = (
+        Target {
+            host,
+            port: lease.target.port,
+        },
+        gate.current().policy,
+    );
     let mut visit = Visit::new(gate, tunnel.record().client, tunnel.record().protocol);
     visit.aim_at(&named);
-    let by_address = matches!(policy.judge(&lease.target), Verdict::Allow(permit) if permit.by_address());
+    let by_address =
+        matches!(policy.judge(&lease.target), Verdict::Allow(permit) if permit.by_address());
     let judging = async {
         let permit = match policy.judge(&named) {
             Verdict::Allow(permit) if by_address => permit,
             _ if by_address => return Ok(policy.check_denied(&named)?),
             _ => gate.judge(&policy, &named, &mut visit).await?,
         };
-        match gate.inspects(&if lease.forwarded { permit.forwarded() } else { permit }) {
-            true => Err(Refusal::Inspection("its requests are limited, and this tunnel is to another host")),
+        match gate.inspects(&if lease.forwarded {
+            permit.forwarded()
+        } else {
+            permit
+        }) {
+            true => Err(Refusal::Inspection(
+                "its requests are limited, and this tunnel is to another host",
+            )),
             false => Ok(()),
         }
     };
     let outcome = judging.await.inspect_err(|_| tunnel.aim_at(&named));
     lease.approved |= visit.is_approved();
     // An unlisted name gets its own record, so that a policy made from the log covers it.
-    if outcome.is_err() || !matches!(visit.record().outcome, Ok(Grant::Unlisted | Grant::Approved)) {
+    if outcome.is_err()
+        || !matches!(
+            visit.record().outcome,
+            Ok(Grant::Unlisted | Grant::Approved)
+        )
+    {
         visit.dissolve();
     }
     lease.server_name = Some(Box::new(named));

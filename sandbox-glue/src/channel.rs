@@ -5,7 +5,9 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 
-use rustix::net::{self, RecvAncillaryBuffer, RecvAncillaryMessage, SendAncillaryBuffer, SendAncillaryMessage};
+use rustix::net::{
+    self, RecvAncillaryBuffer, RecvAncillaryMessage, SendAncillaryBuffer, SendAncillaryMessage,
+};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -57,7 +59,11 @@ impl Channel {
         self.send_with(message, None)
     }
 
-    pub(crate) fn send_with(&self, message: &impl Serialize, descriptor: Option<BorrowedFd<'_>>) -> io::Result<()> {
+    pub(crate) fn send_with(
+        &self,
+        message: &impl Serialize,
+        descriptor: Option<BorrowedFd<'_>>,
+    ) -> io::Result<()> {
         let body = postcard::to_stdvec(message).map_err(io::Error::other)?;
         let frame = [&(body.len() as u32).to_ne_bytes()[..], &body].concat();
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
@@ -65,7 +71,12 @@ impl Channel {
         if descriptor.is_some() {
             control.push(SendAncillaryMessage::ScmRights(descriptor.as_slice()));
         }
-        let sent = net::sendmsg(&self.0, &[IoSlice::new(&frame)], &mut control, net::SendFlags::NOSIGNAL)?;
+        let sent = net::sendmsg(
+            &self.0,
+            &[IoSlice::new(&frame)],
+            &mut control,
+            net::SendFlags::NOSIGNAL,
+        )?;
         (&self.0).write_all(&frame[sent..])
     }
 
@@ -74,7 +85,12 @@ impl Channel {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
         let mut control = RecvAncillaryBuffer::new(&mut space);
         let count = rustix::io::retry_on_intr(|| {
-            net::recvmsg(&self.0, &mut [IoSliceMut::new(&mut length)], &mut control, net::RecvFlags::CMSG_CLOEXEC)
+            net::recvmsg(
+                &self.0,
+                &mut [IoSliceMut::new(&mut length)],
+                &mut control,
+                net::RecvFlags::CMSG_CLOEXEC,
+            )
         })?;
         let descriptor = control.drain().find_map(|message| match message {
             RecvAncillaryMessage::ScmRights(mut rights) => rights.next(),
@@ -83,7 +99,10 @@ impl Channel {
         (&self.0).read_exact(&mut length[count.bytes..])?;
         let mut body = vec![0; u32::from_ne_bytes(length) as usize];
         (&self.0).read_exact(&mut body)?;
-        Ok((postcard::from_bytes(&body).map_err(io::Error::other)?, descriptor))
+        Ok((
+            postcard::from_bytes(&body).map_err(io::Error::other)?,
+            descriptor,
+        ))
     }
 }
 

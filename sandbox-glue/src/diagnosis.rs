@@ -53,7 +53,11 @@ pub struct Machine {
 
 impl Error {
     pub(crate) fn new(stage: Stage, action: impl fmt::Display, cause: impl fmt::Display) -> Self {
-        Self { stage, action: action.to_string(), cause: cause.to_string() }
+        Self {
+            stage,
+            action: action.to_string(),
+            cause: cause.to_string(),
+        }
     }
 
     /// Where it failed.
@@ -77,11 +81,26 @@ impl Machine {
     /// Looks at this machine.
     pub fn inspect() -> Self {
         let read = |path: &str| std::fs::read_to_string(path).unwrap_or_default();
-        let sysctl = |name: &str| read(&format!("/proc/sys/{}", name.replace('.', "/"))).trim().to_owned();
-        let release = rustix::system::uname().release().to_string_lossy().into_owned();
-        let mut numbers = release.split(|c: char| !c.is_ascii_digit()).map(|number| number.parse().unwrap_or(0));
-        let is_mask = |point: &str| point.starts_with("/proc/") && !point.starts_with("/proc/sys/fs/binfmt_misc");
-        let limits = ["kernel.unprivileged_userns_clone", "user.max_user_namespaces", "user.max_net_namespaces"];
+        let sysctl = |name: &str| {
+            read(&format!("/proc/sys/{}", name.replace('.', "/")))
+                .trim()
+                .to_owned()
+        };
+        let release = rustix::system::uname()
+            .release()
+            .to_string_lossy()
+            .into_owned();
+        let mut numbers = release
+            .split(|c: char| !c.is_ascii_digit())
+            .map(|number| number.parse().unwrap_or(0));
+        let is_mask = |point: &str| {
+            point.starts_with("/proc/") && !point.starts_with("/proc/sys/fs/binfmt_misc")
+        };
+        let limits = [
+            "kernel.unprivileged_userns_clone",
+            "user.max_user_namespaces",
+            "user.max_net_namespaces",
+        ];
         Self {
             kernel: (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0)),
             landlock_abi: Self::landlock_abi(),
@@ -89,7 +108,10 @@ impl Machine {
             apparmor_restricts: sysctl("kernel.apparmor_restrict_unprivileged_userns") == "1",
             disabling_sysctl: limits.into_iter().find(|name| sysctl(name) == "0"),
             under_seccomp: read("/proc/self/status").contains("\nSeccomp:\t2"),
-            proc_is_masked: read("/proc/self/mountinfo").lines().filter_map(|line| line.split(' ').nth(4)).any(is_mask),
+            proc_is_masked: read("/proc/self/mountinfo")
+                .lines()
+                .filter_map(|line| line.split(' ').nth(4))
+                .any(is_mask),
         }
     }
 
@@ -103,7 +125,9 @@ impl Machine {
         let (major, minor) = self.kernel;
         // A namespace without capabilities fails at whichever step first needs one.
         let denied = (Stage::Namespaces..=Stage::Files).contains(&error.stage)
-            && ["(os error 1)", "(os error 13)", "(os error 38)"].iter().any(|code| error.cause.contains(code));
+            && ["(os error 1)", "(os error 13)", "(os error 38)"]
+                .iter()
+                .any(|code| error.cause.contains(code));
         Some(match (error.stage, self.disabling_sysctl) {
             _ if self.kernel < OLDEST_KERNEL => {
                 format!(
@@ -147,7 +171,12 @@ mod tests {
 
     #[test]
     fn each_cause_gets_its_own_fix() {
-        let fine = Machine { kernel: (6, 8), landlock_abi: 4, program: "/opt/outgate".into(), ..Machine::default() };
+        let fine = Machine {
+            kernel: (6, 8),
+            landlock_abi: 4,
+            program: "/opt/outgate".into(),
+            ..Machine::default()
+        };
         let with = |change: fn(&mut Machine)| {
             let mut machine = fine.clone();
             change(&mut machine);
@@ -161,7 +190,11 @@ mod tests {
             ),
             (with(|m| m.kernel = (5, 10)), Stage::Files, "needs 5.13"),
             (with(|m| m.landlock_abi = 0), Stage::Landlock, "lsm="),
-            (with(|m| m.disabling_sysctl = Some("user.max_user_namespaces")), Stage::Namespaces, "namespaces=10000"),
+            (
+                with(|m| m.disabling_sysctl = Some("user.max_user_namespaces")),
+                Stage::Namespaces,
+                "namespaces=10000",
+            ),
         ] {
             let error = Error::new(stage, "try", std::io::Error::from_raw_os_error(libc::EPERM));
             assert!(machine.advice(&error).unwrap().contains(fix), "{fix}");

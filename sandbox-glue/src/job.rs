@@ -16,8 +16,10 @@ use rustix::termios::{tcgetpgrp, tcsetpgrp};
 use crate::PrivateTerminal;
 use crate::channel::{Channel, Order};
 
-const HANDLED: [Signal; 12] =
-    [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH, SIGTSTP, SIGTTIN, SIGTTOU, SIGCONT];
+const HANDLED: [Signal; 12] = [
+    SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH, SIGTSTP, SIGTTIN,
+    SIGTTOU, SIGCONT,
+];
 /// To `kill`, this is the caller's process group.
 pub(crate) const OWN_GROUP: nix::unistd::Pid = nix::unistd::Pid::from_raw(0);
 
@@ -32,7 +34,10 @@ impl Signals {
     pub fn hold() -> io::Result<Self> {
         let set = SigSet::from_iter(HANDLED);
         let queue = SignalFd::with_flags(&set, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
-        Ok(Self { queue, before: set.thread_swap_mask(SigmaskHow::SIG_BLOCK)? })
+        Ok(Self {
+            queue,
+            before: set.thread_swap_mask(SigmaskHow::SIG_BLOCK)?,
+        })
     }
 
     pub(crate) fn next(&self) -> Option<siginfo> {
@@ -74,11 +79,22 @@ pub(crate) struct Job<'a> {
 }
 
 impl<'a> Job<'a> {
-    pub(crate) fn new(channel: &'a Channel, group: Option<Pid>, private: Option<&'a PrivateTerminal>) -> Self {
-        let mut job =
-            Self { channel, terminal: File::open("/dev/tty").ok(), private, group, lent: false, stopping: false };
+    pub(crate) fn new(
+        channel: &'a Channel,
+        group: Option<Pid>,
+        private: Option<&'a PrivateTerminal>,
+    ) -> Self {
+        let mut job = Self {
+            channel,
+            terminal: File::open("/dev/tty").ok(),
+            private,
+            group,
+            lent: false,
+            stopping: false,
+        };
         // In a pipeline or a script, others may need the terminal; there it is lent when first used.
-        if own_group() == Some(getpid()) && io::stdin().is_terminal() && io::stdout().is_terminal() {
+        if own_group() == Some(getpid()) && io::stdin().is_terminal() && io::stdout().is_terminal()
+        {
             job.lend();
         }
         private.inspect(|private| private.resume());
@@ -86,8 +102,14 @@ impl<'a> Job<'a> {
     }
 
     pub(crate) fn signalled(&mut self, info: &siginfo, on_sighup: &mut impl FnMut()) {
-        let Ok(signal) = Signal::try_from(info.ssi_signo as i32) else { return };
-        let hung_up = || self.terminal.as_ref().is_some_and(|terminal| rustix::termios::tcgetattr(terminal).is_err());
+        let Ok(signal) = Signal::try_from(info.ssi_signo as i32) else {
+            return;
+        };
+        let hung_up = || {
+            self.terminal
+                .as_ref()
+                .is_some_and(|terminal| rustix::termios::tcgetattr(terminal).is_err())
+        };
         match signal {
             _ if info.ssi_pid == std::process::id() => {}
             SIGHUP if info.ssi_code != libc::SI_KERNEL && !hung_up() => on_sighup(),
@@ -108,7 +130,9 @@ impl<'a> Job<'a> {
     /// The rest of the launcher's job would have got this too, had the terminal not been lent.
     pub(crate) fn terminal_signalled(&mut self, signal: i32) {
         match Signal::try_from(signal) {
-            Ok(signal @ (SIGINT | SIGQUIT | SIGWINCH)) if self.lent => drop(kill(OWN_GROUP, signal)),
+            Ok(signal @ (SIGINT | SIGQUIT | SIGWINCH)) if self.lent => {
+                drop(kill(OWN_GROUP, signal))
+            }
             Ok(SIGTTIN | SIGTTOU) if self.lend() => self.pass_on(SIGCONT, true),
             _ => {}
         }
@@ -122,12 +146,20 @@ impl<'a> Job<'a> {
         }
         let (told, had_terminal) = (std::mem::take(&mut self.stopping), self.take_back());
         // A command that stops itself with no terminal in play must not stop the proxy.
-        if !(told || had_terminal || self.private.is_some() || (wants_terminal && self.terminal.is_some())) {
+        if !(told
+            || had_terminal
+            || self.private.is_some()
+            || (wants_terminal && self.terminal.is_some()))
+        {
             return;
         }
         self.private.inspect(|private| private.suspend());
         let signal = if wants_terminal { signal } else { SIGTSTP };
-        let _ = if told { raise(signal) } else { kill(OWN_GROUP, signal) };
+        let _ = if told {
+            raise(signal)
+        } else {
+            kill(OWN_GROUP, signal)
+        };
         // The launcher stops here, until the shell continues it.
         let only = SigSet::from(signal);
         let _ = only.thread_unblock().and(only.thread_block());
@@ -144,7 +176,10 @@ impl<'a> Job<'a> {
 
     fn pass_on(&self, signal: Signal, whole_group: bool) {
         // If init is gone, its last report says why.
-        let _ = self.channel.send(&Order::Signal { signal: signal as i32, whole_group });
+        let _ = self.channel.send(&Order::Signal {
+            signal: signal as i32,
+            whole_group,
+        });
     }
 
     fn foreground(&self) -> Option<Pid> {
@@ -167,16 +202,23 @@ impl<'a> Job<'a> {
         if !std::mem::take(&mut self.lent) {
             return false;
         }
-        self.group = self.foreground().filter(|&group| Some(group) != own_group()).or(self.group);
-        self.terminal.as_ref().zip(own_group()).is_some_and(|(terminal, own)| tcsetpgrp(terminal, own).is_ok())
+        self.group = self
+            .foreground()
+            .filter(|&group| Some(group) != own_group())
+            .or(self.group);
+        self.terminal
+            .as_ref()
+            .zip(own_group())
+            .is_some_and(|(terminal, own)| tcsetpgrp(terminal, own).is_ok())
     }
 }
 
 impl Drop for Job<'_> {
     fn drop(&mut self) {
         // The command may have taken the foreground without asking.
-        self.lent |=
-            self.foreground().is_some_and(|group| Some(group) == self.group || test_kill_process_group(group).is_err());
+        self.lent |= self.foreground().is_some_and(|group| {
+            Some(group) == self.group || test_kill_process_group(group).is_err()
+        });
         self.take_back();
     }
 }

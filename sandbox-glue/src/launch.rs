@@ -69,29 +69,57 @@ impl Sandbox {
         let (channel, theirs) = Channel::pair()?;
         rustix::io::fcntl_setfd(&theirs, rustix::io::FdFlags::empty())?;
         let mut helper = Command::new("/proc/self/exe");
-        helper.arg0(HELPER_NAME).arg(theirs.as_fd().as_raw_fd().to_string()).env_clear();
+        helper
+            .arg0(HELPER_NAME)
+            .arg(theirs.as_fd().as_raw_fd().to_string())
+            .env_clear();
         if let Some(output) = output {
-            helper.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);
+            helper
+                .stdin(Stdio::null())
+                .stdout(output.try_clone()?)
+                .stderr(output);
         } else if let Some(terminal) = &terminal {
             helper.stdin(terminal.stand_in(io::stdin())?);
             helper.stdout(terminal.stand_in(io::stdout())?);
             helper.stderr(terminal.stand_in(io::stderr())?);
         }
-        Ok(Self { channel, keeper: Keeper(helper.spawn()?, None), group: None, terminal, notices: Vec::new() })
+        Ok(Self {
+            channel,
+            keeper: Keeper(helper.spawn()?, None),
+            group: None,
+            terminal,
+            notices: Vec::new(),
+        })
     }
 
     /// Builds the sandbox, once. `meanwhile` runs while the kernel does its part.
-    pub fn build<T>(&mut self, plan: &Plan, meanwhile: impl FnOnce() -> T) -> Result<(Listeners, T), Error> {
+    pub fn build<T>(
+        &mut self,
+        plan: &Plan,
+        meanwhile: impl FnOnce() -> T,
+    ) -> Result<(Listeners, T), Error> {
         let inner_terminal = self.terminal.as_ref().map(|terminal| terminal.inner());
-        self.channel.send_with(plan, inner_terminal).during(Stage::Launch, "send the plan")?;
+        self.channel
+            .send_with(plan, inner_terminal)
+            .during(Stage::Launch, "send the plan")?;
         let (mut listeners, made) = (Listeners::default(), meanwhile());
         while self.group.is_none() {
-            match self.channel.receive().during(Stage::Launch, "hear from the helper")? {
+            match self
+                .channel
+                .receive()
+                .during(Stage::Launch, "hear from the helper")?
+            {
                 (Report::Socket(purpose), Some(socket)) => listeners.add(purpose, socket),
                 (Report::Notice(notice), _) => self.notices.push(notice),
                 (Report::Ready { group }, _) => self.group = Pid::from_raw(group),
                 (Report::Failed(error), _) => return Err(error),
-                _ => return Err(Error::new(Stage::Launch, "take the listeners", "too many open files")),
+                _ => {
+                    return Err(Error::new(
+                        Stage::Launch,
+                        "take the listeners",
+                        "too many open files",
+                    ));
+                }
             }
         }
         self.keeper.1 = self.group;
@@ -111,13 +139,20 @@ impl Sandbox {
         self.channel.send(&Order::Start).map_err(lost)?;
         let mut failure = None;
         loop {
-            let mut watched = [PollFd::new(&self.channel, PollFlags::IN), PollFd::new(signals, PollFlags::IN)];
+            let mut watched = [
+                PollFd::new(&self.channel, PollFlags::IN),
+                PollFd::new(signals, PollFlags::IN),
+            ];
             let _ = poll(&mut watched, None);
             let reported = !watched[0].revents().is_empty();
             while let Some(signal) = signals.next() {
                 job.signalled(&signal, &mut on_sighup);
             }
-            match reported.then(|| self.channel.receive()).transpose().map_err(lost)? {
+            match reported
+                .then(|| self.channel.receive())
+                .transpose()
+                .map_err(lost)?
+            {
                 Some((Report::Exited(status), _)) => return failure.map_or(Ok(status), Err),
                 Some((Report::Failed(error), _)) => failure = Some(error),
                 Some((Report::Stopped(signal), _)) => job.command_stopped(signal),
@@ -157,13 +192,17 @@ impl Inner {
             socket.connect_timeout(&SocketAddr::new(address, port).into(), CONNECT_DEADLINE)?;
             io::Result::Ok(socket.into())
         };
-        attempt(Ipv4Addr::LOCALHOST.into()).or_else(|error| attempt(Ipv6Addr::LOCALHOST.into()).map_err(|_| error))
+        attempt(Ipv4Addr::LOCALHOST.into())
+            .or_else(|error| attempt(Ipv6Addr::LOCALHOST.into()).map_err(|_| error))
     }
 
     /// A socket stays in the network namespace where it was made.
     fn socket(&self, ipv6: bool) -> io::Result<OwnedFd> {
         let channel = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         channel.send(&ipv6)?;
-        channel.receive::<()>()?.1.ok_or_else(|| io::ErrorKind::AddrNotAvailable.into())
+        channel
+            .receive::<()>()?
+            .1
+            .ok_or_else(|| io::ErrorKind::AddrNotAvailable.into())
     }
 }

@@ -29,7 +29,10 @@ pub(crate) struct Survey(HashMap<OsString, Option<FileType>>);
 
 impl Survey {
     pub(crate) fn resolve(&mut self, path: &Path) -> Resolved {
-        let mut resolved = Resolved { path: PathBuf::from("/"), links: Vec::new() };
+        let mut resolved = Resolved {
+            path: PathBuf::from("/"),
+            links: Vec::new(),
+        };
         self.follow(path, &mut resolved);
         resolved
     }
@@ -39,8 +42,13 @@ impl Survey {
         if let Some(&kind) = self.0.get(path.as_os_str()) {
             return kind;
         }
-        let in_folder = path.parent().is_none_or(|parent| self.kind(parent).is_some());
-        let kind = in_folder.then(|| path.symlink_metadata().ok()).flatten().map(|metadata| metadata.file_type());
+        let in_folder = path
+            .parent()
+            .is_none_or(|parent| self.kind(parent).is_some());
+        let kind = in_folder
+            .then(|| path.symlink_metadata().ok())
+            .flatten()
+            .map(|metadata| metadata.file_type());
         self.0.insert(path.into(), kind);
         kind
     }
@@ -53,7 +61,9 @@ impl Survey {
                 Component::CurDir | Component::Prefix(_) => {}
                 Component::Normal(name) => {
                     so_far.path.push(name);
-                    let is_link = self.kind(&so_far.path).is_some_and(|kind| kind.is_symlink());
+                    let is_link = self
+                        .kind(&so_far.path)
+                        .is_some_and(|kind| kind.is_symlink());
                     if let Some(Ok(target)) =
                         (is_link && so_far.links.len() < MAX_LINKS).then(|| so_far.path.read_link())
                     {

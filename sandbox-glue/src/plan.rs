@@ -111,7 +111,12 @@ impl View {
 
     /// Whether the command can change the machine's own folder at `path`, which must be resolved.
     pub fn is_writable(&self, path: &std::path::Path) -> bool {
-        let closest = self.mounts.iter().rfind(|mount| path.starts_with(&mount.path));
-        closest.map_or(self.writable_root, |mount| mount.source == Source::Real { writable: true })
+        let closest = self
+            .mounts
+            .iter()
+            .rfind(|mount| path.starts_with(&mount.path));
+        closest.map_or(self.writable_root, |mount| {
+            mount.source == Source::Real { writable: true }
+        })
     }
 }

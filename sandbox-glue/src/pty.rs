@@ -14,7 +14,10 @@ use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr, tcsetwinsize};
 
 /// How soon the relay notices that it may read the keyboard again.
-const TICK: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
+const TICK: Timespec = Timespec {
+    tv_sec: 0,
+    tv_nsec: 50_000_000,
+};
 
 /// The command's terminal, and the relay between it and the user's.
 pub struct PrivateTerminal {
@@ -36,13 +39,24 @@ impl PrivateTerminal {
         let (inner, settings) = (ioctl_tiocgptpeer(&master, flags)?, tcgetattr(&user)?);
         tcsetattr(&inner, OptionalActions::Now, &settings)?;
         rustix::io::ioctl_fionbio(&master, true)?;
-        let terminal = Arc::new(Self { user, master, inner, settings, relaying_keys: Mutex::new(false) });
+        let terminal = Arc::new(Self {
+            user,
+            master,
+            inner,
+            settings,
+            relaying_keys: Mutex::new(false),
+        });
         terminal.resize();
         let relayed = Arc::downgrade(&terminal);
-        std::thread::Builder::new().name("terminal".into()).spawn(move || {
-            let mut keys = Vec::new();
-            while relayed.upgrade().is_some_and(|terminal| terminal.relay(&mut keys).is_ok()) {}
-        })?;
+        std::thread::Builder::new()
+            .name("terminal".into())
+            .spawn(move || {
+                let mut keys = Vec::new();
+                while relayed
+                    .upgrade()
+                    .is_some_and(|terminal| terminal.relay(&mut keys).is_ok())
+                {}
+            })?;
         Ok(terminal)
     }
 
@@ -62,7 +76,11 @@ impl PrivateTerminal {
 
     /// What the command gets for one of the launcher's standard streams.
     pub(crate) fn stand_in(&self, stream: impl IsTerminal) -> io::Result<Stdio> {
-        Ok(if stream.is_terminal() { self.inner.try_clone()?.into() } else { Stdio::inherit() })
+        Ok(if stream.is_terminal() {
+            self.inner.try_clone()?.into()
+        } else {
+            Stdio::inherit()
+        })
     }
 
     pub(crate) fn resize(&self) {
@@ -93,13 +111,21 @@ impl PrivateTerminal {
     }
 
     fn relay(&self, keys: &mut Vec<u8>) -> io::Result<()> {
-        let wanted = if *self.lock() && keys.is_empty() { PollFlags::IN } else { PollFlags::empty() };
-        let mut watched = [PollFd::new(&self.user, wanted), PollFd::new(&self.master, PollFlags::IN)];
+        let wanted = if *self.lock() && keys.is_empty() {
+            PollFlags::IN
+        } else {
+            PollFlags::empty()
+        };
+        let mut watched = [
+            PollFd::new(&self.user, wanted),
+            PollFd::new(&self.master, PollFlags::IN),
+        ];
         let _ = poll(&mut watched, Some(&TICK));
         let relaying_keys = self.lock();
         // A question may have taken the keys in the meantime, so look again.
         let mut watched = [PollFd::new(&self.user, PollFlags::IN)];
-        let typed = poll(&mut watched, Some(&Timespec::default())).map_or(PollFlags::empty(), |_| watched[0].revents());
+        let typed = poll(&mut watched, Some(&Timespec::default()))
+            .map_or(PollFlags::empty(), |_| watched[0].revents());
         if typed.intersects(PollFlags::HUP | PollFlags::ERR) {
             return Err(io::ErrorKind::BrokenPipe.into());
         }
@@ -133,13 +159,18 @@ impl PrivateTerminal {
     }
 
     fn lock(&self) -> MutexGuard<'_, bool> {
-        self.relaying_keys.lock().unwrap_or_else(PoisonError::into_inner)
+        self.relaying_keys
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Waits out the relay's short turns, but not a question.
     fn lock_soon(&self) -> Option<MutexGuard<'_, bool>> {
         (0..200).find_map(|_| {
-            self.relaying_keys.try_lock().inspect_err(|_| std::thread::sleep(std::time::Duration::from_millis(1))).ok()
+            self.relaying_keys
+                .try_lock()
+                .inspect_err(|_| std::thread::sleep(std::time::Duration::from_millis(1)))
+                .ok()
         })
     }
 }

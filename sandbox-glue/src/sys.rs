@@ -23,8 +23,14 @@ pub(crate) fn unshare(namespaces: UnshareFlags) -> io::Result<()> {
 /// Takes the inherited descriptor `keep`, and closes every other one above standard error. Call it
 /// once, before the process has opened anything.
 pub(crate) fn keep_only(keep: RawFd) -> io::Result<OwnedFd> {
-    let keep = u32::try_from(keep).ok().filter(|&keep| keep > 2).ok_or(io::ErrorKind::InvalidInput)?;
-    for (first, last) in [(3, keep - 1), (keep + 1, u32::MAX)].into_iter().filter(|(first, last)| first <= last) {
+    let keep = u32::try_from(keep)
+        .ok()
+        .filter(|&keep| keep > 2)
+        .ok_or(io::ErrorKind::InvalidInput)?;
+    for (first, last) in [(3, keep - 1), (keep + 1, u32::MAX)]
+        .into_iter()
+        .filter(|(first, last)| first <= last)
+    {
         // SAFETY: nothing in this process owns or borrows an inherited descriptor yet.
         check(unsafe { libc::syscall(libc::SYS_close_range, first, last, 0) })?;
     }
@@ -42,22 +48,52 @@ pub(crate) fn wait_for_children() -> io::Result<()> {
 }
 
 /// Adds `attributes` to the mount that `mount` refers to, and with `recursive` to those under it.
-pub(crate) fn restrict_mount(mount: BorrowedFd<'_>, attributes: MountAttrFlags, recursive: bool) -> io::Result<()> {
-    let change = libc::mount_attr { attr_set: attributes.bits().into(), attr_clr: 0, propagation: 0, userns_fd: 0 };
+pub(crate) fn restrict_mount(
+    mount: BorrowedFd<'_>,
+    attributes: MountAttrFlags,
+    recursive: bool,
+) -> io::Result<()> {
+    let change = libc::mount_attr {
+        attr_set: attributes.bits().into(),
+        attr_clr: 0,
+        propagation: 0,
+        userns_fd: 0,
+    };
     let flags = libc::AT_EMPTY_PATH | if recursive { libc::AT_RECURSIVE } else { 0 };
     let (descriptor, size) = (mount.as_raw_fd(), size_of_val(&change));
     // SAFETY: the kernel only reads the empty string and `size` bytes of `change`, and both outlive the call.
-    check(unsafe { libc::syscall(libc::SYS_mount_setattr, descriptor, c"".as_ptr(), flags, &change, size) }).map(drop)
+    check(unsafe {
+        libc::syscall(
+            libc::SYS_mount_setattr,
+            descriptor,
+            c"".as_ptr(),
+            flags,
+            &change,
+            size,
+        )
+    })
+    .map(drop)
 }
 
 /// The kernel's Landlock version, or 0 if it has none. The `landlock` crate keeps its own private.
 pub(crate) fn landlock_abi() -> u32 {
     const VERSION: u32 = 1;
     // SAFETY: with this flag the kernel takes a null pointer and touches no memory.
-    let version = unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, std::ptr::null::<u8>(), 0usize, VERSION) };
+    let version = unsafe {
+        libc::syscall(
+            libc::SYS_landlock_create_ruleset,
+            std::ptr::null::<u8>(),
+            0usize,
+            VERSION,
+        )
+    };
     version.try_into().unwrap_or(0)
 }
 
 fn check(result: libc::c_long) -> io::Result<libc::c_long> {
-    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
+    if result < 0 {
+        Err(io::Error::last_os_error())
+    } else {
+        Ok(result)
+    }
 }

@@ -22,27 +22,39 @@ const FIRST_CONTACT: Duration = Duration::from_secs(2);
 const ANSWER_DEADLINE: Duration = Duration::from_secs(5);
 
 pub(crate) fn main(arguments: Bridge) -> Result<u8> {
-    let Bridge { socket, listen, command } = arguments;
+    let Bridge {
+        socket,
+        listen,
+        command,
+    } = arguments;
     ensure!(listen.ip().is_loopback(), "--listen must be on loopback");
-    let listener = TcpListener::bind(listen).with_context(|| format!("cannot listen on {listen}; is loopback up?"))?;
+    let listener = TcpListener::bind(listen)
+        .with_context(|| format!("cannot listen on {listen}; is loopback up?"))?;
     let (address, started) = (listener.local_addr()?, Instant::now());
     let mut connection = loop {
         match hand_over(&socket, &listener) {
             Err(_) if started.elapsed() < FIRST_CONTACT => std::thread::sleep(RETRY),
             outcome => {
-                break outcome.with_context(|| format!("cannot reach `outgate serve` at {}", socket.display()))?;
+                break outcome.with_context(|| {
+                    format!("cannot reach `outgate serve` at {}", socket.display())
+                })?;
             }
         }
     };
     // The listener stays open here, so while `serve` restarts, clients wait in its backlog.
-    std::thread::Builder::new().name("bridge".into()).spawn(move || {
-        loop {
-            let _ = connection.read(&mut [0]);
-            std::thread::sleep(RETRY);
-            connection = hand_over(&socket, &listener).unwrap_or(connection);
-        }
-    })?;
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(supervise(&command, address))
+    std::thread::Builder::new()
+        .name("bridge".into())
+        .spawn(move || {
+            loop {
+                let _ = connection.read(&mut [0]);
+                std::thread::sleep(RETRY);
+                connection = hand_over(&socket, &listener).unwrap_or(connection);
+            }
+        })?;
+    tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?
+        .block_on(supervise(&command, address))
 }
 
 fn hand_over(socket: &Path, listener: &TcpListener) -> io::Result<UnixStream> {
@@ -53,8 +65,12 @@ fn hand_over(socket: &Path, listener: &TcpListener) -> io::Result<UnixStream> {
 }
 
 async fn supervise(command: &[OsString], address: SocketAddr) -> Result<u8> {
-    let [terminate, interrupt, hangup] =
-        [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()].map(signal);
+    let [terminate, interrupt, hangup] = [
+        SignalKind::terminate(),
+        SignalKind::interrupt(),
+        SignalKind::hangup(),
+    ]
+    .map(signal);
     let (mut terminate, mut interrupt, mut hangup) = (terminate?, interrupt?, hangup?);
     let mut next_signal = async || {
         tokio::select! {
@@ -68,15 +84,25 @@ async fn supervise(command: &[OsString], address: SocketAddr) -> Result<u8> {
         next_signal().await;
         return Ok(0);
     };
-    let mut child =
-        match tokio::process::Command::new(program).args(arguments).envs(engine::proxy_variables(address)).spawn() {
-            Ok(child) => child,
-            Err(error) => {
-                report::say(format_args!("cannot run {program:?}: {error}"));
-                return Ok(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 });
-            }
-        };
-    let pid = child.id().and_then(|pid| Pid::from_raw(pid.cast_signed())).context("the command has no pid")?;
+    let mut child = match tokio::process::Command::new(program)
+        .args(arguments)
+        .envs(engine::proxy_variables(address))
+        .spawn()
+    {
+        Ok(child) => child,
+        Err(error) => {
+            report::say(format_args!("cannot run {program:?}: {error}"));
+            return Ok(if error.kind() == io::ErrorKind::NotFound {
+                127
+            } else {
+                126
+            });
+        }
+    };
+    let pid = child
+        .id()
+        .and_then(|pid| Pid::from_raw(pid.cast_signed()))
+        .context("the command has no pid")?;
     let in_foreground = || crate::ask::is_foreground(io::stdin());
     loop {
         tokio::select! {

@@ -38,13 +38,25 @@ struct Judge {
 
 pub(crate) fn main(arguments: Check) -> Result<u8> {
     let (_, policy) = Loader::new(arguments.policy, SandboxFlags::default()).load()?;
-    let resolver = || anyhow::Ok((engine::runtime()?, Proxy::builder(Policy::from_rules([])?).build()));
-    let judge = Judge { policy, resolver: arguments.resolve.then(resolver).transpose()? };
+    let resolver = || {
+        anyhow::Ok((
+            engine::runtime()?,
+            Proxy::builder(Policy::from_rules([])?).build(),
+        ))
+    };
+    let judge = Judge {
+        policy,
+        resolver: arguments.resolve.then(resolver).transpose()?,
+    };
     let (mut status, mut output) = (0, io::stdout().lock());
     let mut report = |text: &str| {
         let finding = judge.find(text.trim());
         status = finding.status.max(status);
-        let line = if arguments.json { serde_json::to_string(&finding)? } else { finding.line() };
+        let line = if arguments.json {
+            serde_json::to_string(&finding)?
+        } else {
+            finding.line()
+        };
         writeln!(output, "{line}").context("cannot write the verdicts")
     };
     for text in &arguments.targets {
@@ -65,13 +77,26 @@ pub(crate) fn main(arguments: Check) -> Result<u8> {
 
 impl Judge {
     fn find(&self, text: &str) -> Finding {
-        let url = text.split_once("://").map(|(_, rest)| rest.split('#').next().unwrap_or(rest));
-        let target = match if url.is_some() { Target::from_url(text) } else { Target::parse(text, Some(443)) } {
+        let url = text
+            .split_once("://")
+            .map(|(_, rest)| rest.split('#').next().unwrap_or(rest));
+        let target = match if url.is_some() {
+            Target::from_url(text)
+        } else {
+            Target::parse(text, Some(443))
+        } {
             Ok(target) => target,
             // The proxy refuses such a host too. A bad port can only be a slip.
             Err(error) => {
-                let status = if matches!(error, HostError::Port | HostError::Empty) { 2 } else { 1 };
-                let (target, detail) = (format!("{:.300}", text.rsplit('@').next().unwrap_or(text)), error.to_string());
+                let status = if matches!(error, HostError::Port | HostError::Empty) {
+                    2
+                } else {
+                    1
+                };
+                let (target, detail) = (
+                    format!("{:.300}", text.rsplit('@').next().unwrap_or(text)),
+                    error.to_string(),
+                );
                 return Finding {
                     decision: "deny",
                     target,
@@ -83,13 +108,20 @@ impl Judge {
             }
         };
         let (host, port) = (Some(target.host.to_string()), Some(target.port));
-        let mut finding = Finding { target: target.to_string(), host, port, ..Finding::default() };
+        let mut finding = Finding {
+            target: target.to_string(),
+            host,
+            port,
+            ..Finding::default()
+        };
         let outcome = match self.policy.judge(&target) {
             Verdict::Allow(permit) => self.screen(&permit, url.map(as_get), &mut finding),
             Verdict::Ask(_) => Err(Refusal::Declined),
             Verdict::Deny(denial) => Err(Refusal::denied(denial, &self.policy, &target)),
         };
-        let Err(refusal) = outcome else { return finding };
+        let Err(refusal) = outcome else {
+            return finding;
+        };
         if let Refusal::Policy { rule, .. } = &refusal {
             finding.cite(rule.as_deref());
         }
@@ -108,19 +140,33 @@ impl Judge {
         }
     }
 
-    fn screen(&self, permit: &Permit<'_>, request: Option<Request<'_>>, finding: &mut Finding) -> Result<(), Refusal> {
+    fn screen(
+        &self,
+        permit: &Permit<'_>,
+        request: Option<Request<'_>>,
+        finding: &mut Finding,
+    ) -> Result<(), Refusal> {
         let rule = permit.by().rule();
         finding.cite(rule.as_deref());
         request.map_or(Ok(()), |request| permit.admit(&request))?;
         let (reason, detail) = match rule {
-            Some(_) if permit.limits_requests() => ("allowlist", "allowed, with limits on requests"),
+            Some(_) if permit.limits_requests() => {
+                ("allowlist", "allowed, with limits on requests")
+            }
             Some(_) => ("allowlist", "allowed"),
             None => ("unlisted", "not in the allowlist, and only reported"),
         };
         (finding.decision, finding.reason, finding.detail) = ("allow", reason, detail.to_owned());
-        let Some((runtime, proxy)) = &self.resolver else { return Ok(()) };
+        let Some((runtime, proxy)) = &self.resolver else {
+            return Ok(());
+        };
         match runtime.block_on(proxy.screen(permit)) {
-            Ok(screened) => finding.addresses = screened.iter().map(|screened| screened.address().ip()).collect(),
+            Ok(screened) => {
+                finding.addresses = screened
+                    .iter()
+                    .map(|screened| screened.address().ip())
+                    .collect()
+            }
             Err(refusal) if refusal.is_denial() => return Err(refusal),
             Err(fault) => finding.detail = format!("{detail}; not resolved: {fault}"),
         }
@@ -130,7 +176,9 @@ impl Judge {
 
 /// A URL, here without its scheme and fragment, is judged as a GET.
 fn as_get(url: &str) -> Request<'_> {
-    let (url, query) = url.split_once('?').map_or((url, None), |(url, query)| (url, Some(query)));
+    let (url, query) = url
+        .split_once('?')
+        .map_or((url, None), |(url, query)| (url, Some(query)));
     let mut request = Request::new("GET", url.find('/').map_or("/", |start| &url[start..]));
     request.query = query;
     request
@@ -138,12 +186,19 @@ fn as_get(url: &str) -> Request<'_> {
 
 impl Finding {
     fn cite(&mut self, rule: Option<&Rule>) {
-        (self.rule, self.source) = rule.map(|rule| (rule.pattern.to_string(), rule.origin.to_string())).unzip();
+        (self.rule, self.source) = rule
+            .map(|rule| (rule.pattern.to_string(), rule.origin.to_string()))
+            .unzip();
     }
 
     fn line(&self) -> String {
         let mut line = format!("{} {}  {}", self.decision, self.target, self.detail);
-        line.extend(self.rule.iter().zip(&self.source).map(|(rule, source)| format!("  [{rule} at {source}]")));
+        line.extend(
+            self.rule
+                .iter()
+                .zip(&self.source)
+                .map(|(rule, source)| format!("  [{rule} at {source}]")),
+        );
         line.extend(self.addresses.iter().map(|address| format!("  {address}")));
         line.extend(self.fix.iter().map(|fix| format!("  {fix}")));
         printable(&line)

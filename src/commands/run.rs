@@ -21,7 +21,11 @@ pub(crate) fn main(arguments: Run) -> Result<u8> {
     let signals = Signals::hold()?;
     if let Some(log) = &arguments.policy.log {
         let project = std::env::current_dir()?;
-        confine::unplanted(&project.join(log), &confine::writable_roots(&settings, &project)).context("--log")?;
+        confine::unplanted(
+            &project.join(log),
+            &confine::writable_roots(&settings, &project),
+        )
+        .context("--log")?;
     }
     let log = arguments.policy.log.as_deref().map(Log::open).transpose()?;
     let published = Published::bind(&arguments.publish)?;
@@ -51,17 +55,28 @@ pub(crate) fn main(arguments: Run) -> Result<u8> {
         sinks.1.record(record);
     });
     let builder = asker.into_iter().fold(builder, Builder::approver);
-    let builder = secrets.authority.into_iter().fold(builder, Builder::authority);
+    let builder = secrets
+        .authority
+        .into_iter()
+        .fold(builder, Builder::authority);
     let proxy = builder.credentials(secrets.credentials).build();
 
     let view = plan.view.clone();
-    let reloader = Reloader::new(loader, settings).distrusting(move |file| confine::is_exposed(&view, file));
+    let reloader =
+        Reloader::new(loader, settings).distrusting(move |file| confine::is_exposed(&view, file));
     let start_threads = || anyhow::Ok((engine::runtime()?, reloader.start(proxy.clone(), |_| ())?));
-    let (listeners, threads) = sandbox.build(&plan, start_threads).map_err(confine::diagnosed)?;
+    let (listeners, threads) = sandbox
+        .build(&plan, start_threads)
+        .map_err(confine::diagnosed)?;
     let (runtime, reload) = threads?;
-    sandbox.notices().iter().for_each(|notice| tracing::warn!("{notice}"));
+    sandbox
+        .notices()
+        .iter()
+        .for_each(|notice| tracing::warn!("{notice}"));
     let wiring = Wiring::start(runtime, &proxy, listeners, &secrets.forwards, published)?;
-    let status = sandbox.run(&signals, || reload.pull()).map_err(confine::diagnosed);
+    let status = sandbox
+        .run(&signals, || reload.pull())
+        .map_err(confine::diagnosed);
 
     wiring.finish();
     terminal.inspect(|terminal| terminal.restore());
@@ -78,7 +93,12 @@ pub(crate) fn main(arguments: Run) -> Result<u8> {
 
 /// The command gets a terminal of its own, so that it can neither answer nor hide a question.
 fn ask_on_terminal(arguments: &Run) -> (Option<Asker>, Option<Arc<PrivateTerminal>>) {
-    let Ok(terminal) = PrivateTerminal::open().inspect_err(|_| ask::no_terminal()) else { return (None, None) };
+    let Ok(terminal) = PrivateTerminal::open().inspect_err(|_| ask::no_terminal()) else {
+        return (None, None);
+    };
     let floor = terminal.clone();
-    (Asker::terminal(&arguments.policy, Box::new(move |talk| floor.paused(talk))), Some(terminal))
+    (
+        Asker::terminal(&arguments.policy, Box::new(move |talk| floor.paused(talk))),
+        Some(terminal),
+    )
 }

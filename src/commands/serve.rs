@@ -27,16 +27,29 @@ pub(crate) fn main(arguments: Serve) -> Result<u8> {
     engine::raise_descriptor_limit();
     let mut loader = Loader::new(arguments.policy.clone(), SandboxFlags::default());
     let (settings, policy) = loader.load()?;
-    let admin_clients = if arguments.allow_admin.is_empty() { &arguments.allow_client } else { &arguments.allow_admin };
-    let admin = arguments.admin.map(|address| bind_tcp(address, admin_clients)).transpose()?;
+    let admin_clients = if arguments.allow_admin.is_empty() {
+        &arguments.allow_client
+    } else {
+        &arguments.allow_admin
+    };
+    let admin = arguments
+        .admin
+        .map(|address| bind_tcp(address, admin_clients))
+        .transpose()?;
     let (mut listeners, mut own_addresses) = (Vec::new(), Vec::new());
     for address in &arguments.listen {
         listeners.push(match address {
-            Listen::Unix(path) => (format!("unix:{}", path.display()), Listener::unix(bind_unix(path)?)),
+            Listen::Unix(path) => (
+                format!("unix:{}", path.display()),
+                Listener::unix(bind_unix(path)?),
+            ),
             Listen::Tcp(address) => {
                 let (listener, bound) = bind_tcp(*address, &arguments.allow_client)?;
                 own_addresses.push(bound);
-                (bound.to_string(), Listener::tcp(listener).only_from(arguments.allow_client.clone()))
+                (
+                    bound.to_string(),
+                    Listener::tcp(listener).only_from(arguments.allow_client.clone()),
+                )
             }
         });
     }
@@ -44,12 +57,17 @@ pub(crate) fn main(arguments: Serve) -> Result<u8> {
     let log = arguments.policy.log.as_deref().map(Log::open).transpose()?;
     let metrics = Arc::new(Metrics::default());
     let sinks = (log.clone(), admin.as_ref().map(|_| metrics.clone()));
-    let builder = engine::builder(policy, &arguments.policy, &own_addresses)?.audit(move |record: &Record| {
-        sinks.0.iter().for_each(|log| log.record(record));
-        sinks.1.iter().for_each(|metrics| metrics.record(record));
-    });
+    let builder = engine::builder(policy, &arguments.policy, &own_addresses)?.audit(
+        move |record: &Record| {
+            sinks.0.iter().for_each(|log| log.record(record));
+            sinks.1.iter().for_each(|metrics| metrics.record(record));
+        },
+    );
     let proxy = configure(builder, &arguments, &settings)?.build();
-    own_addresses.into_iter().chain(admin.as_ref().map(|admin| admin.1)).for_each(|address| proxy.shield(address));
+    own_addresses
+        .into_iter()
+        .chain(admin.as_ref().map(|admin| admin.1))
+        .for_each(|address| proxy.shield(address));
     let counted = metrics.clone();
     let reload = Reloader::new(loader, settings).start(proxy.clone(), move |applied| {
         counted.reloaded(applied);
@@ -72,7 +90,13 @@ pub(crate) fn main(arguments: Serve) -> Result<u8> {
             ));
             tracing::info!("admin at http://{address}");
         }
-        serve(&proxy, listeners, &reload, Duration::from_secs(arguments.drain.into())).await
+        serve(
+            &proxy,
+            listeners,
+            &reload,
+            Duration::from_secs(arguments.drain.into()),
+        )
+        .await
     });
     // Whatever is still open is cut here, and writes its record.
     drop(runtime);
@@ -85,14 +109,24 @@ pub(crate) fn main(arguments: Serve) -> Result<u8> {
     served.map(|()| 0)
 }
 
-async fn serve(proxy: &Proxy, listeners: Vec<(String, Listener)>, reload: &Trigger, drain: Duration) -> Result<()> {
-    let [hangup, terminate, interrupt] =
-        [SignalKind::hangup(), SignalKind::terminate(), SignalKind::interrupt()].map(signal);
+async fn serve(
+    proxy: &Proxy,
+    listeners: Vec<(String, Listener)>,
+    reload: &Trigger,
+    drain: Duration,
+) -> Result<()> {
+    let [hangup, terminate, interrupt] = [
+        SignalKind::hangup(),
+        SignalKind::terminate(),
+        SignalKind::interrupt(),
+    ]
+    .map(signal);
     let (mut hangup, mut terminate, mut interrupt) = (hangup?, terminate?, interrupt?);
     let mut serving = JoinSet::new();
     for (name, listener) in listeners {
         serving.spawn(proxy.serve(listener));
-        let _ = io::stderr().write_all(format!("listening on {}\n", report::printable(&name)).as_bytes());
+        let _ = io::stderr()
+            .write_all(format!("listening on {}\n", report::printable(&name)).as_bytes());
     }
     loop {
         tokio::select! {
@@ -117,21 +151,37 @@ fn configure(mut builder: Builder, arguments: &Serve, settings: &Settings) -> Re
     }
     let asker = match &arguments.policy.ask_command {
         Some(program) => Some(Asker::program(program)?),
-        None if settings.unlisted == Some(Unlisted::Ask) => Asker::terminal(&arguments.policy, Box::new(|talk| talk())),
+        None if settings.unlisted == Some(Unlisted::Ask) => {
+            Asker::terminal(&arguments.policy, Box::new(|talk| talk()))
+        }
         None => None,
     };
     builder = asker.into_iter().fold(builder, Builder::approver);
     if let Some((certificate, key)) = arguments.ca_cert.as_ref().zip(arguments.ca_key.as_ref()) {
-        let authority = Authority::from_pem(&read_text(certificate, MAX_PEM_BYTES)?, &read_text(key, MAX_PEM_BYTES)?);
+        let authority = Authority::from_pem(
+            &read_text(certificate, MAX_PEM_BYTES)?,
+            &read_text(key, MAX_PEM_BYTES)?,
+        );
         builder = builder.authority(authority.context("--ca-cert and --ca-key")?);
     } else if settings.limits_requests() || !settings.credentials.is_empty() {
-        tracing::warn!("without --ca-cert and --ca-key, TLS to a host that must be inspected is refused");
+        tracing::warn!(
+            "without --ca-cert and --ca-key, TLS to a host that must be inspected is refused"
+        );
     }
     let credentials = engine::credentials(settings)?;
     for named in &credentials {
-        tracing::info!("clients use {}={}", named.variable, named.credential.placeholder());
+        tracing::info!(
+            "clients use {}={}",
+            named.variable,
+            named.credential.placeholder()
+        );
     }
-    Ok(builder.credentials(credentials.into_iter().map(|named| named.credential).collect()))
+    Ok(builder.credentials(
+        credentials
+            .into_iter()
+            .map(|named| named.credential)
+            .collect(),
+    ))
 }
 
 fn bind_tcp(address: SocketAddr, clients: &[IpNet]) -> Result<(TcpListener, SocketAddr)> {
@@ -139,7 +189,8 @@ fn bind_tcp(address: SocketAddr, clients: &[IpNet]) -> Result<(TcpListener, Sock
         address.ip().is_loopback() || !clients.is_empty(),
         "{address} is not on loopback, so others could use it: say who may with --allow-client CIDR"
     );
-    let listener = TcpListener::bind(address).with_context(|| format!("cannot listen on {address}"))?;
+    let listener =
+        TcpListener::bind(address).with_context(|| format!("cannot listen on {address}"))?;
     let bound = listener.local_addr()?;
     Ok((listener, bound))
 }
@@ -151,8 +202,13 @@ fn bind_unix(path: &Path) -> Result<UnixListener> {
 
 /// Removes a socket that nobody listens on, and nothing else.
 fn remove_if_stale(path: &Path) {
-    let is_socket = path.symlink_metadata().is_ok_and(|metadata| metadata.file_type().is_socket());
-    if is_socket && UnixStream::connect(path).is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused) {
+    let is_socket = path
+        .symlink_metadata()
+        .is_ok_and(|metadata| metadata.file_type().is_socket());
+    if is_socket
+        && UnixStream::connect(path)
+            .is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
+    {
         let _ = std::fs::remove_file(path);
     }
 }

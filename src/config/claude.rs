@@ -20,28 +20,61 @@ const HARMLESS_NETWORK: &[&str] = &[
     "allowPlaintextHeaderSet",
     "tlsTerminate",
 ];
-const HARMLESS_FILESYSTEM: &[&str] = &["default", "disabled", "allowGitConfig", "allowManagedReadPathsOnly"];
+const HARMLESS_FILESYSTEM: &[&str] = &[
+    "default",
+    "disabled",
+    "allowGitConfig",
+    "allowManagedReadPathsOnly",
+];
 
 pub(super) fn read(file: &Document, settings: &mut Settings) -> Result<()> {
     file.root.entries()?;
-    for sandbox in [Some(&file.root), file.root.get("sandbox")].into_iter().flatten() {
+    for sandbox in [Some(&file.root), file.root.get("sandbox")]
+        .into_iter()
+        .flatten()
+    {
         for section in sandbox.entries()? {
             match section.key.as_str() {
-                "network" => section.entries()?.iter().try_for_each(|entry| network(section, entry, settings))?,
-                "filesystem" => section.entries()?.iter().try_for_each(|entry| filesystem(entry, settings))?,
-                "credentials" => section.entries()?.iter().try_for_each(|entry| credentials(entry, settings))?,
+                "network" => section
+                    .entries()?
+                    .iter()
+                    .try_for_each(|entry| network(section, entry, settings))?,
+                "filesystem" => section
+                    .entries()?
+                    .iter()
+                    .try_for_each(|entry| filesystem(entry, settings))?,
+                "credentials" => section
+                    .entries()?
+                    .iter()
+                    .try_for_each(|entry| credentials(entry, settings))?,
                 _ => {}
             }
         }
     }
-    for (list, action) in [("permissions.allow", Action::Allow), ("permissions.deny", Action::Deny)] {
-        for item in file.root.get(list).map(Node::items).transpose()?.unwrap_or_default() {
+    for (list, action) in [
+        ("permissions.allow", Action::Allow),
+        ("permissions.deny", Action::Deny),
+    ] {
+        for item in file
+            .root
+            .get(list)
+            .map(Node::items)
+            .transpose()?
+            .unwrap_or_default()
+        {
             permission(item, action, settings)?;
         }
     }
     // This table often holds the tool's own API key, which is not for the command.
-    let variables = file.root.get("env").and_then(|table| table.entries().ok()).unwrap_or_default();
-    for variable in variables.iter().filter(|variable| !crate::registry::looks_secret(&variable.key)) {
+    let variables = file
+        .root
+        .get("env")
+        .and_then(|table| table.entries().ok())
+        .unwrap_or_default();
+    for variable in variables
+        .iter()
+        .filter(|variable| !crate::registry::looks_secret(&variable.key))
+    {
         if let (Ok(name), Ok(value)) = (native::variable_name(&variable.key), variable.text()) {
             settings.environment.set.push((name, value.to_owned()));
         }
@@ -56,17 +89,30 @@ fn rule(action: Action, item: &Node, text: &str) -> Result<Rule> {
 fn network(section: &Node, entry: &Node, settings: &mut Settings) -> Result<()> {
     let reason_for = |text: &str| {
         let reasons = section.get("deniedDomainReasons")?.entries().ok()?;
-        reasons.iter().find(|reason| reason.key == text)?.text().ok().map(Box::from)
+        reasons
+            .iter()
+            .find(|reason| reason.key == text)?
+            .text()
+            .ok()
+            .map(Box::from)
     };
     let key = entry.key.as_str();
     if HARMLESS_NETWORK.contains(&key) || entry.is_blank() {
         return Ok(());
     }
-    for item in entry.items().map_err(|error| if key.ends_with("Domains") { error } else { cannot_honour(entry) })? {
+    for item in entry.items().map_err(|error| {
+        if key.ends_with("Domains") {
+            error
+        } else {
+            cannot_honour(entry)
+        }
+    })? {
         let text = item.text().map_err(|_| cannot_honour(entry))?.trim();
         match key {
             "allowedDomains" if text == "*" || text.starts_with("*:") => {
-                return Err(item.error("`*` is valid only in deniedDomains; to allow every host, pass --allow '*'"));
+                return Err(item.error(
+                    "`*` is valid only in deniedDomains; to allow every host, pass --allow '*'",
+                ));
             }
             "allowedDomains" => settings.rules.push(rule(Action::Allow, item, text)?),
             "deniedDomains" | "deniedResolvedAddresses" => {
@@ -74,8 +120,14 @@ fn network(section: &Node, entry: &Node, settings: &mut Settings) -> Result<()> 
                 rule.reason = reason_for(text);
                 settings.rules.push(rule);
             }
-            "denyRead" if !text.contains('/') => settings.rules.push(rule(Action::Deny, item, text)?),
-            "allowRead" | "allowWrite" => settings.rules.push(request_rule(item, text, key == "allowRead")?),
+            "denyRead" if !text.contains('/') => {
+                settings.rules.push(rule(Action::Deny, item, text)?)
+            }
+            "allowRead" | "allowWrite" => {
+                settings
+                    .rules
+                    .push(request_rule(item, text, key == "allowRead")?)
+            }
             "allowUnixSockets" => native::path(item, text, Access::Socket, settings)?,
             _ => return Err(cannot_honour(entry)),
         }
@@ -88,10 +140,15 @@ fn request_rule(item: &Node, text: &str, reads_only: bool) -> Result<Rule> {
     let (host, path) = text.split_once('/').unwrap_or((text, ""));
     let path = path.trim_end_matches('/');
     let globs = [format!("/{path}"), format!("/{path}/**")].map(|glob| glob.parse::<PathGlob>());
-    let paths =
-        (!path.is_empty()).then(|| globs.into_iter().collect()).transpose().map_err(|error| item.error(error))?;
+    let paths = (!path.is_empty())
+        .then(|| globs.into_iter().collect())
+        .transpose()
+        .map_err(|error| item.error(error))?;
     let mut rule = rule(Action::Allow, item, host)?;
-    rule.requests = Requests::Limited { methods: reads_only.then(|| ["GET".into(), "HEAD".into()].into()), paths };
+    rule.requests = Requests::Limited {
+        methods: reads_only.then(|| ["GET".into(), "HEAD".into()].into()),
+        paths,
+    };
     Ok(rule)
 }
 
@@ -107,10 +164,15 @@ fn filesystem(entry: &Node, settings: &mut Settings) -> Result<()> {
     for item in entry.items()? {
         let path = item.get("path").unwrap_or(item).text()?;
         // A folder's rule already covers what is in it.
-        let path = path.strip_suffix("/**").filter(|folder| !folder.is_empty()).unwrap_or(path);
+        let path = path
+            .strip_suffix("/**")
+            .filter(|folder| !folder.is_empty())
+            .unwrap_or(path);
         native::path(
             item,
-            path.strip_prefix('/').filter(|rest| rest.starts_with('/')).unwrap_or(path),
+            path.strip_prefix('/')
+                .filter(|rest| rest.starts_with('/'))
+                .unwrap_or(path),
             access,
             settings,
         )?;
@@ -159,12 +221,20 @@ fn credentials(entry: &Node, settings: &mut Settings) -> Result<()> {
 
 /// `WebFetch(domain:HOST)`, and a denied `Read(PATH)` or `Edit(PATH)`. Other tools' rules are not about the sandbox.
 fn permission(item: &Node, action: Action, settings: &mut Settings) -> Result<()> {
-    let Value::Text(text) = &item.value else { return Ok(()) };
-    let Some((tool, argument)) = text.trim().strip_suffix(')').and_then(|rule| rule.split_once('(')) else {
+    let Value::Text(text) = &item.value else {
+        return Ok(());
+    };
+    let Some((tool, argument)) = text
+        .trim()
+        .strip_suffix(')')
+        .and_then(|rule| rule.split_once('('))
+    else {
         return Ok(());
     };
     let access = match (tool, argument.trim().strip_prefix("domain:")) {
-        ("WebFetch", Some(host)) => return rule(action, item, host).map(|rule| settings.rules.push(rule)),
+        ("WebFetch", Some(host)) => {
+            return rule(action, item, host).map(|rule| settings.rules.push(rule));
+        }
         ("Read", _) if action == Action::Deny => Access::DenyRead,
         ("Edit" | "Write", _) if action == Action::Deny => Access::DenyWrite,
         _ => return Ok(()),
@@ -184,8 +254,11 @@ fn permission(item: &Node, action: Action, settings: &mut Settings) -> Result<()
 mod tests {
     #[test]
     fn a_denied_variable_with_a_backslash_prints_as_a_glob_that_reads_back() {
-        let printed =
-            crate::reprint("claude", r#"{"credentials":{"envVars":[{"name":"U\\","mode":"deny"}]}}"#).unwrap();
+        let printed = crate::reprint(
+            "claude",
+            r#"{"credentials":{"envVars":[{"name":"U\\","mode":"deny"}]}}"#,
+        )
+        .unwrap();
         assert_eq!(crate::reprint("toml", &printed), Some(printed));
     }
 }

@@ -28,9 +28,12 @@ pub(super) fn read(file: &Document, settings: &mut Settings) -> Result<()> {
     let mut rules = Vec::new();
     let feature = root.get("features.network_proxy");
     let proxied = match feature {
-        Some(table @ Node { value: Value::Table(_), .. }) => {
-            Some(read_network(table, &mut rules, settings)?.unwrap_or(true))
-        }
+        Some(
+            table @ Node {
+                value: Value::Table(_),
+                ..
+            },
+        ) => Some(read_network(table, &mut rules, settings)?.unwrap_or(true)),
         flag => flag.map(Node::flag).transpose()?,
     };
     let access = match root.get("default_permissions") {
@@ -42,7 +45,9 @@ pub(super) fn read(file: &Document, settings: &mut Settings) -> Result<()> {
     match access {
         Some(false) if lists_hosts => {
             rules.retain(|rule| rule.action == Action::Deny);
-            settings.warnings.push(format!("{origin}: network access is off in this file, so it allows no host"));
+            settings.warnings.push(format!(
+                "{origin}: network access is off in this file, so it allows no host"
+            ));
         }
         Some(true) if !proxied.unwrap_or(lists_hosts) => {
             settings.warnings.push(format!(
@@ -53,12 +58,14 @@ pub(super) fn read(file: &Document, settings: &mut Settings) -> Result<()> {
         }
         None if lists_hosts && proxied == Some(false) => {
             rules.retain(|rule| rule.action == Action::Deny);
-            settings.warnings.push(format!("{origin}: the network proxy is off in this file, so it allows no host"));
+            settings.warnings.push(format!(
+                "{origin}: the network proxy is off in this file, so it allows no host"
+            ));
         }
         None if lists_hosts => {
-            settings
-                .warnings
-                .push(format!("{origin}: Codex would keep the network off; outgate allows the hosts listed"));
+            settings.warnings.push(format!(
+                "{origin}: Codex would keep the network off; outgate allows the hosts listed"
+            ));
         }
         _ => {}
     }
@@ -76,7 +83,11 @@ fn with_profile(root: &Node) -> Result<Node> {
 }
 
 fn named<'a>(root: &'a Node, table: &str, name: &str) -> Option<&'a Node> {
-    root.get(table)?.entries().ok()?.iter().find(|entry| entry.key == name)
+    root.get(table)?
+        .entries()
+        .ok()?
+        .iter()
+        .find(|entry| entry.key == name)
 }
 
 /// The child's keys replace the parent's, apart from a deny, which always wins here.
@@ -94,7 +105,11 @@ fn merge(parent: &mut Node, child: &Node) {
 }
 
 /// Returns the table's `enabled`.
-fn read_network(table: &Node, rules: &mut Vec<Rule>, settings: &mut Settings) -> Result<Option<bool>> {
+fn read_network(
+    table: &Node,
+    rules: &mut Vec<Rule>,
+    settings: &mut Settings,
+) -> Result<Option<bool>> {
     for entry in table.entries()? {
         match entry.key.as_str() {
             "domains" => {
@@ -103,8 +118,15 @@ fn read_network(table: &Node, rules: &mut Vec<Rule>, settings: &mut Settings) ->
                 }
             }
             key @ ("allowed_domains" | "denied_domains") => {
-                let action = if key == "allowed_domains" { Action::Allow } else { Action::Deny };
-                entry.items()?.iter().try_for_each(|item| add_rule(rules, action, item, item.text()?))?;
+                let action = if key == "allowed_domains" {
+                    Action::Allow
+                } else {
+                    Action::Deny
+                };
+                entry
+                    .items()?
+                    .iter()
+                    .try_for_each(|item| add_rule(rules, action, item, item.text()?))?;
             }
             "mode" => settings.download_only |= entry.word(&["limited", "full"])? == "limited",
             "allow_local_binding" => settings.allow_local_binding = entry.flag()?,
@@ -138,15 +160,25 @@ pub(super) fn cannot_honour(entry: &Node) -> anyhow::Error {
 /// The older settings. Returns whether network access is on, if the file says.
 fn read_sandbox_mode(root: &Node, settings: &mut Settings) -> Result<Option<bool>> {
     let modes = ["read-only", "workspace-write", "danger-full-access"];
-    let mode = root.get("sandbox_mode").map(|mode| mode.word(&modes)).transpose()?;
+    let mode = root
+        .get("sandbox_mode")
+        .map(|mode| mode.word(&modes))
+        .transpose()?;
     settings.mode = mode.map(mode_named).or(settings.mode);
     let mut access = None;
-    for entry in root.get("sandbox_workspace_write").map(Node::entries).transpose()?.unwrap_or_default() {
+    for entry in root
+        .get("sandbox_workspace_write")
+        .map(Node::entries)
+        .transpose()?
+        .unwrap_or_default()
+    {
         match entry.key.as_str() {
             "network_access" => access = Some(entry.flag()?),
             "writable_roots" if mode == Some("read-only") => {}
             "writable_roots" => {
-                entry.items()?.iter().try_for_each(|root| native::path(root, root.text()?, Access::Write, settings))?;
+                entry.items()?.iter().try_for_each(|root| {
+                    native::path(root, root.text()?, Access::Write, settings)
+                })?;
             }
             // The machine's temporary folders are never writable here.
             "exclude_slash_tmp" | "exclude_tmpdir_env_var" => {}
@@ -180,8 +212,12 @@ fn read_permissions<'a>(
             break Some(name.word(&[":workspace", ":read-only", ":danger-full-access"])?);
         }
         let profile = named(root, "permissions", name.text()?);
-        let profile = profile
-            .ok_or_else(|| name.error(format_args!("there is no [permissions.{}]", name.text().unwrap_or_default())))?;
+        let profile = profile.ok_or_else(|| {
+            name.error(format_args!(
+                "there is no [permissions.{}]",
+                name.text().unwrap_or_default()
+            ))
+        })?;
         lineage.push(profile);
         match profile.get("extends") {
             Some(parent) if lineage.len() > MAX_PARENTS => {
@@ -193,10 +229,20 @@ fn read_permissions<'a>(
     };
     settings.mode = Some(built_in.map_or(Mode::ReadOnly, mode_named));
     let mut access = (settings.mode == Some(Mode::FullAccess)).then_some(true);
-    let Some(mut profile) = lineage.pop().cloned() else { return Ok(access) };
-    lineage.iter().rev().for_each(|child| merge(&mut profile, child));
+    let Some(mut profile) = lineage.pop().cloned() else {
+        return Ok(access);
+    };
+    lineage
+        .iter()
+        .rev()
+        .for_each(|child| merge(&mut profile, child));
     let mut roots = vec![".".to_owned()];
-    for root in profile.get("workspace_roots").map(Node::entries).transpose()?.unwrap_or_default() {
+    for root in profile
+        .get("workspace_roots")
+        .map(Node::entries)
+        .transpose()?
+        .unwrap_or_default()
+    {
         if root.flag()? {
             roots.push(root.key.clone());
             if built_in == Some(":workspace") {
@@ -215,30 +261,46 @@ fn read_permissions<'a>(
     Ok(access)
 }
 
-fn read_filesystem(table: &Node, roots: &[String], inherits_reading: bool, settings: &mut Settings) -> Result<()> {
+fn read_filesystem(
+    table: &Node,
+    roots: &[String],
+    inherits_reading: bool,
+    settings: &mut Settings,
+) -> Result<()> {
     // With no built-in parent, a profile can read only what it lists.
-    if !inherits_reading && !table.entries()?.iter().any(|entry| matches!(entry.key.as_str(), ":root" | "/")) {
+    if !inherits_reading
+        && !table
+            .entries()?
+            .iter()
+            .any(|entry| matches!(entry.key.as_str(), ":root" | "/"))
+    {
         settings.add_path("/", Access::DenyRead, table.origin.clone());
     }
     for entry in table.entries()? {
         let bases: Vec<&str> = match entry.key.as_str() {
             "glob_scan_max_depth" | ":tmpdir" | ":slash_tmp" => continue,
             ":root" => vec!["/"],
-            ":minimal" => {
-                SYSTEM_FOLDERS.iter().copied().filter(|folder| std::path::Path::new(folder).exists()).collect()
-            }
+            ":minimal" => SYSTEM_FOLDERS
+                .iter()
+                .copied()
+                .filter(|folder| std::path::Path::new(folder).exists())
+                .collect(),
             ":workspace_roots" | ":project_roots" => roots.iter().map(String::as_str).collect(),
             ":cwd" | ":current_working_directory" => vec!["."],
             special if special.starts_with(':') => return Err(cannot_honour(entry)),
             path => vec![path],
         };
         let scoped = entry.entries().ok();
-        for (base, node) in bases
-            .iter()
-            .flat_map(|base| scoped.unwrap_or(std::slice::from_ref(entry)).iter().map(move |node| (base, node)))
-        {
+        for (base, node) in bases.iter().flat_map(|base| {
+            scoped
+                .unwrap_or(std::slice::from_ref(entry))
+                .iter()
+                .map(move |node| (base, node))
+        }) {
             let path = match scoped {
-                Some(_) if node.key != "." => format!("{}/{}", base.trim_end_matches('/'), node.key),
+                Some(_) if node.key != "." => {
+                    format!("{}/{}", base.trim_end_matches('/'), node.key)
+                }
                 _ => (*base).to_owned(),
             };
             let accesses: &[Access] = match node.word(&["read", "write", "none", "deny"])? {
@@ -246,16 +308,25 @@ fn read_filesystem(table: &Node, roots: &[String], inherits_reading: bool, setti
                 "write" => &[Access::Write],
                 _ => &[Access::DenyRead],
             };
-            accesses.iter().try_for_each(|&access| native::path(node, &path, access, settings))?;
+            accesses
+                .iter()
+                .try_for_each(|&access| native::path(node, &path, access, settings))?;
         }
     }
     Ok(())
 }
 
 fn read_environment(root: &Node, settings: &mut Settings) -> Result<()> {
-    for entry in root.get("shell_environment_policy").map(Node::entries).transpose()?.unwrap_or_default() {
+    for entry in root
+        .get("shell_environment_policy")
+        .map(Node::entries)
+        .transpose()?
+        .unwrap_or_default()
+    {
         match entry.key.as_str() {
-            "inherit" | "set" | "exclude" | "include_only" => native::environment(entry, &mut settings.environment)?,
+            "inherit" | "set" | "exclude" | "include_only" => {
+                native::environment(entry, &mut settings.environment)?
+            }
             "ignore_default_excludes" if entry.flag()? => settings.warnings.push(format!(
                 "{}: variables that look like secrets are still dropped; keep one with --env NAME",
                 entry.origin

@@ -45,7 +45,14 @@ pub(crate) struct Loader {
 
 impl Loader {
     pub(crate) fn new(flags: PolicyFlags, sandbox: SandboxFlags) -> Self {
-        Self { flags, sandbox, lists: HashMap::new(), piped: HashMap::new(), loaded_before: false, tried: Vec::new() }
+        Self {
+            flags,
+            sandbox,
+            lists: HashMap::new(),
+            piped: HashMap::new(),
+            loaded_before: false,
+            tried: Vec::new(),
+        }
     }
 
     /// The settings and their policy. Warnings are printed.
@@ -54,9 +61,15 @@ impl Loader {
         let settings = self.settings()?;
         let policy = self.compile(&settings)?;
         self.loaded_before = true;
-        self.tried.retain(|path| !self.piped.keys().any(|piped| path.ends_with(piped)));
+        self.tried
+            .retain(|path| !self.piped.keys().any(|piped| path.ends_with(piped)));
         let dead_rules = policy.warnings().map(|warning| warning.to_string());
-        settings.warnings.iter().cloned().chain(dead_rules).for_each(|warning| tracing::warn!("{warning}"));
+        settings
+            .warnings
+            .iter()
+            .cloned()
+            .chain(dead_rules)
+            .for_each(|warning| tracing::warn!("{warning}"));
         Ok((settings, policy))
     }
 
@@ -65,38 +78,58 @@ impl Loader {
         let flags = self.flags.clone();
         let named = !(flags.config.is_empty() && flags.codex.is_empty() && flags.claude.is_empty());
         if let Some(own) = places::user_policy().filter(|_| !named) {
-            self.read_if_present(&own, &mut settings)?.map_or(Ok(()), |file| native::read(&file, &mut settings))?;
+            self.read_if_present(&own, &mut settings)?
+                .map_or(Ok(()), |file| native::read(&file, &mut settings))?;
         }
         for path in &flags.config {
-            native::read(&Document::toml(path, self.read(path, &mut settings)?)?, &mut settings)?;
+            native::read(
+                &Document::toml(path, self.read(path, &mut settings)?)?,
+                &mut settings,
+            )?;
         }
         for path in &flags.codex {
-            codex::read(&Document::toml(path, self.read(path, &mut settings)?)?, &mut settings)?;
+            codex::read(
+                &Document::toml(path, self.read(path, &mut settings)?)?,
+                &mut settings,
+            )?;
         }
         for path in &flags.claude {
-            claude::read(&Document::json(path, self.read(path, &mut settings)?)?, &mut settings)?;
+            claude::read(
+                &Document::json(path, self.read(path, &mut settings)?)?,
+                &mut settings,
+            )?;
         }
         flags::read(&flags, &self.sandbox, &mut settings)?;
-        if let Some(managed) = self.read_if_present(places::MANAGED_POLICY.as_ref(), &mut settings)? {
+        if let Some(managed) =
+            self.read_if_present(places::MANAGED_POLICY.as_ref(), &mut settings)?
+        {
             managed::apply(&managed, &mut settings)?;
         }
         // Discovery starts a sandbox, which a proxy that is already serving should not do.
         let may_discover = !self.loaded_before;
         for manager in settings.registries.clone() {
             let rules = registry::rules(manager, &settings, &flags, may_discover);
-            settings.rules.extend(rules.with_context(|| format!("--registry {}", manager.name))?);
+            settings
+                .rules
+                .extend(rules.with_context(|| format!("--registry {}", manager.name))?);
         }
         Ok(settings)
     }
 
     pub(crate) fn compile(&mut self, settings: &Settings) -> Result<Policy> {
-        self.lists.retain(|path, _| settings.deny_lists.contains(path));
+        self.lists
+            .retain(|path, _| settings.deny_lists.contains(path));
         let mut options = Options::default();
         for path in &settings.deny_lists {
             self.look_at(path)?;
             let stamp = Stamp::of(path);
-            if self.lists.get(path).is_none_or(|(known, _)| *known != stamp) {
-                let list = DenyList::parse(&path.to_string_lossy(), &read_text(path, MAX_LIST_BYTES)?)?;
+            if self
+                .lists
+                .get(path)
+                .is_none_or(|(known, _)| *known != stamp)
+            {
+                let list =
+                    DenyList::parse(&path.to_string_lossy(), &read_text(path, MAX_LIST_BYTES)?)?;
                 self.lists.insert(path.clone(), (stamp, Arc::new(list)));
             }
             options.deny_lists.push(self.lists[path].1.clone());
@@ -106,7 +139,8 @@ impl Loader {
             Unlisted::Report => outgate_matcher::Unlisted::Report,
             Unlisted::Ask => outgate_matcher::Unlisted::Ask,
         };
-        (options.allow_local_binding, options.download_only) = (settings.allow_local_binding, settings.download_only);
+        (options.allow_local_binding, options.download_only) =
+            (settings.allow_local_binding, settings.download_only);
         options.vpn_ranges = settings.effective_vpn_ranges();
         Ok(Policy::new(settings.rules.iter().cloned(), options)?)
     }
@@ -129,14 +163,25 @@ impl Loader {
     fn look_at(&mut self, path: &Path) -> Result<()> {
         self.tried.push(std::path::absolute(path)?);
         let is_special = path.metadata().is_ok_and(|metadata| !metadata.is_file());
-        anyhow::ensure!(!(self.loaded_before && is_special), "{} is no longer a regular file", path.display());
+        anyhow::ensure!(
+            !(self.loaded_before && is_special),
+            "{} is no longer a regular file",
+            path.display()
+        );
         Ok(())
     }
 
     /// A file that cannot even be looked for is an error: it may hold denies.
-    fn read_if_present(&mut self, path: &Path, settings: &mut Settings) -> Result<Option<Document>> {
+    fn read_if_present(
+        &mut self,
+        path: &Path,
+        settings: &mut Settings,
+    ) -> Result<Option<Document>> {
         use std::io::ErrorKind::{NotADirectory, NotFound};
-        if path.symlink_metadata().is_err_and(|error| matches!(error.kind(), NotFound | NotADirectory)) {
+        if path
+            .symlink_metadata()
+            .is_err_and(|error| matches!(error.kind(), NotFound | NotADirectory))
+        {
             settings.files.push(path.to_owned());
             self.tried.push(path.to_owned());
             return Ok(None);

@@ -94,18 +94,31 @@ impl Access {
 
 impl Settings {
     pub(crate) fn add_path(&mut self, path: &str, access: Access, origin: Origin) {
-        self.paths.push(PathRule { path: path.to_owned(), access, origin, managed: false });
+        self.paths.push(PathRule {
+            path: path.to_owned(),
+            access,
+            origin,
+            managed: false,
+        });
     }
 
     pub(crate) fn add_registry(&mut self, manager: &'static Manager) {
-        if !self.registries.iter().any(|known| known.name == manager.name) {
+        if !self
+            .registries
+            .iter()
+            .any(|known| known.name == manager.name)
+        {
             self.registries.push(manager);
         }
     }
 
     /// A variable has one placeholder, however many layers name it.
     pub(crate) fn add_credential(&mut self, mut rule: CredentialRule) {
-        match self.credentials.iter_mut().find(|known| known.variable == rule.variable) {
+        match self
+            .credentials
+            .iter_mut()
+            .find(|known| known.variable == rule.variable)
+        {
             Some(known) => {
                 known.hosts.append(&mut rule.hosts);
                 known.placeholder = rule.placeholder.or(known.placeholder.take());
@@ -122,24 +135,39 @@ impl Settings {
 
     /// Whether some host's requests are limited.
     pub(crate) fn limits_requests(&self) -> bool {
-        self.download_only || self.rules.iter().any(|rule| matches!(rule.requests, Requests::Limited { .. }))
+        self.download_only
+            || self
+                .rules
+                .iter()
+                .any(|rule| matches!(rule.requests, Requests::Limited { .. }))
     }
 
     /// These settings with whatever `newer` takes away, and nothing that it adds. For a file that
     /// the confined command could have written.
     pub(crate) fn narrowed_by(&self, newer: &Self) -> Self {
-        let same = |one: &Rule, other: &Rule| *one == Rule::clone(other).written_at(one.origin.clone());
+        let same =
+            |one: &Rule, other: &Rule| *one == Rule::clone(other).written_at(one.origin.clone());
         let mut narrowed = self.clone();
         for rule in &self.rules {
             if rule.action == Action::Allow && !newer.rules.iter().any(|other| same(rule, other)) {
                 narrowed.rules.retain(|kept| kept != rule);
                 // Dropping a limit would leave its hosts to any wider rule, so they are closed instead.
                 if matches!(rule.requests, Requests::Limited { .. }) {
-                    narrowed.rules.push(Rule::new(Action::Deny, rule.pattern.clone(), rule.origin.clone()));
+                    narrowed.rules.push(Rule::new(
+                        Action::Deny,
+                        rule.pattern.clone(),
+                        rule.origin.clone(),
+                    ));
                 }
             }
         }
-        narrowed.rules.extend(newer.rules.iter().filter(|rule| rule.action == Action::Deny).cloned());
+        narrowed.rules.extend(
+            newer
+                .rules
+                .iter()
+                .filter(|rule| rule.action == Action::Deny)
+                .cloned(),
+        );
         narrowed.download_only |= newer.download_only;
         narrowed.allow_local_binding &= newer.allow_local_binding;
         narrowed.unlisted = self.unlisted.filter(|_| newer.unlisted == self.unlisted);

@@ -8,7 +8,14 @@ use outgate_sandbox::{Access, Layout, Rank, resolve};
 use crate::config::read_text;
 
 /// What names programs for git to run, or another place to find them. `modules` holds submodules' own.
-const CONTROLS: &[&str] = &["hooks", "config", "config.worktree", "commondir", "gitdir", "modules"];
+const CONTROLS: &[&str] = &[
+    "hooks",
+    "config",
+    "config.worktree",
+    "commondir",
+    "gitdir",
+    "modules",
+];
 const MAX_POINTER_BYTES: u64 = 1 << 20;
 
 /// `dot_git` is a repository's folder, or the file that points to one.
@@ -22,7 +29,10 @@ pub(super) fn protect(dot_git: &Path, commits_allowed: bool, layout: &mut Layout
     };
     // The project wrote the pointer, so by itself it may only close things.
     layout.rule(dot_git, Access::DenyWrite, Rank::User);
-    for folder in [Some(own.clone()), pointer(&own.join("commondir"), "")].into_iter().flatten() {
+    for folder in [Some(own.clone()), pointer(&own.join("commondir"), "")]
+        .into_iter()
+        .flatten()
+    {
         layout.rule(&folder, Access::DenyWrite, Rank::Default);
     }
     let shared = confirmed(dot_git, &own);
@@ -34,7 +44,9 @@ pub(super) fn protect(dot_git: &Path, commits_allowed: bool, layout: &mut Layout
         layout.keep(&shared);
         close_named(dot_git, &shared, layout);
         if commits_allowed {
-            [&own, &shared].into_iter().for_each(|folder| layout.rule(folder, Access::Write, Rank::User));
+            [&own, &shared]
+                .into_iter()
+                .for_each(|folder| layout.rule(folder, Access::Write, Rank::User));
             close_controls(&shared, layout);
         }
     }
@@ -49,7 +61,11 @@ pub(super) fn is_repository(folder: &Path) -> bool {
 pub(crate) fn work_tree(folder: &Path) -> Option<&Path> {
     let home = resolve(&std::env::home_dir().unwrap_or_else(|| "/".into())).path;
     let is_shared = |folder: &&Path| home.starts_with(folder) || *folder == Path::new("/tmp");
-    folder.ancestors().take_while(|folder| !is_shared(folder)).filter(|folder| folder.join(".git").exists()).last()
+    folder
+        .ancestors()
+        .take_while(|folder| !is_shared(folder))
+        .filter(|folder| folder.join(".git").exists())
+        .last()
 }
 
 /// What git takes from the work tree: a hooks folder, included settings, and submodules' pointers.
@@ -65,7 +81,9 @@ fn close_named(dot_git: &Path, repository: &Path, layout: &mut Layout) {
             .lines()
             .filter_map(|line| line.split_once('='))
             .filter(|(name, _)| name.trim().eq_ignore_ascii_case(key));
-        for path in values.map(|(_, value)| resolve(&base.join(value.trim().trim_matches('"')).join(inner)).path) {
+        for path in values
+            .map(|(_, value)| resolve(&base.join(value.trim().trim_matches('"')).join(inner)).path)
+        {
             if path.starts_with(work_tree) && path != work_tree {
                 layout.rule(&path, Access::DenyWrite, Rank::Default);
             }
@@ -74,9 +92,17 @@ fn close_named(dot_git: &Path, repository: &Path, layout: &mut Layout) {
 }
 
 fn close_controls(repository: &Path, layout: &mut Layout) {
-    let worktrees = repository.join("worktrees").read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+    let worktrees = repository
+        .join("worktrees")
+        .read_dir()
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path());
     for folder in worktrees.chain([repository.to_owned()]) {
-        CONTROLS.iter().for_each(|name| layout.rule(&folder.join(name), Access::DenyWrite, Rank::Default));
+        CONTROLS
+            .iter()
+            .for_each(|name| layout.rule(&folder.join(name), Access::DenyWrite, Rank::Default));
     }
 }
 
@@ -85,11 +111,14 @@ fn confirmed(dot_git: &Path, own: &Path) -> Option<PathBuf> {
     let work_tree = dot_git.parent()?;
     let worktrees = own.parent().filter(|parent| parent.ends_with("worktrees"));
     let shared = match worktrees {
-        Some(worktrees) if pointer(&own.join("gitdir"), "")? == resolve(dot_git).path => worktrees.parent()?,
+        Some(worktrees) if pointer(&own.join("gitdir"), "")? == resolve(dot_git).path => {
+            worktrees.parent()?
+        }
         _ => {
             let config = own.join("config");
-            let named =
-                text_of(&config)?.lines().find_map(|line| Some(own.join(line.trim().strip_prefix("worktree = ")?)))?;
+            let named = text_of(&config)?
+                .lines()
+                .find_map(|line| Some(own.join(line.trim().strip_prefix("worktree = ")?)))?;
             (resolve(&named).path == work_tree).then_some(own)?
         }
     };
@@ -97,10 +126,18 @@ fn confirmed(dot_git: &Path, own: &Path) -> Option<PathBuf> {
 }
 
 fn pointer(file: &Path, prefix: &str) -> Option<PathBuf> {
-    Some(resolve(&file.parent()?.join(text_of(file)?.strip_prefix(prefix)?.trim())).path)
+    Some(
+        resolve(
+            &file
+                .parent()?
+                .join(text_of(file)?.strip_prefix(prefix)?.trim()),
+        )
+        .path,
+    )
 }
 
 /// Only a plain file is opened, because a FIFO would never answer.
 fn text_of(file: &Path) -> Option<String> {
-    file.is_file().then(|| read_text(file, MAX_POINTER_BYTES).ok())?
+    file.is_file()
+        .then(|| read_text(file, MAX_POINTER_BYTES).ok())?
 }

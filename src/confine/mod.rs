@@ -57,23 +57,45 @@ impl<'a> Confinement<'a> {
         let mut variables = environment::inherited(settings, &mut broker)?;
         tokens::redact_settings(&mut layout, &mut broker);
         let mut credentials = broker.finish();
-        for engine::Named { variable, credential } in named {
+        for engine::Named {
+            variable,
+            credential,
+        } in named
+        {
             environment::replace_secret(&mut variables, &variable, credential.placeholder());
             credentials.push(credential);
         }
         // A read-only run must leave nothing for a later, more trusted one to pick up.
-        let keeps_writes = !places::is_nested() && settings.mode != Some(crate::cli::Mode::ReadOnly);
+        let keeps_writes =
+            !places::is_nested() && settings.mode != Some(crate::cli::Mode::ReadOnly);
         let layer_store = places::layer_store(&project).filter(|_| keeps_writes);
-        Ok(Self { settings, layout, variables, directory: project, layer_store, credentials })
+        Ok(Self {
+            settings,
+            layout,
+            variables,
+            directory: project,
+            layer_store,
+            credentials,
+        })
     }
 
     /// For the user's own package manager, which needs its tokens, in an empty folder. No write outlasts it.
     pub(crate) fn for_trial(settings: &'a Settings) -> Result<Self> {
         let mut layout = files::base(settings);
-        settings.paths.iter().try_for_each(|rule| files::apply(rule, Path::new("/tmp"), &[], &mut layout))?;
+        settings
+            .paths
+            .iter()
+            .try_for_each(|rule| files::apply(rule, Path::new("/tmp"), &[], &mut layout))?;
         secrets::hide_stores(&mut layout);
         let (variables, directory) = (std::env::vars_os().collect(), PathBuf::from("/tmp"));
-        Ok(Self { settings, layout, variables, directory, layer_store: None, credentials: Vec::new() })
+        Ok(Self {
+            settings,
+            layout,
+            variables,
+            directory,
+            layer_store: None,
+            credentials: Vec::new(),
+        })
     }
 
     /// Keeps the command from changing a file that outgate relies on.
@@ -83,7 +105,11 @@ impl<'a> Confinement<'a> {
         }
     }
 
-    pub(crate) fn plan(mut self, command: Vec<OsString>, capture: bool) -> Result<(Plan, ProxySide)> {
+    pub(crate) fn plan(
+        mut self,
+        command: Vec<OsString>,
+        capture: bool,
+    ) -> Result<(Plan, ProxySide)> {
         let forwards = network::forwards(self.settings)?;
         let mut plan = Plan::default();
         plan.network = network::set_up(&mut self.layout, &mut self.variables, &forwards, capture);
@@ -96,11 +122,21 @@ impl<'a> Confinement<'a> {
         plan.view = self.layout.view()?;
         environment::finish(&mut self.variables, &plan.view, &self.directory);
         (plan.command, plan.environment) = (command, self.variables.into_iter().collect());
-        (plan.directory, plan.layer_store, plan.nested) = (self.directory, self.layer_store, places::is_nested());
+        (plan.directory, plan.layer_store, plan.nested) =
+            (self.directory, self.layer_store, places::is_nested());
         // A lower version only closes more, or refuses to start.
-        let pretended = std::env::var("OUTGATE_LANDLOCK_ABI").ok().and_then(|version| version.parse().ok());
+        let pretended = std::env::var("OUTGATE_LANDLOCK_ABI")
+            .ok()
+            .and_then(|version| version.parse().ok());
         plan.landlock_abi = Machine::landlock_abi().min(pretended.unwrap_or(u32::MAX));
-        Ok((plan, ProxySide { authority, credentials: self.credentials, forwards }))
+        Ok((
+            plan,
+            ProxySide {
+                authority,
+                credentials: self.credentials,
+                forwards,
+            },
+        ))
     }
 }
 

@@ -21,8 +21,15 @@ const MAX_FORWARDS: usize = 1024;
 /// The ports that `localhost:PORT` rules make appear inside, and where each leads.
 pub(super) fn forwards(settings: &Settings) -> Result<BTreeMap<u16, Target>> {
     let mut forwards = BTreeMap::new();
-    for rule in settings.rules.iter().filter(|rule| rule.action == Action::Allow) {
-        match (rule.pattern.hosts.single().filter(engine::is_localhost), rule.pattern.ports) {
+    for rule in settings
+        .rules
+        .iter()
+        .filter(|rule| rule.action == Action::Allow)
+    {
+        match (
+            rule.pattern.hosts.single().filter(engine::is_localhost),
+            rule.pattern.ports,
+        ) {
             (None, _) => {}
             (Some(host), Ports::ALL) => {
                 tracing::warn!(
@@ -31,7 +38,15 @@ pub(super) fn forwards(settings: &Settings) -> Result<BTreeMap<u16, Target>> {
                 );
             }
             (Some(host), Ports { first, last }) => {
-                forwards.extend((first..=last).map(|port| (port, Target { host: host.clone(), port })));
+                forwards.extend((first..=last).map(|port| {
+                    (
+                        port,
+                        Target {
+                            host: host.clone(),
+                            port,
+                        },
+                    )
+                }));
                 ensure!(
                     forwards.len() <= MAX_FORWARDS,
                     "{}: at most {MAX_FORWARDS} ports can be forwarded",
@@ -62,18 +77,36 @@ pub(super) fn set_up(
         !(name.ends_with("_proxy") || name.ends_with("-proxy") || name == "npm_config_noproxy")
     });
     let proxy = engine::proxy_variables((Ipv4Addr::LOCALHOST, network.proxy_port).into());
-    variables.extend(proxy.into_iter().map(|(name, value)| (name.into(), value.into())));
+    variables.extend(
+        proxy
+            .into_iter()
+            .map(|(name, value)| (name.into(), value.into())),
+    );
 
     // Every other name goes to the stub, which keeps the name for the rules; the proxy reads the real files.
-    let machine = rustix::system::uname().nodename().to_string_lossy().into_owned();
-    let hosts = format!("127.0.0.1 localhost\n::1 localhost ip6-localhost ip6-loopback\n127.0.1.1 {machine}\n");
+    let machine = rustix::system::uname()
+        .nodename()
+        .to_string_lossy()
+        .into_owned();
+    let hosts = format!(
+        "127.0.0.1 localhost\n::1 localhost ip6-localhost ip6-loopback\n127.0.1.1 {machine}\n"
+    );
     layout.file("/etc/hosts".as_ref(), hosts.into());
-    layout.file("/etc/resolv.conf".as_ref(), format!("nameserver {NAMESERVER}\n").into());
+    layout.file(
+        "/etc/resolv.conf".as_ref(),
+        format!("nameserver {NAMESERVER}\n").into(),
+    );
     if let Ok(services) = std::fs::read_to_string("/etc/nsswitch.conf") {
-        let others = services.lines().filter(|line| !line.trim_start().starts_with("hosts"));
+        let others = services
+            .lines()
+            .filter(|line| !line.trim_start().starts_with("hosts"));
         layout.file(
             "/etc/nsswitch.conf".as_ref(),
-            others.chain(["hosts: files dns\n"]).collect::<Vec<_>>().join("\n").into(),
+            others
+                .chain(["hosts: files dns\n"])
+                .collect::<Vec<_>>()
+                .join("\n")
+                .into(),
         );
     }
     network

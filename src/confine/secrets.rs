@@ -45,18 +45,34 @@ const STORES: &[&str] = &[
 
 pub(super) fn hide_stores(layout: &mut Layout) {
     // Changing `HOME` does not move the secrets in the account's real home.
-    let account = nix::unistd::User::from_uid(nix::unistd::getuid()).ok().flatten().map(|user| user.dir);
+    let account = nix::unistd::User::from_uid(nix::unistd::getuid())
+        .ok()
+        .flatten()
+        .map(|user| user.dir);
     let mut homes = vec![std::env::home_dir(), account];
     homes.dedup();
     let alternatives = || STORES.iter().flat_map(|store| store.split('|'));
-    for store in homes.iter().flat_map(|home| alternatives().flat_map(|place| places::expand(place, home.as_deref()))) {
+    for store in homes
+        .iter()
+        .flat_map(|home| alternatives().flat_map(|place| places::expand(place, home.as_deref())))
+    {
         layout.rule(&store, Access::DenyRead, Rank::Default);
         // Dotfile managers link each key in from a folder of their own.
-        let entries = layout.exists(&store).then(|| store.read_dir().ok()).flatten().into_iter().flatten().flatten();
-        for link in
-            entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()) && entry.path().is_file())
-        {
-            if homes.iter().flatten().any(|home| outgate_sandbox::resolve(&link.path()).path.starts_with(home)) {
+        let entries = layout
+            .exists(&store)
+            .then(|| store.read_dir().ok())
+            .flatten()
+            .into_iter()
+            .flatten()
+            .flatten();
+        for link in entries.filter(|entry| {
+            entry.file_type().is_ok_and(|kind| kind.is_symlink()) && entry.path().is_file()
+        }) {
+            if homes.iter().flatten().any(|home| {
+                outgate_sandbox::resolve(&link.path())
+                    .path
+                    .starts_with(home)
+            }) {
                 layout.rule(&link.path(), Access::DenyRead, Rank::Default);
             }
         }

@@ -15,12 +15,19 @@ pub(crate) struct Seals(Vec<(PathBuf, Option<Identity>)>);
 type Identity = (u64, Option<SystemTime>);
 
 fn identity(path: &Path) -> Option<Identity> {
-    path.symlink_metadata().ok().map(|metadata| (metadata.ino(), metadata.created().ok()))
+    path.symlink_metadata()
+        .ok()
+        .map(|metadata| (metadata.ino(), metadata.created().ok()))
 }
 
 impl Seals {
     pub(crate) fn new(view: &View) -> Self {
-        Self(view.exposed().iter().map(|path| (path.clone(), identity(path))).collect())
+        Self(
+            view.exposed()
+                .iter()
+                .map(|path| (path.clone(), identity(path)))
+                .collect(),
+        )
     }
 
     /// Says which have appeared, and which were replaced from outside, which detaches a mount.
@@ -29,7 +36,8 @@ impl Seals {
             let what = match (before, identity(path)) {
                 // It makes git take all its settings and hooks from another folder, and git itself never adds one.
                 (None, Some(_))
-                    if path.ends_with("commondir") && std::fs::rename(path, path.with_extension("blocked")).is_ok() =>
+                    if path.ends_with("commondir")
+                        && std::fs::rename(path, path.with_extension("blocked")).is_ok() =>
                 {
                     "appeared during the run, and is now named commondir.blocked"
                 }

@@ -29,10 +29,15 @@ impl Published {
         let mut listeners = Vec::new();
         for &(port, inner) in ports {
             let failed = || format!("--publish: cannot listen on port {port}");
-            listeners.push((TcpListener::bind((Ipv4Addr::LOCALHOST, port)).with_context(failed)?, inner));
+            listeners.push((
+                TcpListener::bind((Ipv4Addr::LOCALHOST, port)).with_context(failed)?,
+                inner,
+            ));
             match TcpListener::bind((Ipv6Addr::LOCALHOST, port)) {
                 // Any other failure means that the machine has no IPv6.
-                Err(error) if error.kind() == io::ErrorKind::AddrInUse => return Err(error).with_context(failed),
+                Err(error) if error.kind() == io::ErrorKind::AddrInUse => {
+                    return Err(error).with_context(failed);
+                }
                 listener => listeners.extend(listener.map(|listener| (listener, inner))),
             }
         }
@@ -48,13 +53,22 @@ impl Wiring {
         forwards: &BTreeMap<u16, Target>,
         published: Published,
     ) -> Result<Self> {
-        let forwarded =
-            inside.forwards.into_iter().map(|(port, listener)| Listener::forward(listener, forwards[&port].clone()));
-        let listeners =
-            inside.proxy.into_iter().map(Listener::tcp).chain(inside.captured.into_iter().map(Listener::captured));
+        let forwarded = inside
+            .forwards
+            .into_iter()
+            .map(|(port, listener)| Listener::forward(listener, forwards[&port].clone()));
+        let listeners = inside
+            .proxy
+            .into_iter()
+            .map(Listener::tcp)
+            .chain(inside.captured.into_iter().map(Listener::captured));
         for listener in listeners.chain(forwarded) {
             let serving = proxy.serve(listener);
-            runtime.spawn(async { serving.await.inspect_err(|error| tracing::warn!("a listener failed: {error}")) });
+            runtime.spawn(async {
+                serving
+                    .await
+                    .inspect_err(|error| tracing::warn!("a listener failed: {error}"))
+            });
         }
         for socket in inside.dns {
             let proxy = proxy.clone();
@@ -65,12 +79,17 @@ impl Wiring {
             listener.set_nonblocking(true)?;
             runtime.spawn(publish(listener, port, inner.clone()));
         }
-        Ok(Self { runtime, proxy: proxy.clone() })
+        Ok(Self {
+            runtime,
+            proxy: proxy.clone(),
+        })
     }
 
     /// Ends every connection, so that all records are written when it returns.
     pub(crate) fn finish(self) {
-        let _ = self.runtime.block_on(async { tokio::time::timeout(LAST_BYTES, self.proxy.drain()).await });
+        let _ = self
+            .runtime
+            .block_on(async { tokio::time::timeout(LAST_BYTES, self.proxy.drain()).await });
         self.runtime.shutdown_timeout(LAST_BYTES);
     }
 }

@@ -29,10 +29,12 @@ const NONE: Manager = Manager {
     trial: "",
     download_posts: &[],
 };
-const NPMRC: &str =
-    "$NPM_CONFIG_USERCONFIG|$npm_config_userconfig|~/.npmrc|/etc/npmrc|/usr/etc/npmrc|/usr/local/etc/npmrc";
-const NPM_AUDIT: &[&str] =
-    &["/**/-/npm/v1/security/advisories/bulk", "/**/-/npm/v1/security/audits/quick", "/**/-/npm/v1/security/audits"];
+const NPMRC: &str = "$NPM_CONFIG_USERCONFIG|$npm_config_userconfig|~/.npmrc|/etc/npmrc|/usr/etc/npmrc|/usr/local/etc/npmrc";
+const NPM_AUDIT: &[&str] = &[
+    "/**/-/npm/v1/security/advisories/bulk",
+    "/**/-/npm/v1/security/audits/quick",
+    "/**/-/npm/v1/security/audits",
+];
 
 pub(super) const MANAGERS: &[Manager] = &[
     Manager {

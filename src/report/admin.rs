@@ -33,18 +33,22 @@ pub(crate) async fn serve(
             (method, _) if method != Method::GET && method != Method::HEAD => {
                 (StatusCode::METHOD_NOT_ALLOWED, "read-only\n".into())
             }
-            (_, "/healthz") if proxy.stats().draining => (StatusCode::SERVICE_UNAVAILABLE, "draining\n".into()),
-            (_, "/healthz") => (StatusCode::OK, "ok\n".into()),
-            (_, "/metrics") => {
-                (StatusCode::OK, metrics.render(proxy.stats(), log.as_ref().map_or(0, |log| log.lost())))
+            (_, "/healthz") if proxy.stats().draining => {
+                (StatusCode::SERVICE_UNAVAILABLE, "draining\n".into())
             }
+            (_, "/healthz") => (StatusCode::OK, "ok\n".into()),
+            (_, "/metrics") => (
+                StatusCode::OK,
+                metrics.render(proxy.stats(), log.as_ref().map_or(0, |log| log.lost())),
+            ),
             _ => (StatusCode::NOT_FOUND, "try /healthz or /metrics\n".into()),
         };
         let mut response = Response::new(Full::new(Bytes::from(text)));
         *response.status_mut() = status;
-        response
-            .headers_mut()
-            .insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8"));
+        response.headers_mut().insert(
+            CONTENT_TYPE,
+            HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8"),
+        );
         std::future::ready(Ok::<_, Infallible>(response))
     });
     let slots = Arc::new(Semaphore::new(MAX_CLIENTS));
@@ -56,8 +60,17 @@ pub(crate) async fn serve(
         let (peer, respond) = (peer.ip().to_canonical(), respond.clone());
         if peer.is_loopback() || clients.iter().any(|range| range.contains(&peer)) {
             let service = service_fn(move |request| respond(request));
-            let connection = http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), service);
-            tokio::spawn(async move { (tokio::time::timeout(CLIENT_DEADLINE, connection).await.is_ok(), drop(slot)) });
+            let connection = http1::Builder::new()
+                .keep_alive(false)
+                .serve_connection(TokioIo::new(stream), service);
+            tokio::spawn(async move {
+                (
+                    tokio::time::timeout(CLIENT_DEADLINE, connection)
+                        .await
+                        .is_ok(),
+                    drop(slot),
+                )
+            });
         }
     }
 }

@@ -73,11 +73,22 @@ impl Line<'_> {
 
 impl Log {
     pub(crate) fn open(path: &Path) -> Result<Arc<Self>> {
-        let file = append(path, 0).with_context(|| format!("cannot open the log {}", path.display()))?;
-        let path = if file.metadata()?.is_file() { path.canonicalize()? } else { path.to_owned() };
-        let log = Arc::new(Self { path, queue: Mutex::default(), changed: Condvar::new() });
+        let file =
+            append(path, 0).with_context(|| format!("cannot open the log {}", path.display()))?;
+        let path = if file.metadata()?.is_file() {
+            path.canonicalize()?
+        } else {
+            path.to_owned()
+        };
+        let log = Arc::new(Self {
+            path,
+            queue: Mutex::default(),
+            changed: Condvar::new(),
+        });
         let writer = log.clone();
-        std::thread::Builder::new().name("log".into()).spawn(move || writer.write_forever(file))?;
+        std::thread::Builder::new()
+            .name("log".into())
+            .spawn(move || writer.write_forever(file))?;
         Ok(log)
     }
 
@@ -118,17 +129,26 @@ impl Log {
 
     /// Waits a bounded time for the disk, and says how many records never reached it.
     pub(crate) fn finish(&self) {
-        let waited = self.changed.wait_timeout_while(self.lock(), FLUSH_DEADLINE, |queue| queue.unwritten > 0);
+        let waited = self
+            .changed
+            .wait_timeout_while(self.lock(), FLUSH_DEADLINE, |queue| queue.unwritten > 0);
         let queue = waited.unwrap_or_else(PoisonError::into_inner).0;
         if queue.lost + queue.unwritten > 0 {
-            tracing::warn!("the log {} lost {} records", self.path.display(), queue.lost + queue.unwritten);
+            tracing::warn!(
+                "the log {} lost {} records",
+                self.path.display(),
+                queue.lost + queue.unwritten
+            );
         }
     }
 
     fn write_forever(&self, mut file: File) {
         let (mut reported, mut torn, mut failing) = (0, false, false);
         loop {
-            drop(self.changed.wait_timeout_while(self.lock(), RETRY, |queue| queue.lines.is_empty()));
+            drop(
+                self.changed
+                    .wait_timeout_while(self.lock(), RETRY, |queue| queue.lines.is_empty()),
+            );
             std::thread::sleep(GATHER);
             let (lines, lost) = {
                 let mut queue = self.lock();
@@ -136,17 +156,28 @@ impl Log {
             };
             self.follow_rotation(&mut file);
             if lost > reported {
-                let gap =
-                    Line { decision: "error", reason: "records-lost", lost: Some(lost - reported), ..Line::default() };
+                let gap = Line {
+                    decision: "error",
+                    reason: "records-lost",
+                    lost: Some(lost - reported),
+                    ..Line::default()
+                };
                 if write(&mut file, &gap.encode(), &mut torn).is_ok() {
-                    tracing::warn!("the log {} lost {} records", self.path.display(), lost - reported);
+                    tracing::warn!(
+                        "the log {} lost {} records",
+                        self.path.display(),
+                        lost - reported
+                    );
                     reported = lost;
                 }
             }
             let count = |lines: &[u8]| lines.iter().filter(|&&byte| byte == b'\n').count() as u64;
             let outcome = write(&mut file, &lines, &mut torn);
             if let (Err((error, _)), false) = (&outcome, failing) {
-                tracing::warn!("cannot write the log {}, so records are being lost: {error}", self.path.display());
+                tracing::warn!(
+                    "cannot write the log {}, so records are being lost: {error}",
+                    self.path.display()
+                );
             }
             failing = outcome.is_err() || (failing && lines.is_empty());
             let mut queue = self.lock();
@@ -159,10 +190,16 @@ impl Log {
     /// A symlink or a FIFO in the file's place could be the confined command's, so neither is opened.
     fn follow_rotation(&self, file: &mut File) {
         let identity = |metadata: std::fs::Metadata| (metadata.dev(), metadata.ino());
-        let Some(open) = file.metadata().ok().filter(std::fs::Metadata::is_file) else { return };
-        let flags = (rustix::fs::OFlags::NOFOLLOW | rustix::fs::OFlags::NONBLOCK).bits().cast_signed();
+        let Some(open) = file.metadata().ok().filter(std::fs::Metadata::is_file) else {
+            return;
+        };
+        let flags = (rustix::fs::OFlags::NOFOLLOW | rustix::fs::OFlags::NONBLOCK)
+            .bits()
+            .cast_signed();
         if self.path.metadata().map(identity).ok() != Some(identity(open))
-            && let Some(new) = append(&self.path, flags).ok().filter(|new| new.metadata().is_ok_and(|it| it.is_file()))
+            && let Some(new) = append(&self.path, flags)
+                .ok()
+                .filter(|new| new.metadata().is_ok_and(|it| it.is_file()))
         {
             *file = new;
         }
@@ -174,11 +211,20 @@ impl Log {
 }
 
 fn append(path: &Path, flags: i32) -> io::Result<File> {
-    File::options().append(true).create(true).mode(0o600).custom_flags(flags).open(path)
+    File::options()
+        .append(true)
+        .create(true)
+        .mode(0o600)
+        .custom_flags(flags)
+        .open(path)
 }
 
 /// On failure, gives what was not written. `torn` tracks a half line, which the next write ends.
-fn write<'a>(file: &mut File, mut lines: &'a [u8], torn: &mut bool) -> Result<(), (io::Error, &'a [u8])> {
+fn write<'a>(
+    file: &mut File,
+    mut lines: &'a [u8],
+    torn: &mut bool,
+) -> Result<(), (io::Error, &'a [u8])> {
     if *torn && !lines.is_empty() {
         file.write_all(b"\n").map_err(|error| (error, lines))?;
     }

@@ -21,7 +21,10 @@ struct Counts {
 impl Metrics {
     pub(crate) fn record(&self, record: &Record) {
         let mut counts = self.lock();
-        *counts.decisions.entry((record.protocol, record.decision(), record.reason())).or_default() += 1;
+        *counts
+            .decisions
+            .entry((record.protocol, record.decision(), record.reason()))
+            .or_default() += 1;
         counts.sent += record.sent;
         counts.received += record.received;
     }
@@ -33,24 +36,69 @@ impl Metrics {
     pub(super) fn render(&self, stats: Stats, records_lost: u64) -> String {
         let (counts, mut text) = (self.lock(), String::new());
         let mut family = |name: &str, help: &str, samples: &[(String, u64)]| {
-            let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
-            let _ = writeln!(text, "# HELP outgate_{name} {help}\n# TYPE outgate_{name} {kind}");
-            text.extend(samples.iter().map(|(labels, value)| format!("outgate_{name}{labels} {value}\n")));
+            let kind = if name.ends_with("_total") {
+                "counter"
+            } else {
+                "gauge"
+            };
+            let _ = writeln!(
+                text,
+                "# HELP outgate_{name} {help}\n# TYPE outgate_{name} {kind}"
+            );
+            text.extend(
+                samples
+                    .iter()
+                    .map(|(labels, value)| format!("outgate_{name}{labels} {value}\n")),
+            );
         };
-        let decisions = counts.decisions.iter().map(|((protocol, decision, reason), count)| {
-            (format!(r#"{{protocol="{}",decision="{decision}",reason="{reason}"}}"#, protocol.as_str()), *count)
-        });
+        let decisions = counts
+            .decisions
+            .iter()
+            .map(|((protocol, decision, reason), count)| {
+                (
+                    format!(
+                        r#"{{protocol="{}",decision="{decision}",reason="{reason}"}}"#,
+                        protocol.as_str()
+                    ),
+                    *count,
+                )
+            });
         let labelled = |label: &str, word: &str, value| (format!(r#"{{{label}="{word}"}}"#), value);
         let plain = |value| [(String::new(), value)];
-        family("decisions_total", "Finished tunnels, requests and refusals.", &decisions.collect::<Vec<_>>());
-        let bytes = [labelled("direction", "sent", counts.sent), labelled("direction", "received", counts.received)];
-        family("bytes_total", "Payload of finished tunnels and requests, as the client sees it.", &bytes);
-        family("spliced_bytes_total", "Bytes relayed with splice.", &plain(stats.spliced));
-        family("open_connections", "Open client connections.", &plain(stats.open as u64));
-        let reloads =
-            [labelled("outcome", "failed", counts.reloads[0]), labelled("outcome", "applied", counts.reloads[1])];
+        family(
+            "decisions_total",
+            "Finished tunnels, requests and refusals.",
+            &decisions.collect::<Vec<_>>(),
+        );
+        let bytes = [
+            labelled("direction", "sent", counts.sent),
+            labelled("direction", "received", counts.received),
+        ];
+        family(
+            "bytes_total",
+            "Payload of finished tunnels and requests, as the client sees it.",
+            &bytes,
+        );
+        family(
+            "spliced_bytes_total",
+            "Bytes relayed with splice.",
+            &plain(stats.spliced),
+        );
+        family(
+            "open_connections",
+            "Open client connections.",
+            &plain(stats.open as u64),
+        );
+        let reloads = [
+            labelled("outcome", "failed", counts.reloads[0]),
+            labelled("outcome", "applied", counts.reloads[1]),
+        ];
         family("reloads_total", "Policy reloads.", &reloads);
-        family("log_lost_records_total", "Records that the log could not keep.", &plain(records_lost));
+        family(
+            "log_lost_records_total",
+            "Records that the log could not keep.",
+            &plain(records_lost),
+        );
         text
     }
 

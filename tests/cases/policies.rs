@@ -30,11 +30,23 @@ fn a_file_as_people_save_it_gives_verdicts_that_name_their_line() {
                 "`example.org` is close",
             ],
         );
-        let json = Ran::of(&mut outgate("check --json --config p/policy.toml https://example.com/a")).out;
-        assert_eq!(serde_json::from_str::<serde_json::Value>(&json).unwrap()["rule"], "**.example.com");
-        write("/srv/home/.config/outgate/policy.toml", "[network.domains]\n\"own.example.net\" = \"allow\"\n");
+        let json = Ran::of(&mut outgate(
+            "check --json --config p/policy.toml https://example.com/a",
+        ))
+        .out;
         assert_eq!(
-            [verdicts("", "own.example.net"), verdicts("--config p/policy.toml", "own.example.net")],
+            serde_json::from_str::<serde_json::Value>(&json).unwrap()["rule"],
+            "**.example.com"
+        );
+        write(
+            "/srv/home/.config/outgate/policy.toml",
+            "[network.domains]\n\"own.example.net\" = \"allow\"\n",
+        );
+        assert_eq!(
+            [
+                verdicts("", "own.example.net"),
+                verdicts("--config p/policy.toml", "own.example.net")
+            ],
             ["a", "d"]
         );
     });
@@ -45,10 +57,19 @@ fn an_error_shows_the_file_the_line_and_the_likely_fix() {
     test(|_| {
         for (text, advice) in [
             ("[network]\nunlsted = \"deny\"", "did you mean `unlisted`"),
-            ("[network.domains]\n\"a.example\" = \"alow\"", "did you mean `allow`"),
+            (
+                "[network.domains]\n\"a.example\" = \"alow\"",
+                "did you mean `allow`",
+            ),
             ("[network.domains]\nexample.com = \"allow\"", "in quotes"),
-            ("[network.domains]\n\"https://example.com/a\" = \"allow\"", "write `example.com`"),
-            ("[network.domains]\n\"a.example\" = { action = \"deny\", paths = [\"/a\"] }", "whole host"),
+            (
+                "[network.domains]\n\"https://example.com/a\" = \"allow\"",
+                "write `example.com`",
+            ),
+            (
+                "[network.domains]\n\"a.example\" = { action = \"deny\", paths = [\"/a\"] }",
+                "whole host",
+            ),
             ("[filesystem]\nwrite = \"a\"", "a list"),
             ("\n[network", "not valid TOML"),
         ] {
@@ -56,15 +77,15 @@ fn an_error_shows_the_file_the_line_and_the_likely_fix() {
             Ran::of(&mut outgate("check --config policy a")).says(2, &["policy:2: ", advice]);
         }
         Ran::of(&mut outgate("check --config /dev/zero a")).says(2, &["16 MiB"]);
-        Ran::of(&mut outgate("check --allow a.example --deny *.example a")).says(1, &["can never match"]);
+        Ran::of(&mut outgate("check --allow a.example --deny *.example a"))
+            .says(1, &["can never match"]);
     });
 }
 
 #[test]
 fn other_tools_settings_give_the_same_verdicts_and_convert() {
     test(|_| {
-        let domains =
-            r#"domains = { "pkg.example.com" = "allow", "**.example.net" = "allow", "ads.example.net" = "deny" }"#;
+        let domains = r#"domains = { "pkg.example.com" = "allow", "**.example.net" = "allow", "ads.example.net" = "deny" }"#;
         let claude = r#"{"permissions": {"allow": ["WebFetch(domain:example.net)"]}, "sandbox": {"network":
             {"allowedDomains": ["pkg.example.com", "*.example.net"], "deniedDomains": ["ads.example.net"]}}}"#;
         let profile = format!(
@@ -74,12 +95,24 @@ fn other_tools_settings_give_the_same_verdicts_and_convert() {
         let features = format!(
             "model = \"m\"\nsandbox_workspace_write.network_access = true\n[features.network_proxy]\n{domains}"
         );
-        for (flag, text) in [("--claude", claude), ("--codex", &profile), ("--codex", &features)] {
+        for (flag, text) in [
+            ("--claude", claude),
+            ("--codex", &profile),
+            ("--codex", &features),
+        ] {
             write("theirs", text);
-            write("ours", Ran::of(&mut outgate(&format!("policy {flag} theirs"))).ok().out);
+            write(
+                "ours",
+                Ran::of(&mut outgate(&format!("policy {flag} theirs")))
+                    .ok()
+                    .out,
+            );
             for flags in [&format!("{flag} theirs"), "--config ours"] {
                 assert_eq!(
-                    verdicts(flags, "pkg.example.com example.net a.example.net ads.example.net example.org"),
+                    verdicts(
+                        flags,
+                        "pkg.example.com example.net a.example.net ads.example.net example.org"
+                    ),
                     "aaadd"
                 );
             }
@@ -87,8 +120,12 @@ fn other_tools_settings_give_the_same_verdicts_and_convert() {
         write("theirs", "sandbox_workspace_write.network_access = true");
         Ran::of(&mut outgate("check --codex theirs example.org 10.0.0.1"))
             .says(1, &["opens everything", "allow example.org", "deny 10."]);
-        write("theirs", "{\"network\": {\n\"denyWrite\": [\"example.com\"]}}");
-        Ran::of(&mut outgate("check --claude theirs a")).says(2, &["theirs:2: outgate cannot honour `denyWrite`"]);
+        write(
+            "theirs",
+            "{\"network\": {\n\"denyWrite\": [\"example.com\"]}}",
+        );
+        Ran::of(&mut outgate("check --claude theirs a"))
+            .says(2, &["theirs:2: outgate cannot honour `denyWrite`"]);
     });
 }
 
@@ -101,8 +138,10 @@ fn the_managed_policy_cannot_be_widened() {
             [filesystem]\ndeny_read = [\"/srv/vault\"]\n[limits]\nonly_managed_allows = true\nmodes = [\"workspace-write\"]\n",
         );
         write("/srv/vault/file", "text");
-        let (flags, targets) =
-            ("--allow ads.example.com --allow example.org", "a.example.com ads.example.com example.org");
+        let (flags, targets) = (
+            "--allow ads.example.com --allow example.org",
+            "a.example.com ads.example.com example.org",
+        );
         assert_eq!(verdicts(flags, targets), "daa");
         rustix::mount::mount_bind("/srv/etc", "/etc").unwrap();
         assert_eq!(verdicts(flags, targets), "add");

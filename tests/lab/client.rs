@@ -10,7 +10,9 @@ pub struct Client(pub TcpStream);
 impl Client {
     pub fn to(port: u16) -> Self {
         let stream = TcpStream::connect(("127.0.0.1", port)).unwrap();
-        stream.set_read_timeout(Some(Duration::from_secs(30))).unwrap();
+        stream
+            .set_read_timeout(Some(Duration::from_secs(30)))
+            .unwrap();
         stream.set_nodelay(true).unwrap();
         Self(stream)
     }
@@ -18,7 +20,14 @@ impl Client {
     /// Sends a CONNECT, and returns the reply's head.
     pub fn connect(port: u16, target: &str) -> (String, Self) {
         let mut client = Self::to(port);
-        (client.send(format!("CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n\r\n")).head(), client)
+        (
+            client
+                .send(format!(
+                    "CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n\r\n"
+                ))
+                .head(),
+            client,
+        )
     }
 
     #[track_caller]
@@ -71,27 +80,39 @@ impl Client {
 
     pub fn echoes(&mut self) -> bool {
         let mut reply = [0; 4];
-        self.0.write_all(b"ping").and_then(|()| self.0.read_exact(&mut reply)).is_ok() && reply == *b"ping"
+        self.0
+            .write_all(b"ping")
+            .and_then(|()| self.0.read_exact(&mut reply))
+            .is_ok()
+            && reply == *b"ping"
     }
 }
 
 pub fn status(head: &str) -> u16 {
-    head.get(9..12).and_then(|code| code.parse().ok()).unwrap_or(0)
+    head.get(9..12)
+        .and_then(|code| code.parse().ok())
+        .unwrap_or(0)
 }
 
 /// A plain HTTP request with these extra fields, and its response.
 pub fn get(port: u16, url: &str, fields: &str) -> String {
-    Client::to(port).send(format!("GET {url} HTTP/1.1\r\n{fields}\r\n")).response()
+    Client::to(port)
+        .send(format!("GET {url} HTTP/1.1\r\n{fields}\r\n"))
+        .response()
 }
 
 /// A real TLS hello, in two records.
 pub fn hello(name: &str) -> Vec<u8> {
-    let config = rustls::ClientConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()))
-        .with_safe_default_protocol_versions()
-        .unwrap()
-        .with_root_certificates(rustls::RootCertStore::empty())
-        .with_no_client_auth();
-    let mut connection = rustls::ClientConnection::new(Arc::new(config), name.to_owned().try_into().unwrap()).unwrap();
+    let config = rustls::ClientConfig::builder_with_provider(Arc::new(
+        rustls::crypto::aws_lc_rs::default_provider(),
+    ))
+    .with_safe_default_protocol_versions()
+    .unwrap()
+    .with_root_certificates(rustls::RootCertStore::empty())
+    .with_no_client_auth();
+    let mut connection =
+        rustls::ClientConnection::new(Arc::new(config), name.to_owned().try_into().unwrap())
+            .unwrap();
     let mut whole = Vec::new();
     connection.write_tls(&mut whole).unwrap();
     [&whole[5..40], &whole[40..]]

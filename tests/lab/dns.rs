@@ -12,8 +12,13 @@ pub fn start(lookups: Arc<Mutex<Vec<String>>>, down: Arc<AtomicBool>) {
     std::thread::spawn(move || {
         let (mut packet, mut rebound) = ([0; 1500], false);
         while let Ok((length, peer)) = socket.recv_from(&mut packet) {
-            let mut reply = Message::from_vec(&packet[..length]).unwrap().into_response();
-            let (name, wants_v6) = (reply.queries[0].name.clone(), reply.queries[0].query_type == RecordType::AAAA);
+            let mut reply = Message::from_vec(&packet[..length])
+                .unwrap()
+                .into_response();
+            let (name, wants_v6) = (
+                reply.queries[0].name.clone(),
+                reply.queries[0].query_type == RecordType::AAAA,
+            );
             let text = name.to_ascii();
             let addresses = match text.split('.').next().unwrap() {
                 _ if !text.contains("example.") => "",
@@ -29,12 +34,22 @@ pub fn start(lookups: Arc<Mutex<Vec<String>>>, down: Arc<AtomicBool>) {
                 _ => super::PUBLIC,
             };
             let ttl = if text.starts_with("rebind") { 0 } else { 60 };
-            let addresses: Vec<IpAddr> = addresses.split_whitespace().map(|address| address.parse().unwrap()).collect();
+            let addresses: Vec<IpAddr> = addresses
+                .split_whitespace()
+                .map(|address| address.parse().unwrap())
+                .collect();
             reply.metadata.recursion_available = true;
-            reply.metadata.response_code =
-                if addresses.is_empty() { ResponseCode::NXDomain } else { ResponseCode::NoError };
-            let wanted = addresses.into_iter().filter(|address| address.is_ipv6() == wants_v6);
-            reply.add_answers(wanted.map(|address| Record::from_rdata(name.clone(), ttl, RData::from(address))));
+            reply.metadata.response_code = if addresses.is_empty() {
+                ResponseCode::NXDomain
+            } else {
+                ResponseCode::NoError
+            };
+            let wanted = addresses
+                .into_iter()
+                .filter(|address| address.is_ipv6() == wants_v6);
+            reply.add_answers(
+                wanted.map(|address| Record::from_rdata(name.clone(), ttl, RData::from(address))),
+            );
             lookups.lock().unwrap().push(text);
             if !down.load(Ordering::Relaxed) {
                 socket.send_to(&reply.to_vec().unwrap(), peer).unwrap();

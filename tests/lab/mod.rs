@@ -53,9 +53,22 @@ pub fn test(body: impl FnOnce(&Lab)) {
         return body(&Lab::start());
     }
     let name = std::thread::current().name().unwrap().to_owned();
-    let ran = Ran::of(again("--map-current-user", 180).args(["--exact", &name, "--nocapture", "--include-ignored"]));
-    assert!(ran.code == 0 && ran.out.contains("1 passed"), "{}\n{}", ran.out, ran.err);
-    ran.out.lines().filter(|line| line.contains("measured:")).for_each(|line| println!("{line}"));
+    let ran = Ran::of(again("--map-current-user", 180).args([
+        "--exact",
+        &name,
+        "--nocapture",
+        "--include-ignored",
+    ]));
+    assert!(
+        ran.code == 0 && ran.out.contains("1 passed"),
+        "{}\n{}",
+        ran.out,
+        ran.err
+    );
+    ran.out
+        .lines()
+        .filter(|line| line.contains("measured:"))
+        .for_each(|line| println!("{line}"));
 }
 
 pub fn is_inside() -> bool {
@@ -80,15 +93,26 @@ pub fn again(mapping: &str, seconds: u32) -> Command {
         "--mount-proc",
     ]);
     // A shell is PID 1, because that process ignores signals and adopts orphans.
-    command.args(["sh", "-c", "\"$@\"; exit $?", "sh"]).arg(std::env::current_exe().unwrap());
-    let path = format!("{}:/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin", binary().parent().unwrap().display());
-    command.env_clear().env(INSIDE, "1").env("PATH", path).env("HOME", HOME).env("SSL_CERT_FILE", "/srv/ca.pem");
+    command
+        .args(["sh", "-c", "\"$@\"; exit $?", "sh"])
+        .arg(std::env::current_exe().unwrap());
+    let path = format!(
+        "{}:/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin",
+        binary().parent().unwrap().display()
+    );
+    command
+        .env_clear()
+        .env(INSIDE, "1")
+        .env("PATH", path)
+        .env("HOME", HOME)
+        .env("SSL_CERT_FILE", "/srv/ca.pem");
     command.env("OUTGATE_UNDER_TEST", binary());
     command
 }
 
 pub fn binary() -> PathBuf {
-    std::env::var_os("OUTGATE_UNDER_TEST").map_or(env!("CARGO_BIN_EXE_outgate").into(), PathBuf::from)
+    std::env::var_os("OUTGATE_UNDER_TEST")
+        .map_or(env!("CARGO_BIN_EXE_outgate").into(), PathBuf::from)
 }
 
 pub fn write(path: impl AsRef<Path>, content: impl AsRef<[u8]>) {
@@ -139,7 +163,10 @@ pub fn signal(child: &Child, signal: Signal) {
 }
 
 pub fn records(log: &str) -> Vec<serde_json::Value> {
-    read(log).lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    read(log)
+        .lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect()
 }
 
 impl Lab {
@@ -153,19 +180,38 @@ impl Lab {
             ip addr add 192.175.48.2/32 dev lo
             echo reno >/proc/sys/net/ipv4/tcp_congestion_control")
         .ok();
-        rustix::mount::mount("lab", ROOT, "tmpfs", rustix::mount::MountFlags::empty(), None).unwrap();
-        write("/srv/resolv.conf", "nameserver 127.0.0.53\nsearch corp.example.com\noptions timeout:1\n");
-        write("/srv/hosts", format!("127.0.0.1 localhost\n{PUBLIC} hostsfile.test\n"));
+        rustix::mount::mount(
+            "lab",
+            ROOT,
+            "tmpfs",
+            rustix::mount::MountFlags::empty(),
+            None,
+        )
+        .unwrap();
+        write(
+            "/srv/resolv.conf",
+            "nameserver 127.0.0.53\nsearch corp.example.com\noptions timeout:1\n",
+        );
+        write(
+            "/srv/hosts",
+            format!("127.0.0.1 localhost\n{PUBLIC} hostsfile.test\n"),
+        );
         for name in ["resolv.conf", "hosts"] {
             rustix::mount::mount_bind(format!("{ROOT}/{name}"), format!("/etc/{name}")).unwrap();
         }
-        write("/srv/home/.gitconfig", "[user]\nname = lab\nemail = lab@example.com\n");
+        write(
+            "/srv/home/.gitconfig",
+            "[user]\nname = lab\nemail = lab@example.com\n",
+        );
         std::fs::create_dir(PROJECT).unwrap();
         std::env::set_current_dir(PROJECT).unwrap();
         let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile);
         rustix::process::setrlimit(
             rustix::process::Resource::Nofile,
-            rustix::process::Rlimit { current: limit.maximum, ..limit },
+            rustix::process::Rlimit {
+                current: limit.maximum,
+                ..limit
+            },
         )
         .unwrap();
         let lab = Self::default();
@@ -176,7 +222,11 @@ impl Lab {
 
     /// Whether the DNS server was asked about a name that holds `part`.
     pub fn looked_up(&self, part: &str) -> bool {
-        self.lookups.lock().unwrap().iter().any(|name| name.contains(part))
+        self.lookups
+            .lock()
+            .unwrap()
+            .iter()
+            .any(|name| name.contains(part))
     }
 
     /// One line for each HTTP request that reached the origin.
@@ -189,7 +239,11 @@ impl Ran {
     pub fn of(command: &mut Command) -> Self {
         let output = command.stdin(Stdio::null()).output().unwrap();
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-        Self { code: output.status.code().unwrap_or(-1), out: text(&output.stdout), err: text(&output.stderr) }
+        Self {
+            code: output.status.code().unwrap_or(-1),
+            out: text(&output.stdout),
+            err: text(&output.stderr),
+        }
     }
 
     #[track_caller]
@@ -217,14 +271,28 @@ impl Server {
 
     pub fn of(command: &mut Command) -> Self {
         let mut child = command.stderr(Stdio::piped()).spawn().unwrap();
-        let (lines, said) = (BufReader::new(child.stderr.take().unwrap()).lines(), Arc::new(Mutex::new(String::new())));
+        let (lines, said) = (
+            BufReader::new(child.stderr.take().unwrap()).lines(),
+            Arc::new(Mutex::new(String::new())),
+        );
         let heard = said.clone();
         std::thread::spawn(move || {
-            lines.map_while(Result::ok).for_each(|line| *heard.lock().unwrap() += &(line + "\n"))
+            lines
+                .map_while(Result::ok)
+                .for_each(|line| *heard.lock().unwrap() += &(line + "\n"))
         });
-        let mut server = Self { child, port: 0, said };
+        let mut server = Self {
+            child,
+            port: 0,
+            said,
+        };
         server.await_line("listening on");
-        let line = server.said().lines().find(|line| line.starts_with("listening on")).unwrap().to_owned();
+        let line = server
+            .said()
+            .lines()
+            .find(|line| line.starts_with("listening on"))
+            .unwrap()
+            .to_owned();
         server.port = line.rsplit(':').next().unwrap().parse().unwrap_or(0);
         server
     }
@@ -246,7 +314,9 @@ impl Server {
     }
 
     pub fn descriptors(&self) -> usize {
-        std::fs::read_dir(format!("/proc/{}/fd", self.child.id())).unwrap().count()
+        std::fs::read_dir(format!("/proc/{}/fd", self.child.id()))
+            .unwrap()
+            .count()
     }
 
     pub fn resident_kib(&self) -> usize {
@@ -261,7 +331,15 @@ impl Server {
 
 pub fn resident_kib(child: &Child) -> usize {
     let status = read(format!("/proc/{}/status", child.id()));
-    status.split("VmRSS:").nth(1).unwrap().split_whitespace().next().unwrap().parse().unwrap()
+    status
+        .split("VmRSS:")
+        .nth(1)
+        .unwrap()
+        .split_whitespace()
+        .next()
+        .unwrap()
+        .parse()
+        .unwrap()
 }
 
 impl Drop for Server {

@@ -39,14 +39,21 @@ pub fn pattern() -> &'static [u8] {
 
 pub fn start(hits: Hits) {
     let runtime = Box::leak(Box::new(
-        tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap(),
+        tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(1)
+            .enable_all()
+            .build()
+            .unwrap(),
     ));
     let (_context, [both, http1]) = (runtime.enter(), acceptors());
     for port in [80, 443, 8443, 7, 22, 7001, 7002, 7003, 8080] {
         let socket = TcpSocket::new_v6().unwrap();
         socket.bind((Ipv6Addr::UNSPECIFIED, port).into()).unwrap();
-        let (listener, hits, tls) =
-            (socket.listen(4096).unwrap(), hits.clone(), if port == 443 { &both } else { &http1 }.clone());
+        let (listener, hits, tls) = (
+            socket.listen(4096).unwrap(),
+            hits.clone(),
+            if port == 443 { &both } else { &http1 }.clone(),
+        );
         runtime.spawn(async move {
             loop {
                 if let Ok((stream, peer)) = listener.accept().await {
@@ -57,12 +64,24 @@ pub fn start(hits: Hits) {
     }
 }
 
-async fn serve(port: u16, mut stream: TcpStream, peer: SocketAddr, tls: TlsAcceptor, hits: Hits) -> io::Result<()> {
-    let ends = format!("at={} from={}", stream.local_addr()?.ip().to_canonical(), peer.port());
+async fn serve(
+    port: u16,
+    mut stream: TcpStream,
+    peer: SocketAddr,
+    tls: TlsAcceptor,
+    hits: Hits,
+) -> io::Result<()> {
+    let ends = format!(
+        "at={} from={}",
+        stream.local_addr()?.ip().to_canonical(),
+        peer.port()
+    );
     stream.set_nodelay(true)?;
     match port {
         80 => return http(stream, ends, hits).await,
-        443 | 8443 => return Box::pin(async { http(tls.accept(stream).await?, ends, hits).await }).await,
+        443 | 8443 => {
+            return Box::pin(async { http(tls.accept(stream).await?, ends, hits).await }).await;
+        }
         22 => stream.write_all(b"SSH-2.0-lab\r\n").await?,
         7001 => {
             let count = tokio::io::copy(&mut stream, &mut tokio::io::sink()).await?;
@@ -80,7 +99,9 @@ async fn serve(port: u16, mut stream: TcpStream, peer: SocketAddr, tls: TlsAccep
                 head.push(stream.read_u8().await?);
             }
             if !String::from_utf8_lossy(&head).contains("Upgrade: websocket") {
-                return stream.write_all(&[b"HTTP/1.0 200 OK\r\n\r\n", &head[..]].concat()).await;
+                return stream
+                    .write_all(&[b"HTTP/1.0 200 OK\r\n\r\n", &head[..]].concat())
+                    .await;
             }
             stream
                 .write_all(
@@ -99,12 +120,20 @@ async fn http(
     ends: String,
     hits: Hits,
 ) -> io::Result<()> {
-    let service = hyper::service::service_fn(move |request| respond(request, ends.clone(), hits.clone()));
+    let service =
+        hyper::service::service_fn(move |request| respond(request, ends.clone(), hits.clone()));
     let builder = hyper_util::server::conn::auto::Builder::new(TokioExecutor::new());
-    builder.serve_connection(TokioIo::new(stream), service).await.map_err(io::Error::other)
+    builder
+        .serve_connection(TokioIo::new(stream), service)
+        .await
+        .map_err(io::Error::other)
 }
 
-async fn respond(request: Request<Incoming>, ends: String, hits: Hits) -> Result<Response<Full<Bytes>>, Infallible> {
+async fn respond(
+    request: Request<Incoming>,
+    ends: String,
+    hits: Hits,
+) -> Result<Response<Full<Bytes>>, Infallible> {
     let (head, body) = request.into_parts();
     match head.uri.path() {
         "/small" => return Ok(Response::new(pattern()[..1024].into())),
@@ -113,10 +142,22 @@ async fn respond(request: Request<Incoming>, ends: String, hits: Hits) -> Result
         "/slow" => tokio::time::sleep(Duration::from_millis(300)).await,
         _ => {}
     }
-    let field = |name| head.headers.get(name).map_or("", |value| value.to_str().unwrap());
+    let field = |name| {
+        head.headers
+            .get(name)
+            .map_or("", |value| value.to_str().unwrap())
+    };
     let length = body.collect().await.map_or(0, |body| body.to_bytes().len());
-    let line = format!("{} {} {:?} host={} {ends} body={length}", head.method, head.uri, head.version, field("host"));
-    hits.lock().unwrap().push(format!("{line} auth={}", field("authorization")));
+    let line = format!(
+        "{} {} {:?} host={} {ends} body={length}",
+        head.method,
+        head.uri,
+        head.version,
+        field("host")
+    );
+    hits.lock()
+        .unwrap()
+        .push(format!("{line} auth={}", field("authorization")));
     Ok(Response::builder()
         .header("x-reflected", field("authorization"))
         .body(format!("reached {line}\n").into())
@@ -132,13 +173,22 @@ fn acceptors() -> [TlsAcceptor; 2] {
     super::write("/srv/ca.pem", authority.pem());
     super::write("/srv/ca.key", authority.key().serialize_pem());
     let key = KeyPair::generate().unwrap();
-    let leaf = CertificateParams::new(["*.example.com".to_owned()]).unwrap().signed_by(&key, &authority).unwrap();
-    let config = rustls::ServerConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()))
-        .with_safe_default_protocol_versions()
+    let leaf = CertificateParams::new(["*.example.com".to_owned()])
         .unwrap()
-        .with_no_client_auth();
-    let config =
-        config.with_single_cert(vec![leaf.der().clone()], PrivateKeyDer::Pkcs8(key.serialize_der().into())).unwrap();
+        .signed_by(&key, &authority)
+        .unwrap();
+    let config = rustls::ServerConfig::builder_with_provider(Arc::new(
+        rustls::crypto::aws_lc_rs::default_provider(),
+    ))
+    .with_safe_default_protocol_versions()
+    .unwrap()
+    .with_no_client_auth();
+    let config = config
+        .with_single_cert(
+            vec![leaf.der().clone()],
+            PrivateKeyDer::Pkcs8(key.serialize_der().into()),
+        )
+        .unwrap();
     let mut both = config.clone();
     both.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
     [both, config].map(|config| Arc::new(config).into())

@@ -21,9 +21,19 @@ impl Terminal {
         unlockpt(&master).unwrap();
         let side = || ioctl_tiocgptpeer(&master, flags).unwrap();
         let mut shell = Command::new("setsid");
-        shell.args(["--ctty", "bash", "--norc", "--noediting", "-i"]).env("PS1", "outer> ");
-        let shell = shell.stdin(side()).stdout(side()).stderr(side()).spawn().unwrap();
-        let (screen, mut output) = (Arc::new(Mutex::new(String::new())), master.try_clone().unwrap());
+        shell
+            .args(["--ctty", "bash", "--norc", "--noediting", "-i"])
+            .env("PS1", "outer> ");
+        let shell = shell
+            .stdin(side())
+            .stdout(side())
+            .stderr(side())
+            .spawn()
+            .unwrap();
+        let (screen, mut output) = (
+            Arc::new(Mutex::new(String::new())),
+            master.try_clone().unwrap(),
+        );
         let shown = screen.clone();
         std::thread::spawn(move || {
             let mut buffer = [0; 4096];
@@ -32,7 +42,11 @@ impl Terminal {
                 *shown.lock().unwrap() += &String::from_utf8_lossy(&buffer[..count]);
             }
         });
-        let terminal = Self { master, screen, shell };
+        let terminal = Self {
+            master,
+            screen,
+            shell,
+        };
         terminal.expect("outer> ");
         terminal
     }
@@ -47,13 +61,25 @@ impl Terminal {
     pub fn expect(&self, text: &str) -> &Self {
         super::eventually(text, || {
             let mut screen = self.screen.lock().unwrap();
-            screen.find(text).map(|at| screen.drain(..at + text.len()).count()).is_some()
+            screen
+                .find(text)
+                .map(|at| screen.drain(..at + text.len()).count())
+                .is_some()
         });
         self
     }
 
     pub fn resize(&self, rows: u16, columns: u16) -> &Self {
-        tcsetwinsize(&self.master, Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 }).unwrap();
+        tcsetwinsize(
+            &self.master,
+            Winsize {
+                ws_row: rows,
+                ws_col: columns,
+                ws_xpixel: 0,
+                ws_ypixel: 0,
+            },
+        )
+        .unwrap();
         self
     }
 }

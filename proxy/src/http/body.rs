@@ -21,7 +21,12 @@ pub(super) struct Upload(Option<(Incoming, Arc<AtomicU64>)>);
 /// A response's body. The request's record is written when it is dropped.
 pub(super) enum Download {
     Text(Bytes),
-    Origin { body: Incoming, visit: Visit, swapped: Option<Swapped>, _busy: Busy },
+    Origin {
+        body: Incoming,
+        visit: Visit,
+        swapped: Option<Swapped>,
+        _busy: Busy,
+    },
 }
 
 impl Upload {
@@ -43,8 +48,18 @@ impl Download {
         Self::Text(text.into())
     }
 
-    pub(super) fn origin(body: Incoming, visit: Visit, swapped: Option<Swapped>, busy: Busy) -> Self {
-        Self::Origin { body, visit, swapped, _busy: busy }
+    pub(super) fn origin(
+        body: Incoming,
+        visit: Visit,
+        swapped: Option<Swapped>,
+        busy: Busy,
+    ) -> Self {
+        Self::Origin {
+            body,
+            visit,
+            swapped,
+            _busy: busy,
+        }
     }
 }
 
@@ -53,9 +68,14 @@ impl Body for Upload {
     type Error = hyper::Error;
 
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled {
-        let Some((body, count)) = &mut self.0 else { return Poll::Ready(None) };
+        let Some((body, count)) = &mut self.0 else {
+            return Poll::Ready(None);
+        };
         let frame = ready!(Pin::new(body).poll_frame(cx));
-        if let Some(data) = frame.as_ref().and_then(|frame| frame.as_ref().ok()?.data_ref()) {
+        if let Some(data) = frame
+            .as_ref()
+            .and_then(|frame| frame.as_ref().ok()?.data_ref())
+        {
             count.fetch_add(data.len() as u64, Ordering::Relaxed);
         }
         Poll::Ready(frame)
@@ -66,7 +86,9 @@ impl Body for Upload {
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.0.as_ref().map_or(SizeHint::with_exact(0), |(body, _)| body.size_hint())
+        self.0
+            .as_ref()
+            .map_or(SizeHint::with_exact(0), |(body, _)| body.size_hint())
     }
 }
 
@@ -76,8 +98,17 @@ impl Body for Download {
 
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled {
         let (body, visit, swapped) = match &mut *self {
-            Self::Text(text) => return Poll::Ready((!text.is_empty()).then(|| Ok(Frame::data(std::mem::take(text))))),
-            Self::Origin { body, visit, swapped, .. } => (body, visit, swapped),
+            Self::Text(text) => {
+                return Poll::Ready(
+                    (!text.is_empty()).then(|| Ok(Frame::data(std::mem::take(text)))),
+                );
+            }
+            Self::Origin {
+                body,
+                visit,
+                swapped,
+                ..
+            } => (body, visit, swapped),
         };
         let mut frame = ready!(Pin::new(body).poll_frame(cx));
         match &mut frame {

@@ -1,7 +1,8 @@
 //! The header fields that belong to one hop, and must not travel further.
 
 use hyper::header::{
-    CONNECTION, CONTENT_LENGTH, COOKIE, HOST, HeaderName, HeaderValue, TE, TRANSFER_ENCODING, UPGRADE,
+    CONNECTION, CONTENT_LENGTH, COOKIE, HOST, HeaderName, HeaderValue, TE, TRANSFER_ENCODING,
+    UPGRADE,
 };
 use hyper::http::request::Parts;
 use hyper::{HeaderMap, Version};
@@ -9,8 +10,13 @@ use hyper::{HeaderMap, Version};
 use crate::{Fault, Refusal, parent};
 
 /// Frameworks that honour these would act on a method or path that was never judged.
-const OVERRIDES: &[&str] =
-    &["x-http-method-override", "x-http-method", "x-method-override", "x-original-url", "x-rewrite-url"];
+const OVERRIDES: &[&str] = &[
+    "x-http-method-override",
+    "x-http-method",
+    "x-method-override",
+    "x-original-url",
+    "x-rewrite-url",
+];
 
 /// What a request's own hop said.
 pub(super) struct Hop {
@@ -28,14 +34,19 @@ pub(super) fn strip_request(head: &mut Parts, unsized_body: bool) -> Result<Hop,
         name.starts_with('x') && OVERRIDES.contains(&name.replace('_', "-").as_str())
     };
     let overridden = headers.keys().any(is_override);
-    let hops = headers.get(parent::HOPS).map_or(0, |value| parent::parse_hops(value.as_bytes()));
+    let hops = headers
+        .get(parent::HOPS)
+        .map_or(0, |value| parent::parse_hops(value.as_bytes()));
     if tokens(headers, TRANSFER_ENCODING).any(|coding| !coding.eq_ignore_ascii_case("chunked")) {
         return Err(Fault::BadRequest.because("the only transfer coding supported is chunked"));
     }
     // After a switch to HTTP/2 or TLS, further requests would pass unjudged. The offer is optional,
     // so it is dropped.
-    let hides_requests =
-        |offer: &str| ["h2", "tls", "http"].iter().any(|it| offer.to_ascii_lowercase().starts_with(it));
+    let hides_requests = |offer: &str| {
+        ["h2", "tls", "http"]
+            .iter()
+            .any(|it| offer.to_ascii_lowercase().starts_with(it))
+    };
     let upgrade = head.version == Version::HTTP_11
         && tokens(headers, CONNECTION).any(|token| token.eq_ignore_ascii_case("upgrade"))
         && tokens(headers, UPGRADE).next().is_some()
@@ -52,7 +63,11 @@ pub(super) fn strip_request(head: &mut Parts, unsized_body: bool) -> Result<Hop,
     if head.version == Version::HTTP_2 {
         join_cookies(headers);
     }
-    Ok(Hop { upgrade, overridden, hops })
+    Ok(Hop {
+        upgrade,
+        overridden,
+        hops,
+    })
 }
 
 pub(super) fn strip_response(headers: &mut HeaderMap, upgrade: bool) {
@@ -72,7 +87,11 @@ fn strip(headers: &mut HeaderMap, upgrade: bool, request: bool) {
         _ if name == HOST || name == CONTENT_LENGTH => false,
         text => tokens(headers, CONNECTION).any(|token| token.eq_ignore_ascii_case(text)),
     };
-    let hop_fields: Vec<_> = headers.keys().filter(|name| is_hop(name)).cloned().collect();
+    let hop_fields: Vec<_> = headers
+        .keys()
+        .filter(|name| is_hop(name))
+        .cloned()
+        .collect();
     for name in hop_fields {
         headers.remove(name);
     }
@@ -82,14 +101,27 @@ fn strip(headers: &mut HeaderMap, upgrade: bool, request: bool) {
 }
 
 fn tokens(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &str> {
-    let values = headers.get_all(name).into_iter().map(|value| value.to_str().unwrap_or("?"));
-    values.flat_map(|value| value.split(',')).map(str::trim).filter(|token| !token.is_empty())
+    let values = headers
+        .get_all(name)
+        .into_iter()
+        .map(|value| value.to_str().unwrap_or("?"));
+    values
+        .flat_map(|value| value.split(','))
+        .map(str::trim)
+        .filter(|token| !token.is_empty())
 }
 
 /// HTTP/2 may split the field, and HTTP/1.1 may not (RFC 9113, section 8.2.3).
 fn join_cookies(headers: &mut HeaderMap) {
-    let crumbs: Vec<_> = headers.get_all(COOKIE).iter().map(HeaderValue::as_bytes).collect();
-    if let (2.., Ok(joined)) = (crumbs.len(), HeaderValue::from_bytes(&crumbs.join(&b"; "[..]))) {
+    let crumbs: Vec<_> = headers
+        .get_all(COOKIE)
+        .iter()
+        .map(HeaderValue::as_bytes)
+        .collect();
+    if let (2.., Ok(joined)) = (
+        crumbs.len(),
+        HeaderValue::from_bytes(&crumbs.join(&b"; "[..])),
+    ) {
         headers.insert(COOKIE, joined);
     }
 }

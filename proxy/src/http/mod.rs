@@ -66,18 +66,36 @@ pub(crate) async fn serve(stream: Stream, client: Client, tunnel: Option<Upstrea
         forwarded: lease.forwarded,
     });
     let (gate, pool) = (slot.gate().clone(), Pool::new(tunnel));
-    let session = Session { gate, client, inside, pool, in_flight: InFlight::default(), next: Mutex::default() };
+    let session = Session {
+        gate,
+        client,
+        inside,
+        pool,
+        in_flight: InFlight::default(),
+        next: Mutex::default(),
+    };
     if stream.is_h2() {
         return Box::pin(serve_http2(stream, Arc::new(session))).await;
     }
-    let Some(stream) = serve_http1(stream, &session).await else { return };
+    let Some(stream) = serve_http1(stream, &session).await else {
+        return;
+    };
     let next = lock(&session.next).take();
     match next {
         Some(Next::Tunnel(tunnel)) => tunnel.spawn(stream, slot),
         Some(Next::Upgrade(upgrade, lease, visit)) => match origin::upgraded(upgrade).await {
             Some(origin) => {
-                let upstream = Upstream { stream: origin, lease, parent: None };
-                Tunnel { upstream, visit, treatment: Treatment::Relay }.spawn(stream, slot);
+                let upstream = Upstream {
+                    stream: origin,
+                    lease,
+                    parent: None,
+                };
+                Tunnel {
+                    upstream,
+                    visit,
+                    treatment: Treatment::Relay,
+                }
+                .spawn(stream, slot);
             }
             None => stream.reset_on_close(),
         },
@@ -114,7 +132,9 @@ async fn serve_http1(stream: Stream, session: &Session) -> Option<Stream> {
     let parts = connection.into_parts();
     let mut stream = parts.io.into_inner().into_inner();
     stream.put_back(&parts.read_buf);
-    let Err(error) = outcome else { return Some(stream) };
+    let Err(error) = outcome else {
+        return Some(stream);
+    };
     if error.is_parse() {
         // hyper has answered these itself.
         session.visit().refuse(match &session.inside {
@@ -154,14 +174,23 @@ async fn serve_http2(stream: Stream, session: Arc<Session>) {
 }
 
 async fn drained(gate: &Gate) {
-    drop(gate.draining.subscribe().wait_for(|draining| *draining).await);
+    drop(
+        gate.draining
+            .subscribe()
+            .wait_for(|draining| *draining)
+            .await,
+    );
     tokio::time::sleep(IDLE_DRAIN).await;
 }
 
 impl Session {
     fn visit(&self) -> Visit {
         let tls = self.inside.as_ref().is_some_and(|inside| inside.tls);
-        let mut visit = Visit::new(&self.gate, self.client, if tls { Protocol::Https } else { Protocol::Http });
+        let mut visit = Visit::new(
+            &self.gate,
+            self.client,
+            if tls { Protocol::Https } else { Protocol::Http },
+        );
         if let Some(inside) = &self.inside {
             visit.aim_at(&inside.target);
         }
@@ -192,7 +221,12 @@ fn refusal(record: &Record) -> Response<Download> {
 /// The same as bytes, for a client that hyper is not serving.
 pub(crate) fn raw_refusal(record: &Record) -> Vec<u8> {
     let (status, header, text) = describe(record);
-    let header = header.map(|header| format!("x-proxy-error: {header}\r\n")).unwrap_or_default();
-    let fields = format!("{header}content-type: {TEXT}\r\ncontent-length: {}\r\nconnection: close", text.len());
+    let header = header
+        .map(|header| format!("x-proxy-error: {header}\r\n"))
+        .unwrap_or_default();
+    let fields = format!(
+        "{header}content-type: {TEXT}\r\ncontent-length: {}\r\nconnection: close",
+        text.len()
+    );
     format!("HTTP/1.1 {status}\r\n{fields}\r\n\r\n{text}").into()
 }

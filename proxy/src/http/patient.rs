@@ -44,14 +44,23 @@ pub(super) struct Patient {
 
 impl Patient {
     pub(super) fn new(stream: Stream, in_flight: Weak<()>) -> Self {
-        Self { stream, in_flight, write_blocked: false, waiting: None }
+        Self {
+            stream,
+            in_flight,
+            write_blocked: false,
+            waiting: None,
+        }
     }
 
     pub(super) fn into_inner(self) -> Stream {
         self.stream
     }
 
-    fn wrote(&mut self, cx: &Context<'_>, written: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
+    fn wrote(
+        &mut self,
+        cx: &Context<'_>,
+        written: Poll<io::Result<usize>>,
+    ) -> Poll<io::Result<usize>> {
         self.write_blocked = written.is_pending();
         if !self.write_blocked && self.waiting.take().is_some() {
             cx.waker().wake_by_ref();
@@ -61,11 +70,22 @@ impl Patient {
 }
 
 impl AsyncRead for Patient {
-    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
         let before = buffer.filled().len();
         ready!(Pin::new(&mut self.stream).poll_read(cx, buffer))?;
-        if buffer.filled().len() == before && (self.in_flight.strong_count() > 1 || self.write_blocked) {
-            ready!(self.waiting.get_or_insert_with(|| Box::pin(sleep(PATIENCE))).as_mut().poll(cx));
+        if buffer.filled().len() == before
+            && (self.in_flight.strong_count() > 1 || self.write_blocked)
+        {
+            ready!(
+                self.waiting
+                    .get_or_insert_with(|| Box::pin(sleep(PATIENCE)))
+                    .as_mut()
+                    .poll(cx)
+            );
             if self.write_blocked {
                 return Poll::Pending;
             }
@@ -75,7 +95,11 @@ impl AsyncRead for Patient {
 }
 
 impl AsyncWrite for Patient {
-    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
         let written = Pin::new(&mut self.stream).poll_write(cx, bytes);
         self.wrote(cx, written)
     }

@@ -42,7 +42,12 @@ impl Relay {
     pub(crate) fn new(client: Stream, origin: Stream, splice: bool) -> Self {
         let splice = splice && !client.is_tls() && !origin.is_tls();
         let (client, origin) = (Side::new(client, splice), Side::new(origin, splice));
-        Self { client, origin, check: None, checks_since_failure: 0 }
+        Self {
+            client,
+            origin,
+            check: None,
+            checks_since_failure: 0,
+        }
     }
 
     /// How many bytes went to the origin, and how many to the client.
@@ -63,7 +68,10 @@ impl Relay {
             return Poll::Ready(false);
         }
         let read: io::Result<usize> = ready!(self.client.stream.poll_fill(cx));
-        Poll::Ready(read.inspect_err(|error| self.client.fail(error)).is_ok_and(|count| count > 0))
+        Poll::Ready(
+            read.inspect_err(|error| self.client.fail(error))
+                .is_ok_and(|count| count > 0),
+        )
     }
 
     pub(crate) fn poll_run(&mut self, cx: &mut Context<'_>) -> Poll<()> {
@@ -77,12 +85,15 @@ impl Relay {
                 self.check = None;
                 return Poll::Pending;
             }
-            let check = self.check.get_or_insert_with(|| Box::pin(sleep(CHECK_EVERY)));
+            let check = self
+                .check
+                .get_or_insert_with(|| Box::pin(sleep(CHECK_EVERY)));
             ready!(check.as_mut().poll(cx));
             check.as_mut().reset(Instant::now() + CHECK_EVERY);
             self.client.check();
             self.origin.check();
-            self.checks_since_failure += u8::from(self.client.has_failed() || self.origin.has_failed());
+            self.checks_since_failure +=
+                u8::from(self.client.has_failed() || self.origin.has_failed());
             if self.checks_since_failure > GRACE_CHECKS {
                 return Poll::Ready(());
             }

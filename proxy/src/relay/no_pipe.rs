@@ -24,7 +24,11 @@ impl Pipe {
         match *self {}
     }
 
-    pub(super) fn poll_drain(&mut self, _: &mut Context<'_>, _: &TcpStream) -> Poll<io::Result<usize>> {
+    pub(super) fn poll_drain(
+        &mut self,
+        _: &mut Context<'_>,
+        _: &TcpStream,
+    ) -> Poll<io::Result<usize>> {
         match *self {}
     }
 }

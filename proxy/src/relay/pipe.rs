@@ -23,7 +23,11 @@ const MAX_PIPES: usize = 16;
 /// Spare pipes are closed after this long.
 const SPARE_TTL: Duration = Duration::from_secs(1);
 
-static POOL: Mutex<Pool> = Mutex::new(Pool { spare: Vec::new(), lent: 0, sweeping: false });
+static POOL: Mutex<Pool> = Mutex::new(Pool {
+    spare: Vec::new(),
+    lent: 0,
+    sweeping: false,
+});
 static SPLICED: AtomicU64 = AtomicU64::new(0);
 
 struct Pool {
@@ -54,7 +58,10 @@ impl Pipe {
             Some(ends)
         })?;
         pool.lent += 1;
-        Some(Self { ends: Some(ends), held: 0 })
+        Some(Self {
+            ends: Some(ends),
+            held: 0,
+        })
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -71,9 +78,20 @@ impl Pipe {
         Ok(self.held)
     }
 
-    pub(super) fn poll_drain(&mut self, cx: &mut Context<'_>, to: &TcpStream) -> Poll<io::Result<usize>> {
+    pub(super) fn poll_drain(
+        &mut self,
+        cx: &mut Context<'_>,
+        to: &TcpStream,
+    ) -> Poll<io::Result<usize>> {
         let (output, _) = self.ends.as_ref().ok_or(Errno::BADF)?;
-        let count = ready!(poll_write(cx, to, || splice(output, None, to, None, self.held, SpliceFlags::NONBLOCK)))?;
+        let count = ready!(poll_write(cx, to, || splice(
+            output,
+            None,
+            to,
+            None,
+            self.held,
+            SpliceFlags::NONBLOCK
+        )))?;
         self.held -= count;
         SPLICED.fetch_add(count as u64, Relaxed);
         Poll::Ready(Ok(count))
@@ -85,7 +103,8 @@ impl Drop for Pipe {
         let mut pool = lock(&POOL);
         pool.lent -= 1;
         // A pipe that still holds one connection's bytes must never serve another.
-        pool.spare.extend(self.ends.take().filter(|_| self.held == 0));
+        pool.spare
+            .extend(self.ends.take().filter(|_| self.held == 0));
         let start_sweep = !std::mem::replace(&mut pool.sweeping, true);
         drop(pool);
         if let Some(sweep) = start_sweep.then(|| Sweep)
@@ -117,8 +136,15 @@ pub(super) fn poll_all_sent(cx: &mut Context<'_>, socket: &TcpStream) -> Poll<io
         return Poll::Ready(Ok(()));
     }
     poll_write(cx, socket, || {
-        let ready = rustix::event::poll(&mut [PollFd::new(socket, PollFlags::OUT)], Some(&Timespec::default()))?;
-        if ready == 0 { Err(Errno::AGAIN) } else { Ok(()) }
+        let ready = rustix::event::poll(
+            &mut [PollFd::new(socket, PollFlags::OUT)],
+            Some(&Timespec::default()),
+        )?;
+        if ready == 0 {
+            Err(Errno::AGAIN)
+        } else {
+            Ok(())
+        }
     })
 }
 
@@ -130,7 +156,11 @@ fn poll_write<T>(
     loop {
         ready!(socket.poll_write_ready(cx))?;
         match socket.try_io(Interest::WRITABLE, || Ok(attempt()?)) {
-            Err(error) if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) => {}
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted
+                ) => {}
             outcome => return Poll::Ready(outcome),
         }
     }

@@ -50,7 +50,15 @@ enum Broken {
 
 impl Side {
     pub(super) fn new(stream: Stream, may_splice: bool) -> Self {
-        Self { stream, pipe: None, carried: 0, state: State::Listening, failure: None, may_splice, bulk: false }
+        Self {
+            stream,
+            pipe: None,
+            carried: 0,
+            state: State::Listening,
+            failure: None,
+            may_splice,
+            bulk: false,
+        }
     }
 
     /// Moves what it can to `to`. What a failed peer sent before it failed is still delivered.
@@ -121,7 +129,9 @@ impl Side {
         let mut buffer = ReadBuf::uninit(&mut space);
         match ready!(Pin::new(&mut self.stream).poll_read(cx, &mut buffer)) {
             // Many TLS peers close without saying so. The protocol inside finds a truncation.
-            Err(error) if error.kind() != ErrorKind::UnexpectedEof => return Poll::Ready(Err(Broken::Source(error))),
+            Err(error) if error.kind() != ErrorKind::UnexpectedEof => {
+                return Poll::Ready(Err(Broken::Source(error)));
+            }
             _ if buffer.filled().is_empty() => return Poll::Ready(Ok(false)),
             _ => {}
         }
@@ -141,15 +151,20 @@ impl Side {
         if self.carried > SENT_AT_ONCE {
             ready!(pipe::poll_all_sent(cx, to.socket()))?;
         }
-        if self.failure == Some(Failure::Reset) { Poll::Ready(Ok(())) } else { Pin::new(to).poll_shutdown(cx) }
+        if self.failure == Some(Failure::Reset) {
+            Poll::Ready(Ok(()))
+        } else {
+            Pin::new(to).poll_shutdown(cx)
+        }
     }
 
     pub(super) fn fail(&mut self, error: &io::Error) {
-        self.failure.get_or_insert(if error.kind() == ErrorKind::BrokenPipe {
-            Failure::Closed
-        } else {
-            Failure::Reset
-        });
+        self.failure
+            .get_or_insert(if error.kind() == ErrorKind::BrokenPipe {
+                Failure::Closed
+            } else {
+                Failure::Reset
+            });
     }
 
     pub(super) fn check(&mut self) {

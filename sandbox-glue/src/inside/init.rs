@@ -23,21 +23,42 @@ pub(super) fn run(
     exec: impl FnOnce() -> Result<Infallible, Error>,
 ) -> Result<(), Error> {
     let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
-    let signals = SignalFd::with_flags(&SigSet::all(), flags).during(Stage::Launch, "watch signals")?;
-    let Ok((Order::Start, _)) = channel.receive() else { return Ok(()) };
+    let signals =
+        SignalFd::with_flags(&SigSet::all(), flags).during(Stage::Launch, "watch signals")?;
+    let Ok((Order::Start, _)) = channel.receive() else {
+        return Ok(());
+    };
     let Some(command) = sys::fork().during(Stage::Launch, "start the command")? else {
         return exec().map(drop);
     };
     // Whoever reads the command's output must see its end when the command closes it.
-    if let Ok(null) = std::fs::File::options().read(true).write(true).open("/dev/null") {
-        let _ = (rustix::stdio::dup2_stdin(&null), rustix::stdio::dup2_stdout(&null));
+    if let Ok(null) = std::fs::File::options()
+        .read(true)
+        .write(true)
+        .open("/dev/null")
+    {
+        let _ = (
+            rustix::stdio::dup2_stdin(&null),
+            rustix::stdio::dup2_stdout(&null),
+        );
     }
     let mut sockets = Some(sockets);
     let status = loop {
-        let mut watched = vec![PollFd::new(channel, PollFlags::IN), PollFd::new(&signals, PollFlags::IN)];
-        watched.extend(sockets.as_ref().map(|sockets| PollFd::new(sockets, PollFlags::IN)));
+        let mut watched = vec![
+            PollFd::new(channel, PollFlags::IN),
+            PollFd::new(&signals, PollFlags::IN),
+        ];
+        watched.extend(
+            sockets
+                .as_ref()
+                .map(|sockets| PollFd::new(sockets, PollFlags::IN)),
+        );
         let _ = poll(&mut watched, None);
-        let [ordered, asked] = [0, 2].map(|place| watched.get(place).is_some_and(|it| !it.revents().is_empty()));
+        let [ordered, asked] = [0, 2].map(|place| {
+            watched
+                .get(place)
+                .is_some_and(|it| !it.revents().is_empty())
+        });
         while let Ok(Some(info)) = signals.read_signal() {
             // No process can forge this code in a signal to another.
             if info.ssi_code == libc::SI_KERNEL {
@@ -48,7 +69,13 @@ pub(super) fn run(
             break status;
         }
         match ordered.then(|| channel.receive()) {
-            Some(Ok((Order::Signal { signal, whole_group }, _))) => pass_on(command, signal, whole_group),
+            Some(Ok((
+                Order::Signal {
+                    signal,
+                    whole_group,
+                },
+                _,
+            ))) => pass_on(command, signal, whole_group),
             Some(_) => return Ok(()),
             None => {}
         }
@@ -64,7 +91,12 @@ fn reap(command: Pid, channel: &Channel) -> Option<u8> {
         match status.stopping_signal() {
             _ if pid != command => {}
             Some(signal) => drop(channel.send(&Report::Stopped(signal))),
-            None => return status.exit_status().or(status.terminating_signal().map(|n| 128 + n)).map(|n| n as u8),
+            None => {
+                return status
+                    .exit_status()
+                    .or(status.terminating_signal().map(|n| 128 + n))
+                    .map(|n| n as u8);
+            }
         }
     }
     None
@@ -82,6 +114,11 @@ fn pass_on(command: Pid, signal: i32, whole_group: bool) {
 
 fn make_socket(sockets: &Channel) -> std::io::Result<()> {
     let (ipv6, _) = sockets.receive()?;
-    let socket = Socket::new(if ipv6 { Domain::IPV6 } else { Domain::IPV4 }, Type::STREAM, None).ok();
+    let socket = Socket::new(
+        if ipv6 { Domain::IPV6 } else { Domain::IPV4 },
+        Type::STREAM,
+        None,
+    )
+    .ok();
     sockets.send_with(&(), socket.as_ref().map(AsFd::as_fd))
 }

@@ -23,7 +23,11 @@ const SETTINGS: &[(&str, &str)] = &[
 ];
 
 /// The caller closes `netlink` later, because closing an nftables socket can wait for the kernel.
-pub(super) fn set_up(netlink: &mut NetlinkSocket, network: &Network, channel: &Channel) -> Result<(), Error> {
+pub(super) fn set_up(
+    netlink: &mut NetlinkSocket,
+    network: &Network,
+    channel: &Channel,
+) -> Result<(), Error> {
     for (name, value) in SETTINGS {
         // Containers mount these read-only, and the sandbox is as closed without them.
         let _ = std::fs::write(format!("/proc/sys/net/ipv4/{name}"), value);
@@ -37,24 +41,37 @@ pub(super) fn set_up(netlink: &mut NetlinkSocket, network: &Network, channel: &C
                 _ => TcpListener::bind((address, port)).map(Into::into),
             };
             socket
-                .and_then(|socket| channel.send_with(&Report::Socket(purpose), Some(socket.as_fd())))
+                .and_then(|socket| {
+                    channel.send_with(&Report::Socket(purpose), Some(socket.as_fd()))
+                })
                 .during(Stage::Network, format_args!("listen on port {port} inside"))?;
         }
         Ok(())
     };
     let ipv6 = UdpSocket::bind((Ipv6Addr::LOCALHOST, 0)).is_ok();
-    let families = &[Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()][..1 + usize::from(ipv6)];
+    let families =
+        &[Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()][..1 + usize::from(ipv6)];
     hand_out(Purpose::Proxy, network.proxy_port, &families[..1])?;
-    network.forwards.iter().try_for_each(|&port| hand_out(Purpose::Forward(port), port, families))?;
+    network
+        .forwards
+        .iter()
+        .try_for_each(|&port| hand_out(Purpose::Forward(port), port, families))?;
     if let Some(port) = network.capture_port {
         hand_out(Purpose::Captured, port, families)?;
         hand_out(Purpose::Dns, port, families)?;
         if let Err(error) = capture::redirect(netlink, network, port, ipv6) {
-            let cause = error.to_string().lines().next().unwrap_or_default().to_owned();
+            let cause = error
+                .to_string()
+                .lines()
+                .next()
+                .unwrap_or_default()
+                .to_owned();
             let notice = format!(
                 "the kernel refused capture ({cause}), so only programs that use the proxy variables can connect"
             );
-            channel.send(&Report::Notice(notice)).during(Stage::Launch, "reach the launcher")?;
+            channel
+                .send(&Report::Notice(notice))
+                .during(Stage::Launch, "reach the launcher")?;
         }
     }
     Ok(())
@@ -62,7 +79,13 @@ pub(super) fn set_up(netlink: &mut NetlinkSocket, network: &Network, channel: &C
 
 fn bring_up_loopback(netlink: &mut NetlinkSocket) -> io::Result<()> {
     let up = libc::IFF_UP as u32;
-    let link =
-        rt_link::Ifinfomsg { ifi_index: LOOPBACK_INDEX as i32, ifi_flags: up, ifi_change: up, ..Default::default() };
-    Ok(netlink.request(&rt_link::Request::new().op_setlink_do(&link))?.recv_ack()?)
+    let link = rt_link::Ifinfomsg {
+        ifi_index: LOOPBACK_INDEX as i32,
+        ifi_flags: up,
+        ifi_change: up,
+        ..Default::default()
+    };
+    Ok(netlink
+        .request(&rt_link::Request::new().op_setlink_do(&link))?
+        .recv_ack()?)
 }

@@ -56,7 +56,11 @@ pub struct Layout {
 impl Default for Layout {
     /// The machine read-only, with a `/proc` and a minimal `/dev` of the sandbox's own.
     fn default() -> Self {
-        let mut layout = Self { root: Node::default(), sockets: Vec::new(), survey: Survey::default() };
+        let mut layout = Self {
+            root: Node::default(),
+            sockets: Vec::new(),
+            survey: Survey::default(),
+        };
         let dev = Path::new("/dev");
         layout.fix(Path::new("/proc"), Source::Proc);
         layout.fix(dev, Source::Folder { secret: false });
@@ -67,7 +71,9 @@ impl Default for Layout {
             .map(|name| dev.join(name))
             .filter(|path| path.exists())
             .for_each(|path| layout.device(&path, &path));
-        DEVICE_LINKS.iter().for_each(|(name, target)| layout.fix(&dev.join(name), Source::Symlink(target.into())));
+        DEVICE_LINKS
+            .iter()
+            .for_each(|(name, target)| layout.fix(&dev.join(name), Source::Symlink(target.into())));
         layout.rule(Path::new("/sys"), Access::DenyWrite, Rank::Always);
         layout
     }
@@ -78,7 +84,10 @@ impl Layout {
     pub fn rule(&mut self, path: &Path, access: Access, rank: Rank) {
         let resolved = self.survey.resolve(path);
         // A store is often switched off by linking it to /dev/null, which must stay as it is.
-        if rank == Rank::Default && resolved.path.starts_with("/dev") && !resolved.path.starts_with("/dev/shm") {
+        if rank == Rank::Default
+            && resolved.path.starts_with("/dev")
+            && !resolved.path.starts_with("/dev/shm")
+        {
             return;
         }
         let node = self.node(&resolved.path);
@@ -90,7 +99,11 @@ impl Layout {
         };
         (node.read, node.write) = (node.read.max(read), node.write.max(write));
         if matches!(access, Access::DenyRead | Access::DenyWrite) {
-            resolved.links.iter().chain([&resolved.path]).for_each(|path| self.pin(path));
+            resolved
+                .links
+                .iter()
+                .chain([&resolved.path])
+                .for_each(|path| self.pin(path));
         }
     }
 
@@ -114,8 +127,10 @@ impl Layout {
     pub fn cache(&mut self, path: &Path) {
         let path = self.survey.resolve(path).path;
         self.node(&path).special.get_or_insert(Special::Cache);
-        if let Some(existing) =
-            path.ancestors().find(|folder| self.survey.kind(folder).is_some()).filter(|folder| *folder != path)
+        if let Some(existing) = path
+            .ancestors()
+            .find(|folder| self.survey.kind(folder).is_some())
+            .filter(|folder| *folder != path)
         {
             self.node(existing).grows = true;
         }
@@ -140,7 +155,10 @@ impl Layout {
 
     /// Shows `content` at `path`, which must exist or lie in a folder of the sandbox's own.
     pub fn file(&mut self, path: &Path, content: Vec<u8>) {
-        self.resolved_node(path).special = Some(Special::Fixed(Source::File { content, secret: false }));
+        self.resolved_node(path).special = Some(Special::Fixed(Source::File {
+            content,
+            secret: false,
+        }));
     }
 
     /// Passes the machine's device, or folder of devices, in at `path`.
@@ -157,9 +175,16 @@ impl Layout {
     /// Works out the mounts.
     pub fn view(mut self) -> Result<View, Error> {
         if matches!(self.root.read, Some((_, true))) {
-            return Err(Error::new(Stage::Files, "hide /", "no program could run; name the folders to hide"));
+            return Err(Error::new(
+                Stage::Files,
+                "hide /",
+                "no program could run; name the folders to hide",
+            ));
         }
-        Ok(View { sockets: self.sockets, ..self.root.view(&mut self.survey) })
+        Ok(View {
+            sockets: self.sockets,
+            ..self.root.view(&mut self.survey)
+        })
     }
 
     fn fix(&mut self, path: &Path, source: Source) {
@@ -169,7 +194,8 @@ impl Layout {
     fn pin(&mut self, path: &Path) {
         // Nothing is there to swap out, and a needless mount point only gets in the way of renames.
         if self.survey.kind(path).is_some() {
-            path.ancestors().for_each(|path| self.node(path).pinned = true);
+            path.ancestors()
+                .for_each(|path| self.node(path).pinned = true);
         }
     }
 
@@ -179,7 +205,9 @@ impl Layout {
     }
 
     fn node(&mut self, path: &Path) -> &mut Node {
-        path.iter().skip(1).fold(&mut self.root, |node, name| node.children.entry(name.to_owned()).or_default())
+        path.iter().skip(1).fold(&mut self.root, |node, name| {
+            node.children.entry(name.to_owned()).or_default()
+        })
     }
 }
 
@@ -208,26 +236,50 @@ mod tests {
                 Source::Layer { .. } => "layer",
                 _ => "other",
             };
-            Some(format!("{}={source}", mount.path.strip_prefix(&root).ok()?.display()))
+            Some(format!(
+                "{}={source}",
+                mount.path.strip_prefix(&root).ok()?.display()
+            ))
         };
-        layout.view().unwrap().mounts.iter().filter_map(word).collect::<Vec<_>>().join(" ")
+        layout
+            .view()
+            .unwrap()
+            .mounts
+            .iter()
+            .filter_map(word)
+            .collect::<Vec<_>>()
+            .join(" ")
     }
 
     #[test]
     fn rules_add_up_to_these_mounts() {
         for (rules, expected) in [
-            (&[("a", Write, User), ("a/b/c", DenyWrite, User)][..], "a=rw a/b=rw a/b/c=ro"),
-            (&[("a", Write, User), ("a/link", DenyWrite, User)], "a=rw a/b=rw a/b/c=ro a/link=rw"),
+            (
+                &[("a", Write, User), ("a/b/c", DenyWrite, User)][..],
+                "a=rw a/b=rw a/b/c=ro",
+            ),
+            (
+                &[("a", Write, User), ("a/link", DenyWrite, User)],
+                "a=rw a/b=rw a/b/c=ro a/link=rw",
+            ),
             (&[("a", Write, User), ("a", DenyWrite, User)], ""),
             (&[("a", Write, User), ("a", DenyRead, User)], "a=hidden"),
             (&[("a", Read, User), ("a", DenyRead, Default)], ""),
-            (&[("a", DenyRead, User), ("a/b/c", Write, Default)], "a=hidden a/b/c=rw"),
-            (&[("a", DenyRead, User), ("a/b", DenyWrite, User)], "a=hidden"),
+            (
+                &[("a", DenyRead, User), ("a/b/c", Write, Default)],
+                "a=hidden a/b/c=rw",
+            ),
+            (
+                &[("a", DenyRead, User), ("a/b", DenyWrite, User)],
+                "a=hidden",
+            ),
             (&[("a", DenyRead, Always), ("a/b", Read, User)], "a=hidden"),
             (&[("a", DenyWrite, Always), ("a/b", Write, User)], ""),
         ] {
             let found = mounts(|layout, at| {
-                rules.iter().for_each(|&(path, access, rank)| layout.rule(&at(path), access, rank))
+                rules
+                    .iter()
+                    .for_each(|&(path, access, rank)| layout.rule(&at(path), access, rank))
             });
             assert_eq!(found, expected, "{rules:?}");
         }
@@ -236,6 +288,9 @@ mod tests {
     #[test]
     fn a_missing_cache_gets_a_place_without_being_created() {
         assert_eq!(mounts(|layout, at| layout.cache(&at("a/b"))), "a/b=layer");
-        assert_eq!(mounts(|layout, at| layout.cache(&at("a/x/y"))), "a=mirror a/b=ro a/link=other a/x/y=layer");
+        assert_eq!(
+            mounts(|layout, at| layout.cache(&at("a/x/y"))),
+            "a=mirror a/b=ro a/link=other a/x/y=layer"
+        );
     }
 }

@@ -62,8 +62,16 @@ impl Node {
     pub(super) fn view(&mut self, survey: &mut Survey) -> View {
         let writable = matches!(self.write, Some((_, false)));
         let always_read_only = self.write == Some((Rank::Always, true));
-        let mut view = View { writable_root: writable, ..View::default() };
-        let state = State { shown: Shown::Real, writable, always_hidden: false, always_read_only };
+        let mut view = View {
+            writable_root: writable,
+            ..View::default()
+        };
+        let state = State {
+            shown: Shown::Real,
+            writable,
+            always_hidden: false,
+            always_read_only,
+        };
         self.visit_children(Path::new("/"), state, &mut view, survey);
         view
     }
@@ -88,7 +96,11 @@ impl Node {
             Shown::Layer => Point::Optional,
             Shown::Mirror | Shown::Hidden | Shown::Own => Point::Made,
         };
-        view.mounts.extend(source.map(|source| Mount { path: path.to_owned(), source, point }));
+        view.mounts.extend(source.map(|source| Mount {
+            path: path.to_owned(),
+            source,
+            point,
+        }));
         self.visit_children(path, state, view, survey);
     }
 
@@ -104,18 +116,25 @@ impl Node {
         let kind = survey.kind(path);
         let is_folder = kind.is_some_and(|kind| kind.is_dir());
         let visible = matches!(parent.shown, Shown::Real | Shown::Mirror | Shown::Layer);
-        let (hides, shows) = (matches!(self.read, Some((_, true))), matches!(self.read, Some((_, false))));
+        let (hides, shows) = (
+            matches!(self.read, Some((_, true))),
+            matches!(self.read, Some((_, false))),
+        );
         let has_place = kind.is_some() || !matches!(parent.shown, Shown::Real | Shown::Layer);
         if (hides || matches!(self.write, Some((_, true)))) && visible && parent.writable {
             view.exposed.push(path.to_owned());
         }
         if hides || state.always_hidden {
             state.shown = Shown::Hidden;
-            view.absent_secrets.extend((visible && kind.is_none()).then(|| path.to_owned()));
+            view.absent_secrets
+                .extend((visible && kind.is_none()).then(|| path.to_owned()));
             let mask = if is_folder {
                 Source::Folder { secret: true }
             } else {
-                Source::File { content: Vec::new(), secret: true }
+                Source::File {
+                    content: Vec::new(),
+                    secret: true,
+                }
             };
             return (visible && kind.is_some()).then_some(mask);
         }
@@ -123,9 +142,13 @@ impl Node {
         let (shown, source) = match self.special.take() {
             Some(Special::Fixed(source)) if has_place => (Shown::Own, source),
             Some(Special::Private) if has_place && !shows => (Shown::Own, Source::Private),
-            Some(Special::Redacted(content)) if visible && kind.is_some() && !shown_by_user => {
-                (Shown::Own, Source::File { content, secret: true })
-            }
+            Some(Special::Redacted(content)) if visible && kind.is_some() && !shown_by_user => (
+                Shown::Own,
+                Source::File {
+                    content,
+                    secret: true,
+                },
+            ),
             Some(Special::Cache)
                 if has_place
                     && (is_folder || kind.is_none())
@@ -138,14 +161,29 @@ impl Node {
                 (Shown::Layer, Source::Layer { warm })
             }
             _ if kind.is_none() => return None,
-            _ => return self.real(path, parent, state, visible, shows || (self.kept && parent.shown == Shown::Own)),
+            _ => {
+                return self.real(
+                    path,
+                    parent,
+                    state,
+                    visible,
+                    shows || (self.kept && parent.shown == Shown::Own),
+                );
+            }
         };
         state.shown = shown;
         Some(source)
     }
 
     /// The case of a path that exists, and is neither hidden nor replaced.
-    fn real(&mut self, path: &Path, parent: State, state: &mut State, visible: bool, shows: bool) -> Option<Source> {
+    fn real(
+        &mut self,
+        path: &Path,
+        parent: State,
+        state: &mut State,
+        visible: bool,
+        shows: bool,
+    ) -> Option<Source> {
         if (!visible && !shows) || (parent.shown == Shown::Layer && self.write.is_none()) {
             return None;
         }
@@ -158,14 +196,22 @@ impl Node {
             return Some(Source::Symlink(target));
         }
         let differs = parent.shown != Shown::Real || state.writable != parent.writable;
-        (differs || (self.pinned && parent.writable)).then_some(Source::Real { writable: state.writable })
+        (differs || (self.pinned && parent.writable)).then_some(Source::Real {
+            writable: state.writable,
+        })
     }
 
     /// A mount needs a mount point, and none may be created on the machine. So the folder is
     /// rebuilt inside, entry by entry, with room for more.
     fn adopt_entries(&mut self, path: &Path) -> bool {
-        let Ok(entries) = path.read_dir() else { return false };
-        let names: Vec<_> = entries.flatten().map(|entry| entry.file_name()).take(MAX_MIRRORED + 1).collect();
+        let Ok(entries) = path.read_dir() else {
+            return false;
+        };
+        let names: Vec<_> = entries
+            .flatten()
+            .map(|entry| entry.file_name())
+            .take(MAX_MIRRORED + 1)
+            .collect();
         let fits = names.len() <= MAX_MIRRORED;
         for name in names.into_iter().filter(|_| fits) {
             self.children.entry(name).or_default();
