@@ -10,6 +10,8 @@ use outgate_matcher::{Action, Origin, Pattern, Policy, Rule, Target};
 
 use crate::Refusal;
 
+const PLACEHOLDER_PREFIX: &str = "outgate_";
+
 /// A secret, the placeholder that stands for it, and the hosts that may receive it.
 pub struct Credential {
     /// Its deny rules are the hosts.
@@ -61,7 +63,7 @@ impl Credential {
             .secure_random
             .fill(&mut random)
             .map_err(|_| CredentialError::Random)?;
-        let placeholder = format!("outgate_{:032x}", u128::from_ne_bytes(random));
+        let placeholder = format!("{PLACEHOLDER_PREFIX}{:032x}", u128::from_ne_bytes(random));
         Ok(Self {
             hosts,
             placeholder,
@@ -91,6 +93,11 @@ impl Credential {
     /// What the client is given in place of the secret.
     pub fn placeholder(&self) -> &str {
         &self.placeholder
+    }
+
+    /// Whether `text` starts as the placeholders that [`Credential::new`] generates do.
+    pub fn is_placeholder(text: &str) -> bool {
+        text.starts_with(PLACEHOLDER_PREFIX)
     }
 
     pub(crate) fn applies_to(&self, target: &Target) -> bool {
@@ -217,5 +224,17 @@ impl fmt::Debug for Credential {
         f.debug_struct("Credential")
             .field("placeholder", &self.placeholder)
             .finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_generated_placeholder_is_told_from_its_secret() {
+        let credential = Credential::new("secret", vec!["example.com".parse().unwrap()]).unwrap();
+        assert!(Credential::is_placeholder(credential.placeholder()));
+        assert!(!Credential::is_placeholder("secret"));
     }
 }

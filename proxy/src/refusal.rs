@@ -132,6 +132,15 @@ impl Refusal {
         !matches!(self, Self::Failed(..))
     }
 
+    /// Whether only one HTTP request was refused, while its host stays allowed.
+    pub fn concerns_one_request(&self) -> bool {
+        match self {
+            Self::Policy { reason, .. } => matches!(reason, Reason::Request(_)),
+            Self::Credential(_) => true,
+            _ => false,
+        }
+    }
+
     /// A stable word for logs and metrics.
     pub fn code(&self) -> &'static str {
         match self {
@@ -303,4 +312,42 @@ pub(crate) fn explain(record: &Record, refusal: &Refusal) -> String {
         .and_then(|host| refusal.fix(host, record.port));
     body.extend(fix.map(|fix| format!("Whoever runs outgate can allow it with: {fix}\n")));
     body
+}
+
+#[cfg(test)]
+mod tests {
+    use outgate_matcher::{Options, Request, Verdict};
+
+    use super::*;
+
+    #[test]
+    fn a_refused_method_concerns_one_request() {
+        let mut options = Options::default();
+        options.download_only = true;
+        let policy = Policy::new([Rule::allow("example.com").unwrap()], options).unwrap();
+        let target = "example.com:443".parse().unwrap();
+        let Verdict::Allow(permit) = policy.judge(&target) else {
+            panic!("the host is allowed");
+        };
+        let refusal = Refusal::from(permit.admit(&Request::new("PUT", "/")).unwrap_err());
+        assert_eq!(refusal.code(), "method-policy");
+        assert!(refusal.concerns_one_request());
+    }
+
+    #[test]
+    fn a_refused_credential_concerns_one_request() {
+        assert!(Refusal::Credential("it is foreign").concerns_one_request());
+    }
+
+    #[test]
+    fn a_refused_connection_does_not_concern_one_request() {
+        let unlisted = Refusal::Policy {
+            reason: Reason::Unlisted,
+            rule: None,
+            near: None,
+        };
+        for refusal in [unlisted, Refusal::Inspection("not HTTP"), Fault::Tls.into()] {
+            assert!(!refusal.concerns_one_request(), "{refusal}");
+        }
+    }
 }
