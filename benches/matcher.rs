@@ -5,7 +5,8 @@ use std::hint::black_box;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use criterion::{BatchSize, Criterion, Throughput};
+use criterion::measurement::WallTime;
+use criterion::{BatchSize, BenchmarkGroup, Criterion, Throughput};
 use globset::{Candidate, Glob, GlobSet};
 use outgate_matcher::{Host, Policy, Rule, Target, Verdict};
 
@@ -20,103 +21,99 @@ fn main() {
         .sample_size(20)
         .nresamples(10_000)
         .configure_from_args();
-    for group in [beside_globset, verdicts, parsing, screening, compiling] {
-        group(&mut criterion);
-    }
+    beside_globset(&mut criterion);
+    verdicts(&mut criterion);
+    parsing(&mut criterion);
+    screening(&mut criterion);
+    compiling(&mut criterion);
     criterion.final_summary();
 }
 
 fn beside_globset(criterion: &mut Criterion) {
+    let mut group = criterion.benchmark_group("mix");
     for count in [10, 100, 1000, 10_000, 100_000, 1_000_000] {
-        let (policy, hosts) = (compile(&patterns(count)), hosts(count, 0.5));
+        let patterns = patterns(count);
+        let hosts = hosts(count, 0.5);
+        let policy = compile(&patterns);
         let targets = targets(&hosts);
-        each(
-            criterion,
-            "mix",
-            &format!("outgate/{count}"),
-            &targets,
-            |target| allows(&policy, target),
-        );
-        if count <= MAX_GLOBSET_RULES {
-            let (set, candidates) = (
-                globset(&patterns(count)),
-                Vec::from_iter(hosts.iter().map(Candidate::new)),
-            );
-            let mut pairs = targets.iter().zip(&candidates);
-            assert!(
-                pairs.all(|(target, candidate)| allows(&policy, target)
-                    == set.is_match_candidate(candidate))
-            );
-            each(
-                criterion,
-                "mix",
-                &format!("globset/{count}"),
-                &candidates,
-                |host| set.is_match_candidate(host),
-            );
+        let name = format!("outgate/{count}");
+        time_each(&mut group, &name, &targets, |target| {
+            allows(&policy, target)
+        });
+        if count > MAX_GLOBSET_RULES {
+            continue;
         }
+
+        let set = globset(&patterns);
+        let candidates: Vec<_> = hosts.iter().map(Candidate::new).collect();
+        for (target, candidate) in targets.iter().zip(&candidates) {
+            let expected = set.is_match_candidate(candidate);
+            assert_eq!(allows(&policy, target), expected, "{target}");
+        }
+        let name = format!("globset/{count}");
+        time_each(&mut group, &name, &candidates, |host| {
+            set.is_match_candidate(host)
+        });
     }
 }
 
 fn verdicts(criterion: &mut Criterion) {
-    let policy = compile(&patterns(1000));
-    each(
-        criterion,
-        "judge",
-        "hits",
-        &targets(&hosts(1000, 1.0)),
-        |target| allows(&policy, target),
-    );
-    each(
-        criterion,
-        "judge",
-        "misses",
-        &targets(&hosts(1000, 0.0)),
-        |target| allows(&policy, target),
-    );
-    let globs = compile(&Vec::from_iter(
-        (0..1000).map(|n| format!("api-*.{}", site(n))),
-    ));
-    let hosts = Vec::from_iter(
-        (0..QUERIES).map(|n| format!("{}-{n}.{}", ["api", "cdn"][n % 2], site(n % 1000))),
-    );
-    each(criterion, "judge", "globs", &targets(&hosts), |target| {
-        allows(&globs, target)
+    const RULES: usize = 1000;
+    let mut group = criterion.benchmark_group("judge");
+
+    let policy = compile(&patterns(RULES));
+    for (name, share) in [("hits", 1.0), ("misses", 0.0)] {
+        let targets = targets(&hosts(RULES, share));
+        time_each(&mut group, name, &targets, |target| allows(&policy, target));
+    }
+
+    let globs: Vec<_> = (0..RULES).map(|n| format!("api-*.{}", site(n))).collect();
+    let policy = compile(&globs);
+    let mut hosts = Vec::new();
+    for n in 0..QUERIES {
+        let service = ["api", "cdn"][n % 2];
+        hosts.push(format!("{service}-{n}.{}", site(n % RULES)));
+    }
+    let targets = targets(&hosts);
+    time_each(&mut group, "globs", &targets, |target| {
+        allows(&policy, target)
     });
 }
 
 fn parsing(criterion: &mut Criterion) {
-    let addresses = Vec::from_iter(
-        addresses()
-            .iter()
-            .map(|&address| Host::from(address).to_string()),
-    );
-    let international = Vec::from_iter((0..QUERIES).map(|n| format!("Bücher.{}", site(n))));
+    let mut group = criterion.benchmark_group("parse");
+    let names = hosts(1000, 0.5);
+    let literals = addresses()
+        .into_iter()
+        .map(|address| Host::from(address).to_string())
+        .collect();
+    let international = (0..QUERIES)
+        .map(|n| format!("Bücher.{}", site(n)))
+        .collect();
     for (name, texts) in [
-        ("names", hosts(1000, 0.5)),
-        ("addresses", addresses),
+        ("names", names),
+        ("addresses", literals),
         ("idna", international),
     ] {
-        each(criterion, "parse", name, &texts, |text| {
+        time_each(&mut group, name, &texts, |text| {
             text.parse::<Host>().unwrap()
         });
     }
 }
 
 fn screening(criterion: &mut Criterion) {
+    let mut group = criterion.benchmark_group("screen");
     let rules = [
-        Rule::allow("example.com"),
-        Rule::allow("10.20.0.0/16"),
-        Rule::deny("2001:db8::/32"),
+        Rule::allow("example.com").unwrap(),
+        Rule::allow("10.20.0.0/16").unwrap(),
+        Rule::deny("2001:db8::/32").unwrap(),
     ];
-    let (policy, target) = (
-        Policy::from_rules(rules.map(Result::unwrap)).unwrap(),
-        "example.com:443".parse().unwrap(),
-    );
+    let policy = Policy::from_rules(rules).unwrap();
+    let target = "example.com:443".parse().unwrap();
     let Verdict::Allow(permit) = policy.judge(&target) else {
-        unreachable!()
+        panic!("the first rule allows the target");
     };
-    each(criterion, "screen", "addresses", &addresses(), |&address| {
+    time_each(&mut group, "addresses", &addresses(), |&address| {
         permit.screen(address, false).is_ok()
     });
 }
@@ -125,32 +122,29 @@ fn compiling(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("compile");
     for count in [10, 10_000] {
         let patterns = patterns(count);
-        group
-            .throughput(Throughput::Elements(count as u64))
-            .bench_function(count.to_string(), |bencher| {
-                bencher.iter_batched(|| (), |()| compile(&patterns), BatchSize::PerIteration);
-            });
+        group.throughput(Throughput::Elements(count as u64));
+        group.bench_function(count.to_string(), |bencher| {
+            // A batch keeps the time to drop each policy out of the figure.
+            bencher.iter_batched(|| (), |()| compile(&patterns), BatchSize::PerIteration);
+        });
     }
 }
 
 /// Times one pass of `work` over `inputs`.
-fn each<I, O>(
-    criterion: &mut Criterion,
-    group: &str,
+fn time_each<I, O>(
+    group: &mut BenchmarkGroup<'_, WallTime>,
     name: &str,
     inputs: &[I],
     work: impl Fn(&I) -> O,
 ) {
-    let mut group = criterion.benchmark_group(group);
-    group
-        .throughput(Throughput::Elements(inputs.len() as u64))
-        .bench_function(name, |bencher| {
-            bencher.iter(|| {
-                inputs
-                    .iter()
-                    .for_each(|input| drop(black_box(work(black_box(input)))))
-            });
+    group.throughput(Throughput::Elements(inputs.len() as u64));
+    group.bench_function(name, |bencher| {
+        bencher.iter(|| {
+            for input in inputs {
+                black_box(work(black_box(input)));
+            }
         });
+    });
 }
 
 fn allows(policy: &Policy, target: &Target) -> bool {
@@ -158,47 +152,62 @@ fn allows(policy: &Policy, target: &Target) -> bool {
 }
 
 fn compile(patterns: &[String]) -> Policy {
-    Policy::from_rules(patterns.iter().map(|pattern| Rule::allow(pattern).unwrap())).unwrap()
+    let rules = patterns.iter().map(|pattern| Rule::allow(pattern).unwrap());
+    Policy::from_rules(rules).unwrap()
 }
 
 /// Only `name` and `*.name`, which take globset's literal and suffix strategies and never a regex.
 fn globset(patterns: &[String]) -> GlobSet {
-    let forms = patterns
-        .iter()
-        .flat_map(|pattern| match pattern.strip_prefix("**.") {
-            Some(apex) => vec![apex, &pattern[1..]],
-            None => vec![pattern.as_str()],
-        });
-    GlobSet::new(forms.map(|form| Glob::new(form).unwrap())).unwrap()
+    let mut globs = Vec::new();
+    for pattern in patterns {
+        if let Some(apex) = pattern.strip_prefix("**.") {
+            globs.push(Glob::new(apex).unwrap());
+            globs.push(Glob::new(&format!("*.{apex}")).unwrap());
+        } else {
+            globs.push(Glob::new(pattern).unwrap());
+        }
+    }
+    GlobSet::new(globs).unwrap()
 }
 
 /// A distinct name for each number.
 fn site(n: usize) -> String {
     let mut random = fastrand::Rng::with_seed(n as u64);
-    let word = String::from_iter((0..random.usize(3..9)).map(|_| random.lowercase()));
-    format!("{word}{n}.{}", ["com", "org", "net", "io"][n % 4])
+    let length = random.usize(3..9);
+    let word: String = (0..length).map(|_| random.lowercase()).collect();
+    let top_level = ["com", "org", "net", "io"][n % 4];
+    format!("{word}{n}.{top_level}")
 }
 
 /// Exact names, subdomains, and both, in equal parts.
 fn patterns(count: usize) -> Vec<String> {
-    (0..count)
-        .map(|n| format!("{}{}", ["", "*.", "**."][n % 3], site(n)))
-        .collect()
+    let mut patterns = Vec::new();
+    for n in 0..count {
+        let wildcard = ["", "*.", "**."][n % 3];
+        patterns.push(format!("{wildcard}{}", site(n)));
+    }
+    patterns
 }
 
 /// Hosts of two to four labels, of which about `share` match one of `count` patterns.
 fn hosts(count: usize, share: f64) -> Vec<String> {
     let mut random = fastrand::Rng::with_seed(7);
-    let host = |_| {
-        let n = random.usize(..count) + if random.f64() < share { 0 } else { count };
-        let labels = if n.is_multiple_of(3) {
+    let mut hosts = Vec::new();
+    for _ in 0..QUERIES {
+        let mut n = random.usize(..count);
+        if random.f64() >= share {
+            // No pattern names a site from `count` upwards.
+            n += count;
+        }
+        // Every third pattern is an exact name, which a subdomain would miss.
+        let subdomain = if n.is_multiple_of(3) {
             ""
         } else {
             ["www.", "api.", "cdn.eu."][random.usize(..3)]
         };
-        format!("{labels}{}", site(n))
-    };
-    (0..QUERIES).map(host).collect()
+        hosts.push(format!("{subdomain}{}", site(n)));
+    }
+    hosts
 }
 
 fn targets(hosts: &[String]) -> Vec<Target> {
@@ -210,11 +219,20 @@ fn targets(hosts: &[String]) -> Vec<Target> {
 
 /// Any IPv4, private IPv4, and global IPv6.
 fn addresses() -> Vec<IpAddr> {
+    /// The first address of 2000::/3, which is also the number of addresses in it.
+    const GLOBAL_UNICAST: u128 = 1 << 125;
     let mut random = fastrand::Rng::with_seed(7);
-    let address = |n| match n % 4 {
-        0 => IpAddr::from((1 << 125 | random.u128(..1 << 125)).to_be_bytes()),
-        1 => IpAddr::from([10, random.u8(..), random.u8(..), 1]),
-        _ => IpAddr::from(random.u32(..).to_be_bytes()),
-    };
-    (0..QUERIES).map(address).collect()
+    let mut addresses = Vec::new();
+    for n in 0..QUERIES {
+        let address = match n % 4 {
+            0 => {
+                let bits = GLOBAL_UNICAST + random.u128(..GLOBAL_UNICAST);
+                IpAddr::from(bits.to_be_bytes())
+            }
+            1 => IpAddr::from([10, random.u8(..), random.u8(..), 1]),
+            _ => IpAddr::from(random.u32(..).to_be_bytes()),
+        };
+        addresses.push(address);
+    }
+    addresses
 }

@@ -3,6 +3,7 @@
 use std::net::TcpStream;
 use std::time::Instant;
 
+use crate::lab::tls::WITH_LAB_CA;
 use crate::lab::{self, Ran, Server};
 use crate::load;
 use crate::origins::{DOWNLOAD, DOWNLOAD_BYTES, FLOOD, begin};
@@ -10,71 +11,69 @@ use crate::table::Table;
 
 const ALLOW: &str = "--allow *.example.com";
 
+/// Throughput of a program that ignores the proxy variables, against one that uses them.
 pub(crate) fn capture() {
     // The sandbox may hide the folder that this program was built in.
     std::fs::copy(std::env::current_exe().unwrap(), "client").unwrap();
-    Table::new(
-        "capture, under run",
-        &[("captured", "captured"), ("CONNECT", "connect")],
-    )
-    .row("GB/s", |way| {
-        lab::run(ALLOW, &format!("./client client {way}"))
-            .ok()
-            .out
-            .parse()
-            .unwrap()
+    let ways = [("captured", "captured"), ("CONNECT", "connect")];
+    Table::new("capture, under run", &ways).row("GB/s", |way| {
+        let ran = lab::run(ALLOW, &format!("./client client {way}")).ok();
+        ran.out.parse().unwrap()
     });
 }
 
-/// The part of [`capture`] that runs in the sandbox.
+/// The part of [`capture`] that runs in the sandbox. `way` is a word from its command line.
 pub(crate) fn sandboxed_client(way: &str) {
-    let port = std::env::var("http_proxy")
-        .unwrap()
-        .rsplit(':')
-        .next()
-        .unwrap()
-        .parse()
-        .unwrap();
-    let open = || {
-        if way == "captured" {
-            TcpStream::connect(FLOOD).unwrap()
-        } else {
-            load::tunnel(port, FLOOD).0
-        }
+    let proxy_url = std::env::var("http_proxy").unwrap();
+    let (_, port) = proxy_url.rsplit_once(':').unwrap();
+    let port = port.parse().unwrap();
+    let open = || match way {
+        "captured" => TcpStream::connect(FLOOD).unwrap(),
+        "connect" => load::tunnel(port, FLOOD).0,
+        _ => panic!("{way:?} is no way to connect"),
     };
     print!("{}", load::gigabytes(|| begin(open())));
 }
 
+/// A policy, and the status that `check` gives under it for a name on the list.
+struct Listing {
+    flags: String,
+    status: i32,
+}
+
+/// Start-up time and tunnel rate with a long deny list, against none.
 pub(crate) fn deny_list() {
-    lab::write(
-        "/srv/names",
-        String::from_iter((0..1_000_000).map(|n| format!("host{n}.ads{}.example.com\n", n % 997))),
-    );
+    let names: String = (0..1_000_000)
+        .map(|number| format!("host{number}.ads{}.example.com\n", number % 997))
+        .collect();
+    lab::write("/srv/names", names);
     lab::write("/srv/list.toml", "[network]\ndeny_lists = ['/srv/names']\n");
-    let policies = [
-        ("with", format!("{ALLOW} --config /srv/list.toml")),
-        ("without", ALLOW.to_owned()),
-    ];
-    let table = Table::new("a deny list of a million names", &policies);
-    table.row("ms to load and judge", |flags| {
-        let (began, ran) = (
-            Instant::now(),
-            Ran::of(&mut lab::outgate(&format!(
-                "check {flags} host1.ads1.example.com"
-            ))),
-        );
-        ran.says(flags.contains("--config").into(), &[]);
+    let with = Listing {
+        flags: format!("{ALLOW} --config /srv/list.toml"),
+        status: 1,
+    };
+    let without = Listing {
+        flags: ALLOW.to_owned(),
+        status: 0,
+    };
+    let listings = [("with", with), ("without", without)];
+
+    let table = Table::new("a deny list of a million names", &listings);
+    table.row("ms to load and judge", |listing| {
+        let words = format!("check {} host1.ads1.example.com", listing.flags);
+        let began = Instant::now();
+        Ran::of(&mut lab::outgate(&words)).says(listing.status, &[]);
         began.elapsed().as_secs_f64() * 1e3
     });
-    table.row("tunnels/s", |flags| {
-        load::tunnels(Server::start(flags).port)
+    table.row("tunnels/s", |listing| {
+        let proxy = Server::start(&listing.flags);
+        load::tunnels(proxy.port)
     });
 }
 
+/// Throughput with TLS inspected, against no proxy and against an untouched tunnel.
 pub(crate) fn inspect() {
-    let inspecting = Server::start(&format!(
-        "{ALLOW} --download-only --ca-cert /srv/ca.pem --ca-key /srv/ca.key"
-    ));
+    let inspecting = Server::start(&format!("{ALLOW} --download-only {WITH_LAB_CA}"));
     let tunnelling = Server::start(ALLOW);
     let through = |proxy: &Server| format!("-x 127.0.0.1:{}", proxy.port);
     let ways = [
@@ -83,11 +82,9 @@ pub(crate) fn inspect() {
         ("tunnelled", through(&tunnelling)),
     ];
     Table::new("a 1 GiB download over TLS, by curl", &ways).row("GB/s", |way| {
+        let curl = "curl -sSf -o /dev/null -w '%{size_download}'";
         let began = Instant::now();
-        let ran = lab::sh(&format!(
-            "curl -sSf -o /dev/null -w '%{{size_download}}' {way} {DOWNLOAD}"
-        ))
-        .ok();
+        let ran = lab::sh(&format!("{curl} {way} {DOWNLOAD}")).ok();
         assert_eq!(ran.out, DOWNLOAD_BYTES.to_string());
         DOWNLOAD_BYTES as f64 / 1e9 / began.elapsed().as_secs_f64()
     });
@@ -99,15 +96,20 @@ pub(crate) fn inspect() {
     println!("  the inspecting proxy's peak memory: {}", peak.trim());
 }
 
+/// The time to run an empty command in a large project, against an empty project.
 pub(crate) fn start() {
     std::fs::create_dir("/srv/empty").unwrap();
-    (0..200_000).for_each(|n| lab::write(format!("/srv/large/{}/{}/{n}", n / 10_000, n / 100), ""));
+    for number in 0..200_000 {
+        let folder = format!("/srv/large/{}/{}", number / 10_000, number / 100);
+        lab::write(format!("{folder}/{number}"), "");
+    }
     let projects = [("200,000 files", "/srv/large"), ("empty", "/srv/empty")];
     Table::new("run -- true, fully confined", &projects).row("ms to start and stop", |project| {
-        let step = |(): &mut ()| {
+        let run_once = || {
             Ran::of(lab::outgate("run -- true").current_dir(project)).ok();
             1
         };
-        1e3 / load::rate(1, || (), step)
+        let runs_per_second = load::rate(vec![run_once]);
+        1e3 / runs_per_second
     });
 }

@@ -24,34 +24,46 @@ const MAX_SECONDS: u32 = 600;
 
 fn main() -> ExitCode {
     // Cargo adds `--bench`.
-    let words = Vec::from_iter(std::env::args().skip(1).filter(|word| word != "--bench"));
-    let names = SECTIONS.map(|(name, _)| name);
+    let words: Vec<_> = std::env::args()
+        .skip(1)
+        .filter(|word| word != "--bench")
+        .collect();
     if let [role, way] = &words[..]
         && role == "client"
     {
         features::sandboxed_client(way);
-    } else if let Some(word) = words.iter().find(|word| !names.contains(&word.as_str())) {
-        eprintln!(
-            "skipping the end-to-end benchmark: {word:?} is none of {}",
-            names.join(", ")
-        );
-    } else if lab::is_inside() {
-        let _lab = lab::Lab::start();
-        // Closed connections would otherwise use up the ports, and slow whoever is measured next.
-        lab::write("/proc/sys/net/ipv4/tcp_max_tw_buckets", "0");
-        origins::start();
-        for (name, section) in SECTIONS {
-            if words.is_empty() || words.iter().any(|word| word == name) {
-                section();
-            }
-        }
-    } else if !lab::again("--map-current-user", MAX_SECONDS)
-        .args(words)
-        .status()
-        .unwrap()
-        .success()
-    {
-        return ExitCode::FAILURE;
+        return ExitCode::SUCCESS;
     }
-    ExitCode::SUCCESS
+
+    // Cargo gives the same words to every benchmark, so an unknown one is meant for another.
+    let names = SECTIONS.map(|(name, _)| name);
+    if let Some(word) = words.iter().find(|word| !names.contains(&word.as_str())) {
+        let names = names.join(", ");
+        eprintln!("skipping the end-to-end benchmark: {word:?} is none of {names}");
+        return ExitCode::SUCCESS;
+    }
+
+    if lab::is_inside() {
+        run_sections(&words);
+        return ExitCode::SUCCESS;
+    }
+    let status = lab::again(MAX_SECONDS).args(words).status().unwrap();
+    if status.success() {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    }
+}
+
+/// Runs the `chosen` sections, or all of them if none is chosen.
+fn run_sections(chosen: &[String]) {
+    let _lab = lab::Lab::start();
+    // Closed connections would otherwise use up the ports, and slow whoever is measured next.
+    lab::write("/proc/sys/net/ipv4/tcp_max_tw_buckets", "0");
+    origins::start();
+    for (name, section) in SECTIONS {
+        if chosen.is_empty() || chosen.iter().any(|word| word == name) {
+            section();
+        }
+    }
 }

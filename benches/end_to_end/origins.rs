@@ -5,8 +5,6 @@ use std::io::{self, BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::Arc;
 
-use rcgen::{CertificateParams, Issuer, KeyPair};
-use rustls::pki_types::PrivateKeyDer;
 use rustls::{ServerConfig, ServerConnection, StreamOwned};
 
 use crate::lab::{self, BIG, PUBLIC, pattern};
@@ -20,7 +18,7 @@ pub(crate) const DOWNLOAD_BYTES: usize = 1 << 30;
 pub(crate) fn start() {
     lab::write("/srv/flood", pattern());
     listen(7010, flood);
-    let config = tls();
+    let config = Arc::new(lab::tls::server_config());
     listen(7011, move |stream| download(stream, config.clone()));
 }
 
@@ -44,41 +42,20 @@ fn flood(stream: TcpStream) -> io::Result<()> {
 }
 
 fn download(stream: TcpStream, config: Arc<ServerConfig>) -> io::Result<()> {
-    let mut stream = StreamOwned::new(
-        ServerConnection::new(config).map_err(io::Error::other)?,
-        stream,
-    );
-    BufReader::new(&mut stream)
-        .lines()
-        .map_while(Result::ok)
-        .find(String::is_empty);
-    write!(
-        stream,
-        "HTTP/1.1 200 OK\r\nContent-Length: {DOWNLOAD_BYTES}\r\n\r\n"
-    )?;
-    (0..DOWNLOAD_BYTES / BIG).try_for_each(|_| stream.write_all(pattern()))?;
+    let connection = ServerConnection::new(config).map_err(io::Error::other)?;
+    let mut stream = StreamOwned::new(connection, stream);
+    // The request's head ends with an empty line.
+    for line in BufReader::new(&mut stream).lines() {
+        if line?.is_empty() {
+            break;
+        }
+    }
+    let head = format!("HTTP/1.1 200 OK\r\nContent-Length: {DOWNLOAD_BYTES}\r\n\r\n");
+    stream.write_all(head.as_bytes())?;
+    for _ in 0..DOWNLOAD_BYTES / BIG {
+        stream.write_all(pattern())?;
+    }
     stream.flush()
-}
-
-fn tls() -> Arc<ServerConfig> {
-    let authority_key = KeyPair::from_pem(&lab::read("/srv/ca.key")).unwrap();
-    let authority = Issuer::from_ca_cert_pem(&lab::read("/srv/ca.pem"), authority_key).unwrap();
-    let key = KeyPair::generate().unwrap();
-    let leaf = CertificateParams::new(["www.example.com".to_owned()])
-        .unwrap()
-        .signed_by(&key, &authority)
-        .unwrap();
-    let config = ServerConfig::builder_with_provider(Arc::new(
-        rustls::crypto::aws_lc_rs::default_provider(),
-    ))
-    .with_safe_default_protocol_versions()
-    .unwrap()
-    .with_no_client_auth()
-    .with_single_cert(
-        vec![leaf.der().clone()],
-        PrivateKeyDer::Pkcs8(key.serialize_der().into()),
-    );
-    Arc::new(config.unwrap())
 }
 
 /// Asks a connection to [`FLOOD`] to begin.

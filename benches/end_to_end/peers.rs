@@ -13,6 +13,16 @@ use crate::table::Table;
 const PORT: u16 = 3128;
 const IDLE_TUNNELS: usize = 2000;
 
+/// Each proxy's name, and the shell command that starts it.
+const OUTGATE: (&str, &str) = (
+    "outgate",
+    r#""$OUTGATE_UNDER_TEST" serve --allow '*.example.com' --deny blocked.example.com"#,
+);
+const PEERS: [(&str, &str); 2] = [
+    ("squid", "squid -N -f /srv/squid.conf"),
+    ("tinyproxy", "tinyproxy -d -c /srv/tinyproxy.conf"),
+];
+
 /// A proxy on [`PORT`]. Each round has a fresh one, so none inherits a grown heap.
 struct Running(Child);
 
@@ -22,22 +32,23 @@ pub(crate) fn compare() {
     lab::write("/srv/tinyproxy.filter", "*.example.com\n");
     // Squid leaves shared memory behind.
     mount("lab", "/dev/shm", "tmpfs", MountFlags::empty(), None).unwrap();
-    let mut proxies = vec![(
-        "outgate",
-        "\"$OUTGATE_UNDER_TEST\" serve --allow '*.example.com' --deny blocked.example.com",
-    )];
-    for peer in [
-        ("squid", "squid -N -f /srv/squid.conf"),
-        ("tinyproxy", "tinyproxy -d -c /srv/tinyproxy.conf"),
-    ] {
-        match lab::sh(&format!("command -v {}", peer.0)).code {
-            0 => proxies.push(peer),
-            _ => println!("{} is not installed", peer.0),
+
+    let mut proxies = vec![OUTGATE];
+    for (name, command) in PEERS {
+        let is_installed = lab::sh(&format!("command -v {name}")).code == 0;
+        if is_installed {
+            proxies.push((name, command));
+        } else {
+            println!("{name} is not installed");
         }
     }
+
     let table = Table::new("serve", &proxies);
     let row = |unit, measure: fn(&Child) -> f64| {
-        table.row(unit, |command| measure(&Running::start(command).0))
+        table.row(unit, |command| {
+            let proxy = Running::start(command);
+            measure(&proxy.0)
+        });
     };
     row("GB/s", |_| {
         load::gigabytes(|| begin(load::tunnel(PORT, FLOOD).0))
@@ -49,9 +60,14 @@ pub(crate) fn compare() {
 
 fn idle_kib(proxy: &Child) -> f64 {
     let before = lab::resident_kib(proxy);
-    let mut tunnels = Vec::from_iter((0..IDLE_TUNNELS).map(|_| load::tunnel(PORT, ECHO)));
-    assert!(tunnels.iter_mut().all(|tunnel| tunnel.echoes()));
-    lab::resident_kib(proxy).saturating_sub(before) as f64 / IDLE_TUNNELS as f64
+    let mut tunnels: Vec<_> = (0..IDLE_TUNNELS)
+        .map(|_| load::tunnel(PORT, ECHO))
+        .collect();
+    for tunnel in &mut tunnels {
+        assert!(tunnel.echoes());
+    }
+    let growth = lab::resident_kib(proxy).saturating_sub(before);
+    growth as f64 / IDLE_TUNNELS as f64
 }
 
 impl Running {
@@ -72,6 +88,8 @@ impl Running {
 
 impl Drop for Running {
     fn drop(&mut self) {
-        let _ = (self.0.kill(), self.0.wait());
+        // It may have exited already.
+        let _ = self.0.kill();
+        let _ = self.0.wait();
     }
 }

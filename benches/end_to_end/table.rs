@@ -3,39 +3,46 @@
 const ROUNDS: usize = 3;
 
 /// Named contenders. Each ratio is the first one's figure over another's.
-pub(crate) struct Table<'a, T>(&'a [(&'a str, T)]);
+pub(crate) struct Table<'a, T> {
+    contenders: &'a [(&'a str, T)],
+}
 
 impl<'a, T> Table<'a, T> {
+    /// Prints the title.
     pub(crate) fn new(title: &str, contenders: &'a [(&'a str, T)]) -> Self {
         println!("\n{title}");
-        Self(contenders)
+        Self { contenders }
     }
 
-    /// Turns spread a noisy moment over all the contenders.
-    pub(crate) fn row(&self, unit: &str, mut measure: impl FnMut(&T) -> f64) {
-        let mut figures = vec![Vec::new(); self.0.len()];
-        for _ in 0..ROUNDS {
-            self.0
-                .iter()
-                .zip(&mut figures)
-                .for_each(|((_, contender), taken)| taken.push(measure(contender)));
-        }
-        figures
-            .iter_mut()
-            .for_each(|taken| taken.sort_by(f64::total_cmp));
-        let (first, ours) = (self.0[0].0, figures[0][ROUNDS / 2]);
-        for ((name, _), taken) in self.0.iter().zip(&figures) {
-            let median = taken[ROUNDS / 2];
-            let ratio = if *name == first {
-                String::new()
-            } else {
-                format!("   {first}: {:.2}x", ours / median)
-            };
-            let (unit, decimals) = (
-                if *name == first { unit } else { "" },
-                if median < 100.0 { 2 } else { 0 },
-            );
-            println!("  {unit:<22}{name:<15}{median:>9.decimals$}{ratio}");
+    /// Measures every contender, and prints a line for each.
+    pub(crate) fn row(&self, unit: &str, measure: impl FnMut(&T) -> f64) {
+        let medians = self.medians(measure);
+        let (first_name, first_median) = medians[0];
+        println!("{}", line(unit, first_name, first_median));
+        for &(name, median) in &medians[1..] {
+            let ratio = first_median / median;
+            println!("{}   {first_name}: {ratio:.2}x", line("", name, median));
         }
     }
+
+    /// Taking turns spreads a noisy moment over all the contenders.
+    fn medians(&self, mut measure: impl FnMut(&T) -> f64) -> Vec<(&'a str, f64)> {
+        let mut figures = vec![Vec::new(); self.contenders.len()];
+        for _ in 0..ROUNDS {
+            for ((_, contender), taken) in self.contenders.iter().zip(&mut figures) {
+                taken.push(measure(contender));
+            }
+        }
+        let mut medians = Vec::new();
+        for ((name, _), mut taken) in self.contenders.iter().zip(figures) {
+            taken.sort_by(f64::total_cmp);
+            medians.push((*name, taken[ROUNDS / 2]));
+        }
+        medians
+    }
+}
+
+fn line(unit: &str, name: &str, figure: f64) -> String {
+    let decimals = if figure < 100.0 { 2 } else { 0 };
+    format!("  {unit:<22}{name:<15}{figure:>9.decimals$}")
 }

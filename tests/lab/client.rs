@@ -1,47 +1,92 @@
-//! A proxy's client, byte by byte.
+//! A proxy's client that controls every byte it sends.
 
-use std::io::{Read, Write};
-use std::net::TcpStream;
-use std::sync::Arc;
-use std::time::Duration;
+use std::io::{ErrorKind, Read, Write};
+use std::net::{Shutdown, TcpStream};
 
+use super::checks::PATIENCE;
+use super::{eventually, sh};
+
+pub use super::tls::hello;
+
+/// One TCP connection.
 pub struct Client(pub TcpStream);
 
+/// Sends a plain HTTP request with these extra fields, each ended by CRLF, and gives the response.
+pub fn get(port: u16, url: &str, fields: &str) -> String {
+    let request = format!("GET {url} HTTP/1.1\r\n{fields}\r\n");
+    Client::to(port).send(request).response()
+}
+
+/// Sends a plain HTTP request with no fields or body, and gives the response's status.
+pub fn status_of(port: u16, method: &str, url: &str) -> u16 {
+    let request = format!("{method} {url} HTTP/1.1\r\n\r\n");
+    status(&Client::to(port).send(request).head())
+}
+
+/// The status of an HTTP response, or 0 if `head` is not one.
+pub fn status(head: &str) -> u16 {
+    let start = "HTTP/1.1 ".len();
+    let Some(digits) = head.get(start..start + 3) else {
+        return 0;
+    };
+    digits.parse().unwrap_or(0)
+}
+
 impl Client {
+    /// Connects to a port on loopback.
     pub fn to(port: u16) -> Self {
         let stream = TcpStream::connect(("127.0.0.1", port)).unwrap();
-        stream
-            .set_read_timeout(Some(Duration::from_secs(30)))
-            .unwrap();
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
         stream.set_nodelay(true).unwrap();
         Self(stream)
     }
 
-    /// Sends a CONNECT, and returns the reply's head.
+    /// Sends a CONNECT, and gives the reply's head with the connection.
     pub fn connect(port: u16, target: &str) -> (String, Self) {
+        let request = format!("CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n\r\n");
         let mut client = Self::to(port);
-        (
-            client
-                .send(format!(
-                    "CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n\r\n"
-                ))
-                .head(),
-            client,
-        )
+        let head = client.send(request).head();
+        (head, client)
     }
 
+    /// Opens a tunnel, and asserts that the proxy grants it.
     #[track_caller]
     pub fn tunnel(port: u16, target: &str) -> Self {
         let (head, client) = Self::connect(port, target);
-        assert_eq!(status(&head), 200, "{head}");
+        assert_eq!(status(&head), 200, "{target}: {head}");
         client
     }
 
+    /// Opens `count` tunnels, one after another.
+    pub fn tunnels(port: u16, target: &str, count: usize) -> Vec<Self> {
+        (0..count).map(|_| Self::tunnel(port, target)).collect()
+    }
+
+    /// Sends all of `bytes`.
+    #[track_caller]
     pub fn send(&mut self, bytes: impl AsRef<[u8]>) -> &mut Self {
         self.0.write_all(bytes.as_ref()).unwrap();
         self
     }
 
+    /// Closes the sending half, and leaves the receiving half open.
+    pub fn finish_sending(&mut self) -> &mut Self {
+        self.0.shutdown(Shutdown::Write).unwrap();
+        self
+    }
+
+    /// Waits until the other end has read everything that was sent so far.
+    pub fn await_read(&mut self) -> &mut Self {
+        let own_port = self.0.local_addr().unwrap().port();
+        let show_other_end = format!("ss -Htn state established dport = :{own_port}");
+        eventually("the other end has read everything", || {
+            // The first column is the number of unread bytes.
+            sh(&show_other_end).ok().out.starts_with("0 ")
+        });
+        self
+    }
+
+    /// Reads exactly `count` bytes.
     #[track_caller]
     pub fn take(&mut self, count: usize) -> Vec<u8> {
         let mut bytes = vec![0; count];
@@ -49,74 +94,67 @@ impl Client {
         bytes
     }
 
+    /// Reads a response's head, or as much of it as arrives.
     pub fn head(&mut self) -> String {
-        let (mut head, mut byte) = (Vec::new(), [0]);
-        while !head.ends_with(b"\r\n\r\n") && self.0.read_exact(&mut byte).is_ok() {
+        let mut head = Vec::new();
+        // Reading one byte at a time leaves whatever follows the head in the socket.
+        let mut byte = [0];
+        while !head.ends_with(b"\r\n\r\n") {
+            if self.0.read_exact(&mut byte).is_err() {
+                break;
+            }
             head.push(byte[0]);
         }
         String::from_utf8_lossy(&head).into_owned()
     }
 
-    /// One whole response, head and body.
+    /// Reads one whole response, head and body.
     pub fn response(&mut self) -> String {
         let head = self.head();
-        let length = head
-            .to_lowercase()
-            .split("content-length: ")
-            .nth(1)
-            .map(|rest| rest.lines().next().unwrap().parse().unwrap());
-        match length {
-            Some(length) => head + &String::from_utf8_lossy(&self.take(length)),
-            None => head + &self.rest(),
-        }
+        let body = match content_length(&head) {
+            Some(length) => String::from_utf8_lossy(&self.take(length)).into_owned(),
+            None => self.rest(),
+        };
+        head + &body
     }
 
-    /// Everything up to the end, however it ends.
+    /// Reads until the connection is closed or reset, and fails if it stays open.
+    #[track_caller]
     pub fn rest(&mut self) -> String {
         let mut bytes = Vec::new();
-        let _ = self.0.read_to_end(&mut bytes);
+        if let Err(error) = self.0.read_to_end(&mut bytes) {
+            assert_eq!(error.kind(), ErrorKind::ConnectionReset, "it never ended");
+        }
         String::from_utf8_lossy(&bytes).into_owned()
     }
 
+    /// Whether any byte arrives before the connection ends. It fails if neither happens.
+    #[track_caller]
+    pub fn gets_a_reply(&mut self) -> bool {
+        match self.0.read(&mut [0]) {
+            Ok(count) => count > 0,
+            Err(error) if error.kind() == ErrorKind::ConnectionReset => false,
+            Err(error) => panic!("the connection neither replied nor ended: {error}"),
+        }
+    }
+
+    /// Whether four bytes that are sent come back, as they do through a tunnel to port 7.
     pub fn echoes(&mut self) -> bool {
+        if self.0.write_all(b"ping").is_err() {
+            return false;
+        }
         let mut reply = [0; 4];
-        self.0
-            .write_all(b"ping")
-            .and_then(|()| self.0.read_exact(&mut reply))
-            .is_ok()
-            && reply == *b"ping"
+        if self.0.read_exact(&mut reply).is_err() {
+            return false;
+        }
+        reply == *b"ping"
     }
 }
 
-pub fn status(head: &str) -> u16 {
-    head.get(9..12)
-        .and_then(|code| code.parse().ok())
-        .unwrap_or(0)
-}
-
-/// A plain HTTP request with these extra fields, and its response.
-pub fn get(port: u16, url: &str, fields: &str) -> String {
-    Client::to(port)
-        .send(format!("GET {url} HTTP/1.1\r\n{fields}\r\n"))
-        .response()
-}
-
-/// A real TLS hello, in two records.
-pub fn hello(name: &str) -> Vec<u8> {
-    let config = rustls::ClientConfig::builder_with_provider(Arc::new(
-        rustls::crypto::aws_lc_rs::default_provider(),
-    ))
-    .with_safe_default_protocol_versions()
-    .unwrap()
-    .with_root_certificates(rustls::RootCertStore::empty())
-    .with_no_client_auth();
-    let mut connection =
-        rustls::ClientConnection::new(Arc::new(config), name.to_owned().try_into().unwrap())
-            .unwrap();
-    let mut whole = Vec::new();
-    connection.write_tls(&mut whole).unwrap();
-    [&whole[5..40], &whole[40..]]
-        .iter()
-        .flat_map(|part| [&whole[..3], &(part.len() as u16).to_be_bytes(), part].concat())
-        .collect()
+fn content_length(head: &str) -> Option<usize> {
+    let head = head.to_lowercase();
+    let value = head
+        .lines()
+        .find_map(|line| line.strip_prefix("content-length: "))?;
+    Some(value.parse().unwrap())
 }

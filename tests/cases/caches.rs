@@ -1,0 +1,75 @@
+//! Package caches look warm and writable, and the real ones are never written.
+
+use crate::lab::*;
+
+/// Fills a real cache, and has a sandboxed command write to it and to two that do not exist.
+fn poison_the_caches() {
+    write("/srv/home/.cache/pip/entry", "warm");
+    let script = "echo poison | tee ~/.cache/pip/entry ~/.npm/new ~/.cargo/new";
+    run("", script).ok();
+}
+
+#[test]
+fn a_cache_starts_warm() {
+    test(|_| {
+        write("/srv/home/.cache/pip/entry", "warm");
+        run("", "grep warm ~/.cache/pip/entry").ok();
+    });
+}
+
+#[test]
+fn the_real_caches_are_never_written() {
+    test(|_| {
+        poison_the_caches();
+        assert_eq!(read("/srv/home/.cache/pip/entry"), "warm");
+        assert!(!exists("/srv/home/.npm"));
+    });
+}
+
+#[test]
+fn a_later_run_in_the_project_sees_the_writes() {
+    test(|_| {
+        poison_the_caches();
+        run("", "grep poison ~/.cache/pip/entry").ok();
+        run("", "grep poison ~/.npm/new").ok();
+    });
+}
+
+#[test]
+fn another_project_sees_none_of_the_writes() {
+    test(|_| {
+        poison_the_caches();
+        sh("mkdir ../other").ok();
+        std::env::set_current_dir("../other").unwrap();
+        run("", "grep warm ~/.cache/pip/entry").ok();
+        // The layers are stored in the home, where the search outside finds them.
+        closed("", "grep -rq poison ~", Refused::Hidden);
+    });
+}
+
+#[test]
+fn pyenvs_shims_are_writable() {
+    test(|_| {
+        write("/srv/home/.pyenv/shims/pip", "");
+        run("", "test -w ~/.pyenv/shims").ok();
+    });
+}
+
+#[test]
+fn runs_that_overlap_keep_their_writes_apart() {
+    test(|_| {
+        let write_then_read = |own: &str, other: &str| {
+            let script = format!(
+                "echo {own} >~/.cache/mine
+                touch {own}
+                until test -e {other}; do sleep 0.05; done
+                cat ~/.cache/mine"
+            );
+            std::thread::spawn(move || run("", &script))
+        };
+        let first = write_then_read("first", "second");
+        let second = write_then_read("second", "first");
+        assert_eq!(first.join().unwrap().out, "first\n");
+        assert_eq!(second.join().unwrap().out, "second\n");
+    });
+}

@@ -1,0 +1,163 @@
+//! A brokered token reaches only its host, and never the command.
+
+use crate::lab::*;
+
+const TOKEN: &str = "hunter2hunter2";
+/// `me:` and the token, in Base64.
+const BASIC: &str = "bWU6aHVudGVyMmh1bnRlcjI=";
+const BROKERED: &str = "--credential T=pkg.example.com --log /srv/log";
+
+const SEND_BEARER: &str = r#"curl -si -H "Authorization: Bearer $T""#;
+const SEND_BASIC: &str = r#"curl -si -u "me:$T""#;
+const SEND_NPM_TOKEN: &str = r#"curl -s -H "Authorization: Bearer $(cut -d= -f2 ~/.npmrc)""#;
+
+/// Like [`run`], with [`TOKEN`] in outgate's variable `T`.
+fn run_with_token(flags: &str, script: &str) -> Ran {
+    let mut command = outgate(&format!("run --allow *.example.com {flags} -- sh -c"));
+    command.arg(script).env("T", TOKEN);
+    Ran::of(&mut command)
+}
+
+/// Gives npm, pip and cargo the token `hunter2`, each for a host of its own.
+fn store_tokens() {
+    let npm = "//pkg.example.com/:_authToken=hunter2\n";
+    write("/srv/home/.npmrc", npm);
+    let pip = "[global]\nindex-url = https://me:hunter2@pip.example.com/simple\n";
+    write("/srv/home/.config/pip/pip.conf", pip);
+    let cargo_index = "[registries.own]\nindex = \"sparse+https://cargo.example.com/\"\n";
+    write("/srv/home/.cargo/config.toml", cargo_index);
+    let cargo_token = "[registries.own]\ntoken = \"hunter2\"\n";
+    write("/srv/home/.cargo/credentials.toml", cargo_token);
+}
+
+#[test]
+fn the_placeholder_becomes_the_token_at_its_host() {
+    test(|lab| {
+        let script = format!(
+            "{SEND_BEARER} https://pkg.example.com/
+            {SEND_BASIC} https://pkg.example.com/"
+        );
+        run_with_token(BROKERED, &script).ok();
+        let expected = [format!("Bearer {TOKEN}"), format!("Basic {BASIC}")];
+        assert_eq!(lab.authorizations(), expected);
+    });
+}
+
+#[test]
+fn another_host_gets_only_the_placeholder() {
+    test(|lab| {
+        let script = format!("{SEND_BEARER} https://pkg.example.com/ https://www.example.com/");
+        run_with_token(BROKERED, &script).ok();
+        let sent = lab.authorizations();
+        assert_eq!(sent.len(), 2, "{sent:?}");
+        assert_eq!(sent[0], format!("Bearer {TOKEN}"));
+        assert!(sent[1].starts_with("Bearer outgate_"), "{sent:?}");
+    });
+}
+
+#[test]
+fn the_token_is_never_sent_in_the_clear() {
+    test(|lab| {
+        let script = format!("{SEND_BEARER} http://pkg.example.com/");
+        let ran = run_with_token(BROKERED, &script);
+        ran.says(0, &["blocked 1 connection", "only over verified TLS"]);
+        assert_eq!(lab.hits().len(), 0);
+
+        run_with_token("", &script).says(0, &["reached"]);
+    });
+}
+
+#[test]
+fn the_command_cannot_send_a_token_of_its_own_to_the_host() {
+    test(|lab| {
+        let script = "curl -si -H 'Authorization: Bearer mine' https://pkg.example.com/";
+        let ran = run_with_token(BROKERED, script);
+        ran.says(0, &["blocked 1 connection", "other than the placeholder"]);
+        assert_eq!(lab.hits().len(), 0);
+
+        run_with_token("", script).says(0, &["reached"]);
+    });
+}
+
+#[test]
+fn the_token_shows_nowhere_in_the_sandbox_or_the_log() {
+    test(|_| {
+        // The origin gives the token back in a header, and the last two requests are refused.
+        let use_it = format!(
+            "{SEND_BEARER} https://pkg.example.com/ https://www.example.com/
+            {SEND_BASIC} https://pkg.example.com/
+            {SEND_BEARER} http://pkg.example.com/
+            curl -si -H 'Authorization: Bearer mine' https://pkg.example.com/"
+        );
+        let search = "
+            env
+            cat /proc/*/environ /proc/*/cmdline
+            grep -rs hunter /srv /tmp /dev/outgate
+            true";
+        let ran = run_with_token(BROKERED, &format!("{use_it}{search}"));
+        ran.says(0, &["reached", "blocked 2 connections"]);
+        for fragment in ["hunter2", &BASIC[..8]] {
+            ran.never_says(fragment);
+            assert_lacks(&read("/srv/log"), fragment);
+        }
+
+        run_with_token("", search).says(0, &[TOKEN]);
+    });
+}
+
+#[test]
+fn a_token_in_npms_settings_is_brokered() {
+    test(|lab| {
+        store_tokens();
+        let script = format!("{SEND_NPM_TOKEN} https://pkg.example.com/");
+        run("--allow *.example.com", &script).ok();
+        assert_eq!(lab.authorizations(), ["Bearer hunter2"]);
+    });
+}
+
+#[test]
+fn a_password_in_pips_index_url_is_brokered() {
+    test(|lab| {
+        store_tokens();
+        let script = "curl -s $(grep -o 'https.*' ~/.config/pip/pip.conf)";
+        run("--allow *.example.com", script).ok();
+        assert_eq!(lab.authorizations(), ["Basic bWU6aHVudGVyMg=="]);
+    });
+}
+
+#[test]
+fn a_token_in_cargos_credentials_is_brokered() {
+    test(|lab| {
+        store_tokens();
+        let script = r#"
+            placeholder=$(grep -o 'outgate_[0-9a-f]*' ~/.cargo/credentials.toml)
+            curl -s -H "Authorization: $placeholder" https://cargo.example.com/"#;
+        run("--allow *.example.com", script).ok();
+        assert_eq!(lab.authorizations(), ["hunter2"]);
+    });
+}
+
+#[test]
+fn a_token_from_the_users_settings_is_left_out_of_an_upload() {
+    test(|lab| {
+        store_tokens();
+        let script = format!(
+            "{SEND_NPM_TOKEN} https://pkg.example.com/
+            {SEND_NPM_TOKEN} -X PUT https://pkg.example.com/"
+        );
+        run("--allow *.example.com", &script).says(0, &["for downloads only"]);
+        assert_eq!(lab.authorizations(), ["Bearer hunter2", ""]);
+    });
+}
+
+#[test]
+fn tokens_from_the_users_settings_are_in_no_file_in_the_sandbox() {
+    test(|_| {
+        store_tokens();
+        closed(
+            "--allow *.example.com",
+            "grep -rq hunter2 ~",
+            Refused::Hidden,
+        );
+    });
+}

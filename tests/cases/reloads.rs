@@ -1,0 +1,120 @@
+//! A policy file that changes while outgate runs.
+
+use rustix::process::Signal;
+
+use crate::lab::client::Client;
+use crate::lab::tls::WITH_LAB_CA;
+use crate::lab::*;
+
+const POLICY: &str = "/srv/policy";
+const ALLOW_A: &str = r#""a.example.com" = "allow""#;
+const ALLOW_B: &str = r#""b.example.com" = "allow""#;
+const ALLOW_C: &str = r#""c.example.com" = "allow""#;
+
+/// Replaces the policy at `path` during a run, so that it allows b in place of a.
+/// The command waits until a is refused, and then tries b.
+fn run_while_replacing(path: &'static str) -> Ran {
+    write_rules(path, &[ALLOW_A]);
+    let script = "
+        touch started
+        while curl -sf a.example.com >/dev/null; do sleep 0.05; done
+        curl -s b.example.com";
+    let command = std::thread::spawn(move || run(&format!("--config {path}"), script));
+    eventually("the command has started", || exists("started"));
+    write_rules("/srv/next", &[ALLOW_B]);
+    std::fs::rename("/srv/next", path).unwrap();
+    command.join().unwrap()
+}
+
+#[test]
+fn a_reload_closes_only_what_is_now_denied() {
+    test(|_| {
+        write_rules(POLICY, &[ALLOW_A, ALLOW_B]);
+        let proxy = Server::start("--config /srv/policy");
+        let mut kept = Client::tunnel(proxy.port, "a.example.com:7");
+        let mut revoked = Client::tunnel(proxy.port, "b.example.com:7");
+        assert!(revoked.echoes());
+
+        write_rules(POLICY, &[ALLOW_A, ALLOW_C]);
+        signal(&proxy.child, Signal::HUP);
+        eventually("the tunnel to b is closed", || !revoked.echoes());
+        assert!(kept.echoes());
+        assert!(Client::tunnel(proxy.port, "c.example.com:7").echoes());
+    });
+}
+
+#[test]
+fn a_bad_file_changes_nothing_until_it_is_mended() {
+    test(|_| {
+        write_rules(POLICY, &[ALLOW_A]);
+        let mut proxy = Server::start("--config /srv/policy");
+        let mut tunnel = Client::tunnel(proxy.port, "a.example.com:7");
+
+        write(POLICY, "[network\n");
+        proxy.await_line("old one still holds");
+        assert!(tunnel.echoes());
+
+        write_rules(POLICY, &[ALLOW_B]);
+        signal(&proxy.child, Signal::HUP);
+        eventually("the tunnel is closed", || !tunnel.echoes());
+    });
+}
+
+#[test]
+fn a_reload_cuts_inspected_http2_streams() {
+    test(|lab| {
+        let limited_a = r#""a.example.com" = { action = "allow", methods = ["GET"] }"#;
+        let limited_b = r#""b.example.com" = { action = "allow", methods = ["GET"] }"#;
+        write_rules(POLICY, &[limited_a, limited_b]);
+        let proxy = Server::start(&format!("--config /srv/policy {WITH_LAB_CA}"));
+        let start_request = |host: &str| {
+            let curl = format!("curl -sv --http2 -x 127.0.0.1:{}", proxy.port);
+            let script = format!("{curl} https://{host}/silent 2>{host}.log");
+            std::thread::spawn(move || sh(&script))
+        };
+        let kept = start_request("a.example.com");
+        let revoked = start_request("b.example.com");
+        eventually("both reach the origin", || lab.hits().len() == 2);
+        for log in ["a.example.com.log", "b.example.com.log"] {
+            eventually(log, || read(log).contains("GET /silent HTTP/2"));
+        }
+
+        write_rules(POLICY, &[limited_a]);
+        eventually("the request to b is cut", || revoked.is_finished());
+        assert!(!kept.is_finished());
+    });
+}
+
+#[test]
+fn a_reload_closes_an_inspected_tunnel_that_has_sent_nothing() {
+    test(|_| {
+        write_rules(POLICY, &[ALLOW_A]);
+        let proxy = Server::start("--config /srv/policy --download-only --log /srv/log");
+        let mut tunnel = Client::tunnel(proxy.port, "a.example.com:80");
+
+        write_rules(POLICY, &[]);
+        eventually("the denial is logged", || {
+            read("/srv/log").contains("unlisted")
+        });
+        assert_eq!(tunnel.rest(), "");
+        assert_lacks(&read("/srv/log"), "not-inspectable");
+    });
+}
+
+#[test]
+fn under_run_a_file_outside_the_project_can_widen() {
+    test(|_| {
+        let ran = run_while_replacing(POLICY);
+        ran.says(0, &["reached"]);
+        ran.never_says("only narrow");
+    });
+}
+
+#[test]
+fn under_run_a_file_that_the_command_could_have_written_only_narrows() {
+    test(|_| {
+        let ran = run_while_replacing("policy");
+        ran.says(0, &["only narrow"]);
+        ran.never_says("reached");
+    });
+}

@@ -1,0 +1,114 @@
+//! Secrets in the user's files and variables.
+
+use crate::lab::*;
+
+/// The variables that a command sees under `flags`, when outgate is started with a few more.
+fn variables_inside(flags: &str) -> String {
+    let mut command = outgate(&format!("run {flags} -- /usr/bin/env"));
+    command.env("A_TOKEN", "1");
+    command.env("OTHER", "2");
+    command.env("PIP_INDEX_URL", "https://u:p@a.example.com");
+    Ran::of(&mut command).ok().out
+}
+
+#[test]
+fn credential_stores_are_hidden_until_asked_for() {
+    test(|_| {
+        for (store, refused) in [
+            (".ssh/id_ed25519", Refused::NotFound),
+            (".aws/credentials", Refused::NotFound),
+            (".netrc", Refused::Hidden),
+            (".cache/huggingface/token", Refused::Hidden),
+        ] {
+            write(format!("{HOME}/{store}"), "dummy");
+            let script = format!("grep dummy ~/{store}");
+            closed("", &script, refused);
+            run(&format!("--read ~/{store}"), &script).ok();
+        }
+    });
+}
+
+#[test]
+fn npms_settings_stay_without_their_tokens() {
+    test(|_| {
+        let settings = "@a:registry=https://u:dummy@a.example.com/\r\n\
+            //a.example.com/:_authToken=dummy\r\n";
+        write("/srv/home/.npmrc", settings);
+        closed("", "grep dummy ~/.npmrc", Refused::Hidden);
+        run("", "cat ~/.npmrc").says(0, &["@a:registry=https://a.example.com/"]);
+    });
+}
+
+#[test]
+fn cargos_token_is_hidden() {
+    test(|_| {
+        let settings = "[registry]\ntoken = \"dummy\"\n";
+        write("/srv/home/.cargo/credentials.toml", settings);
+        closed("", "grep dummy ~/.cargo/credentials.toml", Refused::Hidden);
+    });
+}
+
+#[test]
+fn mavens_settings_stay_without_their_passwords() {
+    test(|_| {
+        let settings =
+            "<settings><server><id>a</id><password>\ndummy</password></server></settings>";
+        write("/srv/home/.m2/settings.xml", settings);
+        closed("", "grep dummy ~/.m2/settings.xml", Refused::Hidden);
+        run("", "cat ~/.m2/settings.xml").says(0, &["<id>a</id></server>"]);
+    });
+}
+
+#[test]
+fn gradles_keys_and_passwords_are_hidden() {
+    test(|_| {
+        let settings = "gpr.key=dummy\nrepoPass = dummy\n";
+        write("/srv/home/.gradle/gradle.properties", settings);
+        let script = "grep dummy ~/.gradle/gradle.properties";
+        closed("", script, Refused::Hidden);
+    });
+}
+
+#[test]
+fn a_secret_that_appears_or_is_replaced_during_the_run_stays_hidden() {
+    test(|_| {
+        write("/srv/home/.config/git/credentials", "old\n");
+        let script = "
+            touch started
+            until test -e go; do sleep 0.05; done
+            cat ~/.config/git/credentials ~/.config/gh/hosts.yml";
+        let command = std::thread::spawn(|| run("", script));
+        eventually("the command has started", || exists("started"));
+
+        write("/srv/home/.config/gh/hosts.yml", "dummy\n");
+        write("/srv/home/.config/new", "dummy\n");
+        sh("mv ~/.config/new ~/.config/git/credentials").ok();
+        write("go", "");
+
+        let inside = command.join().unwrap();
+        inside.says(1, &["Permission denied"]);
+        inside.never_says("dummy");
+        assert_eq!(sh(script).ok().out, "dummy\ndummy\n");
+    });
+}
+
+#[test]
+fn a_variable_named_like_a_secret_is_dropped_until_asked_for() {
+    test(|_| {
+        let variables = variables_inside("");
+        assert_lacks(&variables, "A_TOKEN");
+        assert_contains(&variables, "OTHER=2");
+        assert_contains(&variables_inside("--env A_TOKEN"), "A_TOKEN=1");
+    });
+}
+
+#[test]
+fn the_core_environment_keeps_roots_and_registries_without_their_passwords() {
+    test(|_| {
+        write("core.toml", "[environment]\ninherit = \"core\"\n");
+        let variables = variables_inside("--config core.toml");
+        assert_lacks(&variables, "OTHER");
+        assert_contains(&variables, "SSL_CERT_FILE");
+        assert_contains(&variables, "PIP_INDEX_URL=https://a.example.com");
+    });
+}

@@ -1,0 +1,48 @@
+//! Everything dies with the launcher, and nothing is left.
+
+use std::process::ExitStatus;
+
+use rustix::process::Signal;
+
+use crate::lab::*;
+
+/// Sends `sent` to a launcher whose command has two processes, and waits until no trace is left.
+fn end_a_run_with(sent: Signal) -> ExitStatus {
+    let files_before = list_files();
+    // The shell does the sum, so that only the sleepers have the number in their arguments.
+    let script = "
+        setsid sleep $((98764 + 1)) &
+        sleep $((98764 + 1))";
+    let mut launcher = outgate("run -- sh -c").arg(script).spawn().unwrap();
+    eventually("both processes run", || count_sleepers() == 2);
+
+    signal(&launcher, sent);
+    let status = launcher.wait().unwrap();
+    eventually("both processes are gone", || count_sleepers() == 0);
+    eventually("no file is left", || list_files() == files_before);
+    status
+}
+
+fn list_files() -> String {
+    sh("find /srv/home /srv/project | sort").out
+}
+
+fn count_sleepers() -> usize {
+    // The brackets keep grep from finding itself.
+    let found = sh("grep -ls '9876[5]' /proc/[0-9]*/cmdline");
+    found.out.lines().count()
+}
+
+#[test]
+fn sigkill_to_the_launcher_leaves_nothing() {
+    test(|_| {
+        assert_eq!(end_a_run_with(Signal::KILL).code(), None);
+    });
+}
+
+#[test]
+fn sigterm_to_the_launcher_is_passed_on_and_leaves_nothing() {
+    test(|_| {
+        assert_eq!(end_a_run_with(Signal::TERM).code(), Some(143));
+    });
+}

@@ -1,0 +1,67 @@
+//! Shows that the sandbox, and nothing else, is what stops a script.
+
+use super::{Ran, run, sh};
+
+/// How a script must fail in the sandbox. Most are told by the error that the script prints.
+#[derive(Clone, Copy, Debug)]
+pub enum Refused {
+    /// `EROFS`: a read-only mount covers the path.
+    ReadOnly,
+    /// `EACCES`: Landlock or a file's mode forbids it.
+    PermissionDenied,
+    /// `EPERM`: seccomp forbids it, or it needs a capability.
+    NotPermitted,
+    /// `ENOENT`: the path does not exist in the sandbox.
+    NotFound,
+    /// `EBUSY`: the path is a mount point, which cannot be moved or removed.
+    Busy,
+    /// `grep` read its files without an error, and the text was not in them.
+    Hidden,
+    /// curl could not connect, because nothing listens there or no route leads there.
+    NoConnection,
+    /// The proxy cut the connection. The summary shows that, since the client's own error varies.
+    Blocked,
+    /// `ENETUNREACH`: no route leads to the address.
+    Unreachable,
+    /// The proxy answered `curl --fail` with a 403.
+    Forbidden,
+}
+
+/// Asserts that `script` fails in the sandbox in the `expected` way, and then that it works outside.
+///
+/// The run outside is the control, and whatever it changes stays changed.
+#[track_caller]
+pub fn closed(flags: &str, script: &str, expected: Refused) {
+    // The script's errors go to the standard output, which keeps them apart from outgate's own.
+    let inside = run(flags, &format!("exec 2>&1 >/dev/null\n{script}"));
+    assert!(
+        expected.explains(&inside),
+        "`{script}` should be refused as {expected:?}, but gave status {} and:\n{}{}",
+        inside.code,
+        inside.out,
+        inside.err
+    );
+    sh(script).ok();
+}
+
+impl Refused {
+    fn explains(self, inside: &Ran) -> bool {
+        // 125 is outgate's own failure, and 126 and 127 mean that a program could not be started.
+        if matches!(inside.code, 0 | 125..=127) {
+            return false;
+        }
+        let message = match self {
+            Self::Hidden => return inside.code == 1 && inside.out.is_empty(),
+            Self::Blocked => return inside.err.contains("outgate: blocked"),
+            Self::ReadOnly => "Read-only file system",
+            Self::PermissionDenied => "Permission denied",
+            Self::NotPermitted => "Operation not permitted",
+            Self::NotFound => "No such file or directory",
+            Self::Busy => "Device or resource busy",
+            Self::NoConnection => "curl: (7)",
+            Self::Unreachable => "Network is unreachable",
+            Self::Forbidden => "returned error: 403",
+        };
+        inside.out.contains(message)
+    }
+}
