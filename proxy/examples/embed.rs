@@ -9,13 +9,11 @@ use outgate_proxy::{Answer, Listener, Proxy, Record};
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let mut options = Options::default();
     options.unlisted = Unlisted::Ask;
-    let policy = Policy::new(
-        [
-            Rule::allow("**.example.com")?,
-            Rule::deny("ads.example.com")?,
-        ],
-        options,
-    )?;
+    let rules = [
+        Rule::allow("**.example.com")?,
+        Rule::deny("ads.example.com")?,
+    ];
+    let policy = Policy::new(rules, options)?;
     let proxy = Proxy::builder(policy)
         .approver(|target: Target| async move {
             if target.port == 443 {
@@ -25,16 +23,11 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
             }
         })
         .audit(|record: &Record| {
-            println!(
-                "{} {}",
-                record.decision(),
-                record.target().unwrap_or_default()
-            )
+            let target = record.target().unwrap_or_default();
+            println!("{} {target}", record.decision());
         })
         .build();
-    Ok(proxy
-        .serve(Listener::tcp(std::net::TcpListener::bind(
-            "127.0.0.1:3128",
-        )?))
-        .await?)
+    let socket = std::net::TcpListener::bind("127.0.0.1:3128")?;
+    proxy.serve(Listener::tcp(socket)).await?;
+    Ok(())
 }

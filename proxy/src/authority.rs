@@ -1,10 +1,11 @@
 //! The certificate authority that stands in for inspected hosts.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Instant;
 
 use foldhash::HashMap;
 use outgate_matcher::Host;
+use parking_lot::Mutex;
 use rcgen::{
     BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
     KeyUsagePurpose, SerialNumber,
@@ -12,16 +13,19 @@ use rcgen::{
 use rustls::ServerConfig;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::NoServerSessionStorage;
 use rustls::sign::CertifiedKey;
 use time::{Duration, OffsetDateTime};
 
-use crate::stream::lock;
-use crate::tls::{Offer, provider};
+use crate::tls::{Offer, provider, random_bytes};
 
 const AUTHORITY_LIFE: Duration = Duration::days(365);
 const LEAF_LIFE: Duration = Duration::days(7);
-/// Covers clocks that disagree, and is also how long a host's certificate is reused.
-const MARGIN: Duration = Duration::days(1);
+/// Certificates are dated back by this much, for clients whose clocks are behind.
+const CLOCK_SKEW: Duration = Duration::days(1);
+/// How long a host's certificate is reused before a new one is signed.
+const LEAF_REUSE: Duration = Duration::days(1);
+/// When this many hosts' certificates are kept, they are all forgotten.
 const MAX_CERTIFICATES: usize = 1024;
 
 /// Signs a certificate for each inspected host. Its key never leaves memory.
@@ -30,7 +34,13 @@ pub struct Authority {
     certificate_pem: String,
     chain: Vec<CertificateDer<'static>>,
     leaf_key: KeyPair,
-    issued: Mutex<HashMap<Host, (Instant, Arc<ServerConfig>)>>,
+    issued: Mutex<HashMap<Host, Issued>>,
+}
+
+/// The TLS configuration that presents one host's certificate.
+struct Issued {
+    at: Instant,
+    config: Arc<ServerConfig>,
 }
 
 /// Why an authority could not be made, or could not sign.
@@ -59,7 +69,8 @@ impl Authority {
     pub fn generate() -> Result<Self, AuthorityError> {
         let key = KeyPair::generate()?;
         let mut params = parameters(Vec::new(), AUTHORITY_LIFE)?;
-        // A name of its own keeps it apart from an enclosing outgate's authority.
+        // Clients find an authority by its name. With the serial number in it, this one cannot be
+        // mistaken for the authority of an outgate that runs around this one.
         let serial = params
             .serial_number
             .as_ref()
@@ -71,11 +82,8 @@ impl Authority {
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(1));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
         let certificate = params.self_signed(&key)?;
-        Self::new(
-            Issuer::new(params, key),
-            certificate.pem(),
-            vec![certificate.der().clone()],
-        )
+        let chain = vec![certificate.der().clone()];
+        Self::new(Issuer::new(params, key), certificate.pem(), chain)
     }
 
     /// Takes a certificate, with any others of its chain after it, and its key.
@@ -90,12 +98,10 @@ impl Authority {
             .map_err(|error| failed("the key is not an unencrypted PEM key", error))?;
         let der = PrivateKeyDer::try_from(key.serialize_der())
             .map_err(|error| failed("the key is not usable", error))?;
+        // This fails if the key does not belong to the certificate.
         CertifiedKey::from_der(chain.clone(), der, &provider())?;
-        Self::new(
-            Issuer::from_ca_cert_der(first, key)?,
-            certificate.to_owned(),
-            chain,
-        )
+        let issuer = Issuer::from_ca_cert_der(first, key)?;
+        Self::new(issuer, certificate.to_owned(), chain)
     }
 
     fn new(
@@ -122,24 +128,34 @@ impl Authority {
         self.chain.first().map_or(&[], |certificate| certificate)
     }
 
+    /// The TLS configuration with which the proxy answers a client in place of `host`.
     pub(crate) fn config_for(&self, host: &Host) -> Result<Arc<ServerConfig>, AuthorityError> {
-        if let Some((_, config)) = lock(&self.issued)
-            .get(host)
-            .filter(|(at, _)| at.elapsed() < MARGIN)
+        if let Some(issued) = self.issued.lock().get(host)
+            && issued.at.elapsed() < LEAF_REUSE
         {
-            return Ok(config.clone());
+            return Ok(issued.config.clone());
         }
+        // Signing is slow, so it happens outside the lock.
         let config = Arc::new(self.issue(host)?);
-        let mut issued = lock(&self.issued);
+        let entry = Issued {
+            at: Instant::now(),
+            config: config.clone(),
+        };
+        let mut issued = self.issued.lock();
         if issued.len() >= MAX_CERTIFICATES {
             issued.clear();
         }
-        issued.insert(host.clone(), (Instant::now(), config.clone()));
+        issued.insert(host.clone(), entry);
         Ok(config)
     }
 
     fn issue(&self, host: &Host) -> Result<ServerConfig, AuthorityError> {
-        let mut params = parameters(vec![host.to_string().replace(['[', ']'], "")], LEAF_LIFE)?;
+        let name = match host {
+            Host::Name(name) => name.to_string(),
+            // Unlike the host's own text, this has no brackets around an IPv6 address.
+            Host::Address(address) => address.to_string(),
+        };
+        let mut params = parameters(vec![name], LEAF_LIFE)?;
         params
             .distinguished_name
             .push(DnType::CommonName, "inspected by outgate");
@@ -148,20 +164,16 @@ impl Authority {
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         params.use_authority_key_identifier_extension = true;
         let leaf = params.signed_by(&self.leaf_key, &self.issuer)?;
-        let chain = [leaf.der()]
-            .into_iter()
-            .chain(&self.chain)
-            .cloned()
-            .collect();
+
+        let mut chain = vec![leaf.der().clone()];
+        chain.extend_from_slice(&self.chain);
+        let key = PrivateKeyDer::Pkcs8(self.leaf_key.serialize_der().into());
         let mut config = ServerConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
-            .with_single_cert(
-                chain,
-                PrivateKeyDer::Pkcs8(self.leaf_key.serialize_der().into()),
-            )?;
+            .with_single_cert(chain, key)?;
         config.alpn_protocols = Offer::Both.protocols();
-        config.session_storage = Arc::new(rustls::server::NoServerSessionStorage {});
+        config.session_storage = Arc::new(NoServerSessionStorage {});
         config.send_tls13_tickets = 0;
         Ok(config)
     }
@@ -170,12 +182,9 @@ impl Authority {
 fn parameters(names: Vec<String>, life: Duration) -> Result<CertificateParams, AuthorityError> {
     let mut params = CertificateParams::new(names)?;
     let now = OffsetDateTime::now_utc();
-    (params.not_before, params.not_after) = (now - MARGIN, now + life);
-    let mut serial = [0; 16];
-    provider()
-        .secure_random
-        .fill(&mut serial)
-        .map_err(rustls::Error::from)?;
+    params.not_before = now - CLOCK_SKEW;
+    params.not_after = now + life;
+    let serial = random_bytes()?;
     params.serial_number = Some(SerialNumber::from_slice(&serial));
     Ok(params)
 }

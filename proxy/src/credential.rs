@@ -6,15 +6,21 @@ use base64::Engine;
 use base64::prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD};
 use hyper::HeaderMap;
 use hyper::header::{AUTHORIZATION, HeaderValue};
-use outgate_matcher::{Action, Origin, Pattern, Policy, Rule, Target};
+use outgate_matcher::{Action, Hosts, Origin, Pattern, Permit, Policy, Request, Rule, Target};
 
-use crate::Refusal;
+use crate::secrets::Secrets;
+use crate::stream::Transport;
+use crate::{Refusal, tls};
 
 const PLACEHOLDER_PREFIX: &str = "outgate_";
 
+const FOREIGN: Refusal =
+    Refusal::Credential("the request carries a credential other than the placeholder");
+const NOT_OVER_TLS: Refusal = Refusal::Credential("a credential is sent only over verified TLS");
+
 /// A secret, the placeholder that stands for it, and the hosts that may receive it.
 pub struct Credential {
-    /// Its deny rules are the hosts.
+    /// A policy that serves only as a set of patterns: it has a deny rule for each host.
     hosts: Policy,
     placeholder: String,
     secret: String,
@@ -36,10 +42,6 @@ pub enum CredentialError {
     Random,
 }
 
-/// What a swap put on the wire, which must not come back in the response's fields.
-#[derive(Clone, Default)]
-pub(crate) struct Swapped(Vec<String>);
-
 impl Credential {
     /// Ties `secret` to `hosts`, behind a new random placeholder.
     pub fn new(secret: &str, hosts: Vec<Pattern>) -> Result<Self, CredentialError> {
@@ -47,22 +49,14 @@ impl Credential {
         if secret.is_empty() || secret.contains(char::is_control) {
             return Err(CredentialError::Value);
         }
-        if hosts
-            .iter()
-            .any(|pattern| pattern.hosts == outgate_matcher::Hosts::Any)
-        {
+        if hosts.iter().any(|pattern| pattern.hosts == Hosts::Any) {
             return Err(CredentialError::EveryHost);
         }
-        let hosts = Policy::from_rules(
-            hosts
-                .into_iter()
-                .map(|host| Rule::new(Action::Deny, host, Origin::default())),
-        )?;
-        let mut random = [0; 16];
-        crate::tls::provider()
-            .secure_random
-            .fill(&mut random)
-            .map_err(|_| CredentialError::Random)?;
+        let rules = hosts
+            .into_iter()
+            .map(|host| Rule::new(Action::Deny, host, Origin::default()));
+        let hosts = Policy::from_rules(rules)?;
+        let random = tls::random_bytes().map_err(|_| CredentialError::Random)?;
         let placeholder = format!("{PLACEHOLDER_PREFIX}{:032x}", u128::from_ne_bytes(random));
         Ok(Self {
             hosts,
@@ -74,20 +68,16 @@ impl Credential {
 
     /// Uses a chosen placeholder, so that replicas can agree on one.
     #[must_use]
-    pub fn with_placeholder(self, placeholder: String) -> Self {
-        Self {
-            placeholder,
-            ..self
-        }
+    pub fn with_placeholder(mut self, placeholder: String) -> Self {
+        self.placeholder = placeholder;
+        self
     }
 
     /// Sends the secret only with requests that read. Others go on without it.
     #[must_use]
-    pub fn for_downloads_only(self) -> Self {
-        Self {
-            downloads_only: true,
-            ..self
-        }
+    pub fn for_downloads_only(mut self) -> Self {
+        self.downloads_only = true;
+        self
     }
 
     /// What the client is given in place of the secret.
@@ -104,119 +94,109 @@ impl Credential {
         self.hosts.check_denied(target).is_err()
     }
 
-    /// The field's real value, if `offered` is the placeholder as Bearer, as Basic, or bare as cargo
-    /// sends it. npm's `_auth` is a whole Basic pair, so the placeholder may stand for that too.
+    /// Returns the real value of an `Authorization` field, if `offered` holds the placeholder.
     fn reveal(&self, offered: &str) -> Option<String> {
-        let (scheme, token) = offered
-            .split_once(' ')
-            .map_or(("", offered), |(scheme, token)| (scheme, token.trim()));
-        let basic = scheme.eq_ignore_ascii_case("basic");
-        if token == self.placeholder
-            && (basic || scheme.is_empty() || scheme.eq_ignore_ascii_case("bearer"))
-        {
-            return Some(format!("{scheme} {}", self.secret).trim_start().to_owned());
-        }
-        let pair = String::from_utf8(BASE64_STANDARD.decode(token).ok().filter(|_| basic)?).ok()?;
-        let (user, password) = pair.split_once(':').unwrap_or((&pair, ""));
-        let pair = match (user == self.placeholder, password == self.placeholder) {
-            (_, true) if user != self.placeholder => format!("{user}:{}", self.secret),
-            (true, _) => format!(
-                "{}:{}",
-                self.secret,
-                password.replace(&self.placeholder, &self.secret)
-            ),
-            _ => return None,
+        // cargo sends its token with no scheme.
+        let (scheme, token) = match offered.split_once(' ') {
+            Some((scheme, token)) => (scheme, token.trim()),
+            None => ("", offered),
         };
-        Some(format!("Basic {}", BASE64_STANDARD.encode(pair)))
+        let is_basic = scheme.eq_ignore_ascii_case("basic");
+        if token == self.placeholder {
+            if scheme.is_empty() {
+                return Some(self.secret.clone());
+            }
+            // npm's `_auth` is an encoded Basic pair, so the placeholder may stand for all of one.
+            if is_basic || scheme.eq_ignore_ascii_case("bearer") {
+                return Some(format!("{scheme} {}", self.secret));
+            }
+        }
+        if is_basic {
+            return self.reveal_in_basic_pair(token);
+        }
+        None
+    }
+
+    /// The placeholder may be the user, the password, or both.
+    fn reveal_in_basic_pair(&self, encoded: &str) -> Option<String> {
+        let decoded = BASE64_STANDARD.decode(encoded).ok()?;
+        let pair = String::from_utf8(decoded).ok()?;
+        let (user, password) = pair.split_once(':').unwrap_or((&pair, ""));
+        let secret = &self.secret;
+        let real_pair = if user == self.placeholder {
+            let password = password.replace(&self.placeholder, secret);
+            format!("{secret}:{password}")
+        } else if password == self.placeholder {
+            format!("{user}:{secret}")
+        } else {
+            return None;
+        };
+        Some(format!("Basic {}", BASE64_STANDARD.encode(real_pair)))
     }
 }
 
-/// Swaps the placeholder in a request to `target`, and refuses any other credential.
+/// Swaps the placeholder in a request's `headers` for its secret, and refuses any other credential.
+/// `transport` is how the request will reach the origin.
+///
+/// Returns the secrets to keep out of the response, or `None` if the target has no credential.
 pub(crate) fn swap(
     credentials: &[Credential],
-    target: &Target,
+    permit: &Permit<'_>,
+    request: &Request<'_>,
+    transport: Transport,
     headers: &mut HeaderMap,
-    verified_tls: bool,
-    is_download: impl FnOnce() -> bool,
-) -> Result<Option<Swapped>, Refusal> {
+) -> Result<Option<Secrets>, Refusal> {
+    let target = permit.target();
     let mut applying = credentials
         .iter()
-        .filter(|credential| credential.applies_to(target))
-        .peekable();
-    if applying.peek().is_none() {
+        .filter(|credential| credential.applies_to(target));
+    // An origin may repeat a secret from an earlier request, so all of its responses are checked.
+    let mut secrets = Secrets::default();
+    for credential in applying.clone() {
+        secrets.add(credential.secret.clone());
+    }
+    if secrets.is_empty() {
         return Ok(None);
     }
-    // An origin may repeat a secret later, so all of its responses are checked.
-    let mut swapped = Swapped(
-        applying
-            .clone()
-            .map(|credential| credential.secret.clone())
-            .collect(),
-    );
-    let mut offers = headers.get_all(AUTHORIZATION).iter();
-    let Some(offered) = offers.next() else {
-        return Ok(Some(swapped));
+    let Some(offered) = offered_authorization(headers) else {
+        return Ok(Some(secrets));
     };
-    let foreign =
-        Refusal::Credential("the request carries a credential other than the placeholder");
-    let offered = offered
-        .to_str()
-        .ok()
-        .filter(|_| offers.next().is_none())
-        .unwrap_or_default();
-    let (credential, real) = applying
-        .find_map(|it| Some((it, it.reveal(offered)?)))
-        .ok_or(foreign.clone())?;
-    if !verified_tls {
-        return Err(Refusal::Credential(
-            "a credential is sent only over verified TLS",
-        ));
+    let revealed = applying.find_map(|credential| Some((credential, credential.reveal(offered)?)));
+    let Some((credential, real)) = revealed else {
+        return Err(FOREIGN);
+    };
+    if transport != Transport::Tls {
+        return Err(NOT_OVER_TLS);
     }
-    if credential.downloads_only && !is_download() {
+    if credential.downloads_only && !permit.is_download(request) {
         tracing::warn!(
             "the token in your settings for {target} is for downloads only; use --credential to publish"
         );
         headers.remove(AUTHORIZATION);
-        return Ok(Some(swapped));
+        return Ok(Some(secrets));
     }
-    swapped.0.extend(
-        real.strip_prefix("Basic ")
-            .map(|pair| pair.trim_end_matches('=').to_owned()),
-    );
-    swapped
-        .0
-        .push(BASE64_STANDARD_NO_PAD.encode(&credential.secret));
-    let mut real = HeaderValue::try_from(real).map_err(|_| foreign)?;
+
+    // The origin could also repeat the secret in base64, with or without the padding.
+    if let Some(pair) = real.strip_prefix("Basic ") {
+        secrets.add(pair.trim_end_matches('=').to_owned());
+    }
+    secrets.add(BASE64_STANDARD_NO_PAD.encode(&credential.secret));
+
+    let mut real = HeaderValue::try_from(real).map_err(|_| FOREIGN)?;
     real.set_sensitive(true);
     headers.insert(AUTHORIZATION, real);
-    Ok(Some(swapped))
+    Ok(Some(secrets))
 }
 
-impl Swapped {
-    /// Removes every field that holds the secret, plain or percent-encoded.
-    pub(crate) fn scrub(&self, headers: &mut HeaderMap) {
-        let holds = |text: &[u8]| {
-            let texts = [
-                text.to_vec(),
-                percent_encoding::percent_decode(text).collect(),
-            ];
-            let found = |secret: &[u8]| {
-                texts.iter().any(|t| {
-                    t.windows(secret.len())
-                        .any(|w| w.eq_ignore_ascii_case(secret))
-                })
-            };
-            self.0
-                .iter()
-                .any(|secret| !secret.is_empty() && found(secret.as_bytes()))
-        };
-        let tainted = headers
-            .iter()
-            .filter(|(name, value)| holds(name.as_ref()) || holds(value.as_bytes()));
-        for name in tainted.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
-            headers.remove(name);
-        }
+/// The request's `Authorization` field. One that is repeated or is not text reads as empty, so it
+/// matches no generated placeholder.
+fn offered_authorization(headers: &HeaderMap) -> Option<&str> {
+    let mut values = headers.get_all(AUTHORIZATION).iter();
+    let first = values.next()?;
+    if values.next().is_some() {
+        return Some("");
     }
+    Some(first.to_str().unwrap_or_default())
 }
 
 impl fmt::Debug for Credential {

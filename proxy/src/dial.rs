@@ -2,20 +2,19 @@
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
-use std::sync::{Mutex, RwLock};
 use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use outgate_matcher::{Permit, Screened};
+use parking_lot::{Mutex, RwLock};
 use socket2::SockRef;
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 
-use crate::stream::{lock, tune};
-use crate::{Fault, Refusal};
+use crate::limits::DIAL_DEADLINE;
+use crate::{Fault, Refusal, socket};
 
-pub(crate) const DIAL_DEADLINE: Duration = Duration::from_secs(10);
 /// The head start of each attempt over the next (RFC 8305).
 const ATTEMPT_DELAY: Duration = Duration::from_millis(200);
 /// The machine's addresses are listed again after this long.
@@ -23,21 +22,28 @@ const OWN_TTL: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub(crate) struct Dialer {
-    own: Mutex<Option<(Instant, Vec<IpAddr>)>>,
+    own: Mutex<Option<OwnAddresses>>,
+    /// The proxy's own ports, which it never dials.
     shielded: RwLock<Vec<SocketAddr>>,
+}
+
+struct OwnAddresses {
+    listed_at: Instant,
+    addresses: Vec<IpAddr>,
 }
 
 impl Dialer {
     /// Races the screened addresses, and returns the first connection and its address.
     pub(crate) async fn dial(&self, screened: &[Screened]) -> Result<(TcpStream, IpAddr), Refusal> {
-        race(screened.iter().map(|address| address.address()).collect()).await
+        let addresses = screened.iter().map(|screened| screened.address()).collect();
+        race(addresses).await
     }
 
-    /// Dials a parent proxy on behalf of a permitted target. The user chose the parent, so the
-    /// guard does not apply to it.
+    /// Dials a parent proxy. The user chose the parent, so the address guard does not apply to it.
+    /// The permit is only proof that the target for which it is dialled has been judged.
     pub(crate) async fn dial_parent(
         &self,
-        _: &Permit<'_>,
+        _permit: &Permit<'_>,
         found: &[IpAddr],
         port: u16,
     ) -> Result<TcpStream, Refusal> {
@@ -48,50 +54,59 @@ impl Dialer {
         if addresses.iter().any(|&address| self.is_shielded(address)) {
             return Err(Fault::Loop.into());
         }
-        Ok(race(addresses).await?.0)
+        let (socket, _address) = race(addresses).await?;
+        Ok(socket)
     }
 
-    /// Whether `address` is this machine's. While the addresses have never been listed, all are.
+    /// Whether `address` is this machine's.
     pub(crate) fn is_own(&self, address: IpAddr) -> bool {
-        let mut own = lock(&self.own);
-        if own
+        let mut own = self.own.lock();
+        let is_stale = own
             .as_ref()
-            .is_none_or(|(listed, _)| listed.elapsed() > OWN_TTL)
-        {
-            match if_addrs::get_if_addrs() {
-                Ok(found) => {
-                    *own = Some((
-                        Instant::now(),
-                        found.iter().map(if_addrs::Interface::ip).collect(),
-                    ))
-                }
+            .is_none_or(|own| own.listed_at.elapsed() > OWN_TTL);
+        if is_stale {
+            match OwnAddresses::list() {
+                Ok(listed) => *own = Some(listed),
                 Err(error) => tracing::debug!("cannot list this machine's addresses: {error}"),
             }
         }
-        own.as_ref()
-            .is_none_or(|(_, own)| own.contains(&address.to_canonical()))
+        match &*own {
+            Some(own) => own.addresses.contains(&address.to_canonical()),
+            // No listing has ever worked. Counting every address as the machine's fails closed.
+            None => true,
+        }
     }
 
     pub(crate) fn shield(&self, address: SocketAddr) {
-        self.shielded
-            .write()
-            .unwrap_or_else(std::sync::PoisonError::into_inner)
-            .push(address);
+        self.shielded.write().push(address);
     }
 
+    /// Whether a connection to `address` would arrive at one of the proxy's own ports.
     pub(crate) fn is_shielded(&self, address: SocketAddr) -> bool {
-        let ip = address.ip().to_canonical();
-        let local = || ip.is_loopback() || ip.is_unspecified() || self.is_own(ip);
-        let reaches = |bound: IpAddr| {
-            bound == ip || ip.is_unspecified() || (bound.is_unspecified() && local())
-        };
-        let shielded = self
-            .shielded
-            .read()
-            .unwrap_or_else(std::sync::PoisonError::into_inner);
+        let shielded = self.shielded.read();
         shielded
             .iter()
-            .any(|bound| bound.port() == address.port() && reaches(bound.ip().to_canonical()))
+            .any(|bound| bound.port() == address.port() && self.reaches(address.ip(), bound.ip()))
+    }
+
+    /// Whether a connection to `dialled` may arrive at a listener that is bound to `bound`.
+    fn reaches(&self, dialled: IpAddr, bound: IpAddr) -> bool {
+        let dialled = dialled.to_canonical();
+        let bound = bound.to_canonical();
+        if dialled == bound || dialled.is_unspecified() {
+            return true;
+        }
+        bound.is_unspecified() && (dialled.is_loopback() || self.is_own(dialled))
+    }
+}
+
+impl OwnAddresses {
+    fn list() -> io::Result<Self> {
+        let interfaces = if_addrs::get_if_addrs()?;
+        Ok(Self {
+            listed_at: Instant::now(),
+            addresses: interfaces.iter().map(if_addrs::Interface::ip).collect(),
+        })
     }
 }
 
@@ -99,44 +114,63 @@ async fn race(addresses: Vec<SocketAddr>) -> Result<(TcpStream, IpAddr), Refusal
     let racing = async {
         match addresses[..] {
             [only] => connect(only).await,
-            _ => Box::pin(staggered(addresses)).await,
+            // The box keeps the race's state out of the future of a dial to one address.
+            _ => Box::pin(connect_to_any(addresses)).await,
         }
     };
-    timeout(DIAL_DEADLINE, racing)
-        .await
-        .map_err(|_| Fault::DialTimeout)?
-        .map_err(|error| match error.kind() {
-            io::ErrorKind::ConnectionRefused => Fault::ConnectionRefused.into(),
-            io::ErrorKind::TimedOut => Fault::DialTimeout.into(),
-            _ => Fault::Dial.because(error),
-        })
+    let Ok(outcome) = timeout(DIAL_DEADLINE, racing).await else {
+        return Err(Fault::DialTimeout.into());
+    };
+    outcome.map_err(|error| match error.kind() {
+        io::ErrorKind::ConnectionRefused => Fault::ConnectionRefused.into(),
+        io::ErrorKind::TimedOut => Fault::DialTimeout.into(),
+        _ => Fault::Dial.because(error),
+    })
 }
 
-/// Takes the families in turn. IPv4 goes first, so that dead IPv6 costs nothing.
-async fn staggered(addresses: Vec<SocketAddr>) -> io::Result<(TcpStream, IpAddr)> {
-    let (v4, v6): (Vec<_>, Vec<_>) = addresses.into_iter().partition(SocketAddr::is_ipv4);
-    let turns = (0..v4.len().max(v6.len())).flat_map(|turn| [v4.get(turn), v6.get(turn)]);
-    let mut waiting = turns.flatten().copied().collect::<Vec<_>>().into_iter();
-    let (mut attempts, mut first_error) = (FuturesUnordered::new(), None);
+/// Starts another attempt whenever one fails or has had its head start. If all fail, it returns
+/// the first error.
+async fn connect_to_any(addresses: Vec<SocketAddr>) -> io::Result<(TcpStream, IpAddr)> {
+    let mut untried = alternate_families(addresses).into_iter();
+    let mut attempts = FuturesUnordered::new();
+    let mut first_error = None;
     loop {
-        let next = waiting.next();
-        attempts.extend(next.map(connect));
-        tokio::select! {
+        let next = untried.next();
+        if let Some(address) = next {
+            attempts.push(connect(address));
+        }
+        let finished = tokio::select! {
             biased;
-            attempt = attempts.next() => match attempt {
-                Some(Ok(connected)) => return Ok(connected),
-                Some(Err(error)) => first_error = first_error.or(Some(error)),
-                None => return Err(first_error.unwrap_or_else(|| io::ErrorKind::AddrNotAvailable.into())),
-            },
-            () = sleep(ATTEMPT_DELAY), if next.is_some() => {}
+            finished = attempts.next() => finished,
+            () = sleep(ATTEMPT_DELAY), if next.is_some() => continue,
+        };
+        match finished {
+            Some(Ok(connected)) => return Ok(connected),
+            Some(Err(error)) => first_error = first_error.or(Some(error)),
+            None => break,
         }
     }
+    Err(first_error.unwrap_or_else(|| io::ErrorKind::AddrNotAvailable.into()))
+}
+
+/// IPv4 goes first, so that a network whose IPv6 is broken costs no time.
+fn alternate_families(addresses: Vec<SocketAddr>) -> Vec<SocketAddr> {
+    let mut ordered = Vec::with_capacity(addresses.len());
+    let (v4, v6): (Vec<_>, Vec<_>) = addresses.into_iter().partition(SocketAddr::is_ipv4);
+    for turn in 0..v4.len().max(v6.len()) {
+        for family in [&v4, &v6] {
+            if let Some(&address) = family.get(turn) {
+                ordered.push(address);
+            }
+        }
+    }
+    ordered
 }
 
 async fn connect(address: SocketAddr) -> io::Result<(TcpStream, IpAddr)> {
-    #[expect(clippy::disallowed_methods, reason = "this is the dialer")]
-    let socket = TcpStream::connect(address).await?;
-    // A peer that has already hung up can fail this, and the relay reports that better.
-    let _ = tune(&SockRef::from(&socket));
-    Ok((socket, address.ip()))
+    #[allow(clippy::disallowed_methods, reason = "this is the dialer")]
+    let stream = TcpStream::connect(address).await?;
+    // This fails if the peer has already hung up. The first read or write will report that.
+    let _ = socket::tune(&SockRef::from(&stream));
+    Ok((stream, address.ip()))
 }

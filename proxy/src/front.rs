@@ -1,4 +1,4 @@
-//! Reads a new client's first message, which says how it speaks and where it wants to go.
+//! Reads a new client's first message, which shows its protocol and what it wants, and answers it.
 
 use std::io;
 use std::mem::MaybeUninit;
@@ -8,111 +8,78 @@ use outgate_matcher::Target;
 use tokio::io::AsyncWriteExt;
 use tokio::time::timeout;
 
-use crate::audit::Visit;
-use crate::listen::Slot;
+use crate::limits::{MAX_FIELDS, MAX_HEAD};
+use crate::parent::Hops;
 use crate::stream::Stream;
-use crate::tunnel::Tunnel;
-use crate::{Client, Fault, Protocol, Refusal, bridge, http, parent, socks};
+use crate::visit::Visit;
+use crate::{Client, Fault, Protocol, Refusal, bridge, reply, socks};
 
-pub(crate) const MAX_HEAD: usize = 64 * 1024;
-pub(crate) const MAX_FIELDS: usize = 100;
-pub(crate) const HEAD_DEADLINE: Duration = Duration::from_secs(10);
-/// A client that will be turned away gets less time to say who it is.
-const TURNED_AWAY_DEADLINE: Duration = Duration::from_secs(1);
 const ESTABLISHED: &[u8] = b"HTTP/1.1 200 Connection established\r\n\r\n";
 
-enum Opening {
-    Tunnel {
-        target: Target,
-        hops: u8,
-    },
-    /// A whole request head, left unread.
-    Http,
-    Bridge,
-    /// A refusal, with its reply if the protocol has already chosen one.
-    Refused(Refusal, Option<Vec<u8>>),
+/// A client's first message.
+pub(crate) struct Opening {
+    /// A client whose protocol is not known is taken to speak HTTP.
+    pub(crate) protocol: Protocol,
+    pub(crate) intent: Intent,
 }
 
-/// Serves a client of the proxy port. With `barred`, it only tells the client so in its own protocol.
-pub(crate) async fn serve(mut stream: Stream, client: Client, slot: Slot, barred: Option<Refusal>) {
-    let mut protocol = None;
-    let deadline = if barred.is_some() {
-        TURNED_AWAY_DEADLINE
-    } else {
-        HEAD_DEADLINE
+/// What a client wants.
+pub(crate) enum Intent {
+    Tunnel {
+        target: Target,
+        hops: Hops,
+    },
+    /// It sent the whole head of an HTTP request, which is left in the stream.
+    Http,
+    /// It is handing over a listener. The message is left in the socket.
+    Bridge,
+    /// Its message is malformed, too large or too slow.
+    Unreadable(Refusal),
+    /// Its SOCKS5 handshake asks for something that the proxy does not do.
+    RejectedSocks(socks::Rejection),
+}
+
+/// Returns `None` if the client leaves before it has sent a whole message.
+pub(crate) async fn read_opening(
+    stream: &mut Stream,
+    client: Client,
+    deadline: Duration,
+) -> Option<Opening> {
+    // The protocol lives out here, so that it is still known if the deadline passes.
+    let mut protocol = Protocol::Http;
+    let intent = match timeout(deadline, read_intent(stream, client, &mut protocol)).await {
+        Ok(Ok(intent)) => intent,
+        Ok(Err(_)) => return None,
+        Err(_) => Intent::Unreadable(Fault::HeadTimeout.into()),
     };
-    let opening = match (
-        timeout(deadline, read_opening(&mut stream, client, &mut protocol)).await,
-        barred,
-    ) {
-        // Health checks connect and leave, which is not worth a record.
-        (Ok(Err(_)), _) => return,
-        (_, Some(refusal)) => Opening::Refused(refusal, None),
-        (Ok(Ok(opening)), None) => opening,
-        (Err(_), None) => Opening::Refused(Fault::HeadTimeout.into(), None),
+    Some(Opening { protocol, intent })
+}
+
+/// Tells the client that its tunnel is open.
+pub(crate) async fn confirm_tunnel(stream: &mut Stream, protocol: Protocol) -> io::Result<()> {
+    let reply = match protocol {
+        Protocol::Socks5 => &socks::SUCCEEDED,
+        _ => ESTABLISHED,
     };
-    let protocol = protocol.unwrap_or(Protocol::Http);
-    let mut visit = match opening {
-        Opening::Http => return Box::pin(http::serve(stream, client, None, slot)).await,
-        Opening::Bridge => return Box::pin(bridge::serve(stream, slot)).await,
-        _ => Visit::new(slot.gate(), client, protocol),
+    stream.write_all(reply).await
+}
+
+/// Records the refusal, tells the client in its own protocol, and closes the connection.
+pub(crate) async fn refuse(stream: Stream, visit: Visit, refusal: Refusal) {
+    let reply = match visit.record().protocol {
+        Protocol::Socks5 => socks::refuse(visit, refusal).to_vec(),
+        _ => reply::refuse(visit, refusal).to_bytes(),
     };
-    let mut chosen_reply = None;
-    match opening {
-        Opening::Tunnel { target, hops } => {
-            visit.hops = hops;
-            match Tunnel::open(slot.gate(), &target, false, visit).await {
-                Ok(tunnel) => {
-                    let established = if protocol == Protocol::Socks5 {
-                        &socks::SUCCEEDED
-                    } else {
-                        ESTABLISHED
-                    };
-                    if stream.write_all(established).await.is_ok() {
-                        tunnel.spawn(stream, slot);
-                    }
-                    return;
-                }
-                Err(refused) => visit = refused,
-            }
-        }
-        Opening::Refused(refusal, reply) => {
-            visit.refuse(refusal);
-            chosen_reply = reply;
-        }
-        Opening::Http | Opening::Bridge => {}
-    }
-    let reply = chosen_reply.unwrap_or_else(|| match &visit.record().outcome {
-        Err(refusal) if protocol == Protocol::Socks5 => socks::refuse(refusal).into(),
-        _ => http::raw_refusal(visit.record()),
-    });
-    drop(visit);
     stream.finish(&reply).await;
 }
 
-/// Serves a connection whose target is known from where it arrived. TCP has no way to say why it
-/// was refused, so the client gets a reset.
-pub(crate) async fn serve_direct(
-    stream: Stream,
-    client: Client,
-    target: Target,
-    forwarded: bool,
-    slot: Slot,
-) {
-    let visit = Visit::new(slot.gate(), client, Protocol::Tcp);
-    match Tunnel::open(slot.gate(), &target, forwarded, visit).await {
-        Ok(tunnel) => tunnel.spawn(stream, slot),
-        Err(_) => stream.reset_on_close(),
-    }
-}
-
-async fn read_opening(
+async fn read_intent(
     stream: &mut Stream,
     client: Client,
-    protocol: &mut Option<Protocol>,
-) -> io::Result<Opening> {
+    protocol: &mut Protocol,
+) -> io::Result<Intent> {
     if client == Client::Unix && bridge::is_hand_over(stream).await? {
-        return Ok(Opening::Bridge);
+        return Ok(Intent::Bridge);
     }
     loop {
         let seen = stream.unread.len();
@@ -120,52 +87,54 @@ async fn read_opening(
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
         if stream.unread[0] == socks::VERSION {
-            *protocol = Some(Protocol::Socks5);
-            return Ok(match socks::handshake(stream).await? {
-                Ok(target) => Opening::Tunnel { target, hops: 0 },
-                Err(socks::Rejected(reply, refusal)) => Opening::Refused(refusal, Some(reply)),
-            });
+            *protocol = Protocol::Socks5;
+            return match socks::handshake(stream).await? {
+                Ok(target) => Ok(Intent::Tunnel {
+                    target,
+                    hops: Hops::NONE,
+                }),
+                Err(rejection) => Ok(Intent::RejectedSocks(rejection)),
+            };
         }
-        // A head can only end at a line's end, so a slow client cannot make each byte cost a parse.
-        let worth_parsing = seen == 0 || stream.unread[seen..].contains(&b'\n');
-        if let Some(opening) = worth_parsing
-            .then(|| parse_head(stream, protocol))
-            .flatten()
-        {
-            return Ok(opening);
+        // A head can only end where a line ends. Parsing only then stops a slow client from making
+        // the proxy parse the whole head again for each byte.
+        let is_worth_parsing = seen == 0 || stream.unread[seen..].contains(&b'\n');
+        if is_worth_parsing && let Some(intent) = parse_head(stream, protocol) {
+            return Ok(intent);
         }
         if stream.unread.len() >= MAX_HEAD {
-            return Ok(Opening::Refused(Fault::HeadTooLarge.into(), None));
+            return Ok(Intent::Unreadable(Fault::HeadTooLarge.into()));
         }
     }
 }
 
-/// A CONNECT needs nothing from hyper but this parse, and skipping the rest makes tunnels cheap.
-fn parse_head(stream: &mut Stream, protocol: &mut Option<Protocol>) -> Option<Opening> {
-    let refused = |refusal| Some(Opening::Refused(refusal, None));
+/// Returns `None` while the head is incomplete. A CONNECT is parsed here and never reaches hyper,
+/// which makes tunnels cheap to open.
+fn parse_head(stream: &mut Stream, protocol: &mut Protocol) -> Option<Intent> {
     let mut fields = [MaybeUninit::uninit(); MAX_FIELDS];
     let mut head = httparse::Request::new(&mut []);
     let bytes = &stream.unread[..stream.unread.len().min(MAX_HEAD)];
     let length = match head.parse_with_uninit_headers(bytes, &mut fields) {
         Ok(httparse::Status::Complete(length)) => length,
         Ok(httparse::Status::Partial) => return None,
-        Err(httparse::Error::TooManyHeaders) => return refused(Fault::HeadTooLarge.into()),
-        Err(error) => return refused(Fault::BadRequest.because(error)),
+        Err(httparse::Error::TooManyHeaders) => {
+            return Some(Intent::Unreadable(Fault::HeadTooLarge.into()));
+        }
+        Err(error) => return Some(Intent::Unreadable(Fault::BadRequest.because(error))),
     };
     if head.method != Some("CONNECT") {
-        return Some(Opening::Http);
+        return Some(Intent::Http);
     }
-    *protocol = Some(Protocol::Connect);
-    let hops = head
+    *protocol = Protocol::Connect;
+    let target = match head.path.unwrap_or_default().parse() {
+        Ok(target) => target,
+        Err(error) => return Some(Intent::Unreadable(Fault::BadRequest.because(error))),
+    };
+    let hops_field = head
         .headers
         .iter()
-        .find(|field| field.name.eq_ignore_ascii_case(parent::HOPS));
-    let hops = hops.map_or(0, |field| parent::parse_hops(field.value));
-    match head.path.unwrap_or_default().parse() {
-        Ok(target) => {
-            stream.consume(length);
-            Some(Opening::Tunnel { target, hops })
-        }
-        Err(error) => refused(Fault::BadRequest.because(error)),
-    }
+        .find(|field| field.name.eq_ignore_ascii_case(Hops::FIELD));
+    let hops = hops_field.map_or(Hops::NONE, |field| Hops::parse(field.value));
+    stream.consume(length);
+    Some(Intent::Tunnel { target, hops })
 }

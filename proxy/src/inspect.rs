@@ -1,117 +1,153 @@
-//! Opens a tunnel up, so that each request inside it can be judged.
+//! Gets at the HTTP inside a tunnel, ending the client's TLS if it uses any, so that each request
+//! can be judged.
 
 use outgate_matcher::Host;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
-use crate::audit::Visit;
 use crate::gate::{Gate, Upstream};
-use crate::hello::{Sniff, Sniffer};
-use crate::listen::Slot;
+use crate::hello::{self, Sniff, Sniffer};
+use crate::limits::HELLO_DEADLINE;
 use crate::stream::Stream;
-use crate::tunnel::HELLO_DEADLINE;
-use crate::{Fault, Refusal, http};
+use crate::tunnel::Tunnel;
+use crate::{Authority, Fault, Refusal};
+
+/// A first word that is this long is not an HTTP method.
+const MAX_METHOD: usize = 24;
 
 const NOT_HTTP: Refusal = Refusal::Inspection("its requests are limited, and this is not HTTP");
+const OTHER_NAME: Refusal = Refusal::Inspection("the TLS server name is not the tunnel's host");
+const NO_AUTHORITY: Refusal =
+    Refusal::Inspection("its requests are limited, and the proxy has no CA to inspect TLS with");
+const UNTRUSTED: Refusal =
+    Refusal::Inspection("the client does not trust outgate's CA, or does not speak HTTP");
 
-pub(crate) async fn serve(stream: Stream, mut upstream: Upstream, mut visit: Visit, slot: Slot) {
-    let opened = tokio::select! {
+/// How a client carries its requests inside a tunnel.
+enum Wrapping {
+    Tls,
+    Bare,
+}
+
+/// Returns the client's stream of HTTP, and the connection to the origin. Returns `None` if the
+/// tunnel ends or is refused before that.
+pub(crate) async fn open(
+    gate: &Gate,
+    client: Stream,
+    mut tunnel: Tunnel,
+) -> Option<(Stream, Upstream)> {
+    let origin = &mut tunnel.upstream.stream;
+    let lease = &tunnel.upstream.lease;
+    let authority = gate.shared.authority.as_ref();
+    let outcome = tokio::select! {
         biased;
-        opened = open_in_time(stream, &mut upstream.stream, &upstream.lease.target.host, slot.gate()) => opened,
-        refusal = slot.gate().revoked(&upstream.lease) => Err(refusal),
+        outcome = wait_for_client(client, origin, &lease.target().host, authority) => outcome,
+        refusal = gate.revoked(lease) => Err(refusal),
     };
-    match opened {
-        Ok(Some(stream)) => {
-            let client = visit.record().client;
-            visit.dissolve();
-            http::serve(stream, client, Some(upstream), slot).await;
+    match outcome {
+        Ok(Some(client)) => {
+            // From here on, each request gets a record of its own.
+            tunnel.visit.discard();
+            Some((client, tunnel.upstream))
         }
-        Ok(None) => {}
-        Err(refusal) => drop(visit.refuse(refusal)),
+        Ok(None) => None,
+        Err(refusal) => {
+            tunnel.visit.refuse(refusal);
+            None
+        }
     }
 }
 
-/// Clients open tunnels before they need them, so the deadline starts at the first byte. Gives `None`
-/// if either side leaves before that.
-async fn open_in_time(
-    mut stream: Stream,
+/// Clients open tunnels before they need them, so the deadline starts only at the first byte.
+/// Returns `None` if either side leaves before that.
+async fn wait_for_client(
+    mut client: Stream,
     origin: &mut Stream,
     host: &Host,
-    gate: &Gate,
+    authority: Option<&Authority>,
 ) -> Result<Option<Stream>, Refusal> {
-    if stream.unread.is_empty() && origin.unread.is_empty() {
+    if client.unread.is_empty() && origin.unread.is_empty() {
         tokio::select! {
             biased;
-            _ = stream.fill() => {}
+            _ = client.fill() => {}
             _ = origin.fill() => {}
         }
     }
-    match (&stream.unread[..], &origin.unread[..]) {
-        // An origin that tires of waiting may say so with a 408 or a TLS alert.
-        ([], [] | [b'H', b'T', b'T', b'P', ..] | [0x15, ..]) => Ok(None),
-        ([], _) => Err(NOT_HTTP),
-        _ => timeout(HELLO_DEADLINE, open(stream, host, gate))
-            .await
-            .unwrap_or(Err(NOT_HTTP))
-            .map(Some),
+    if client.unread.is_empty() {
+        if origin.unread.is_empty() || is_goodbye(&origin.unread) {
+            return Ok(None);
+        }
+        // An HTTP server never speaks first.
+        return Err(NOT_HTTP);
+    }
+    match timeout(HELLO_DEADLINE, unwrap_http(client, host, authority)).await {
+        Ok(outcome) => outcome.map(Some),
+        Err(_) => Err(NOT_HTTP),
     }
 }
 
-/// Gives the stream that carries HTTP.
-async fn open(mut stream: Stream, host: &Host, gate: &Gate) -> Result<Stream, Refusal> {
+/// An origin that has waited too long for a request may say so, with a 408 or a TLS alert.
+fn is_goodbye(bytes: &[u8]) -> bool {
+    bytes.starts_with(b"HTTP") || bytes.starts_with(&[hello::ALERT])
+}
+
+async fn unwrap_http(
+    mut client: Stream,
+    host: &Host,
+    authority: Option<&Authority>,
+) -> Result<Stream, Refusal> {
+    match read_wrapping(&mut client, host).await {
+        Ok(Wrapping::Bare) => Ok(client),
+        Ok(Wrapping::Tls) => accept_tls(client, host, authority).await,
+        Err(refusal) => {
+            client.reset_on_close();
+            Err(refusal)
+        }
+    }
+}
+
+/// What is read stays in the stream.
+async fn read_wrapping(client: &mut Stream, host: &Host) -> Result<Wrapping, Refusal> {
     let mut sniffer = Sniffer::default();
-    let refusal = loop {
-        match sniffer.feed(&stream.unread) {
-            Sniff::Hello(Some(name)) if name != *host => {
-                break Refusal::Inspection("the TLS server name is not the tunnel's host");
-            }
-            Sniff::Hello(_) => return terminate(stream, host, gate).await,
-            Sniff::Malformed => break Refusal::UnreadableHello,
-            Sniff::NotTls => match starts_request(&stream.unread) {
-                Some(true) => return Ok(stream),
-                Some(false) => break NOT_HTTP,
+    loop {
+        match sniffer.feed(&client.unread) {
+            Sniff::Hello(Some(name)) if name != *host => return Err(OTHER_NAME),
+            Sniff::Hello(_) => return Ok(Wrapping::Tls),
+            Sniff::Malformed => return Err(Refusal::UnreadableHello),
+            // A request starts with a method, which is all letters, and a space.
+            Sniff::NotTls => match first_non_letter(&client.unread) {
+                Some(b' ') => return Ok(Wrapping::Bare),
+                Some(_) => return Err(NOT_HTTP),
+                None if client.unread.len() >= MAX_METHOD => return Err(NOT_HTTP),
                 None => {}
             },
             Sniff::NeedMore => {}
         }
-        if !matches!(stream.fill().await, Ok(1..)) {
-            break NOT_HTTP;
-        }
-    };
-    stream.reset_on_close();
-    Err(refusal)
-}
-
-async fn terminate(stream: Stream, host: &Host, gate: &Gate) -> Result<Stream, Refusal> {
-    let no_authority = Refusal::Inspection(
-        "its requests are limited, and the proxy has no CA to inspect TLS with",
-    );
-    let config = gate
-        .authority
-        .as_ref()
-        .ok_or(no_authority)?
-        .config_for(host)
-        .map_err(|e| Fault::Tls.because(e))?;
-    match TlsAcceptor::from(config).accept(stream).await {
-        Ok(tls) => Ok(Stream::tls(tls)),
-        Err(error) => {
-            tracing::debug!("TLS with the client failed for {host}: {error}");
-            Err(Refusal::Inspection(
-                "the client does not trust outgate's CA, or does not speak HTTP",
-            ))
+        if matches!(client.fill().await, Ok(0) | Err(_)) {
+            return Err(NOT_HTTP);
         }
     }
 }
 
-/// Whether `bytes` start with a method and a space; `None` while they still might.
-fn starts_request(bytes: &[u8]) -> Option<bool> {
-    const LONGEST_METHOD: usize = 24;
-    match bytes
-        .iter()
-        .take(LONGEST_METHOD)
-        .find(|byte| !byte.is_ascii_alphabetic())
-    {
-        Some(&after) => Some(after == b' '),
-        None => (bytes.len() >= LONGEST_METHOD).then_some(false),
+fn first_non_letter(bytes: &[u8]) -> Option<u8> {
+    let mut start = bytes.iter().copied().take(MAX_METHOD);
+    start.find(|byte| !byte.is_ascii_alphabetic())
+}
+
+/// Answers the client's hello with a certificate for `host`.
+async fn accept_tls(
+    client: Stream,
+    host: &Host,
+    authority: Option<&Authority>,
+) -> Result<Stream, Refusal> {
+    let authority = authority.ok_or(NO_AUTHORITY)?;
+    let config = authority
+        .config_for(host)
+        .map_err(|error| Fault::Tls.because(error))?;
+    match TlsAcceptor::from(config).accept(client).await {
+        Ok(tls) => Ok(Stream::tls(tls)),
+        Err(error) => {
+            tracing::debug!("TLS with the client failed for {host}: {error}");
+            Err(UNTRUSTED)
+        }
     }
 }

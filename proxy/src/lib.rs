@@ -1,34 +1,58 @@
 //! Serves listeners under a policy: CONNECT, plain HTTP, SOCKS5, captured TCP and a DNS stub.
 //!
-//! Every way in only produces a target. One path then judges, resolves, screens, dials and records
-//! it. The crate knows nothing of namespaces or files; `examples/embed.rs` shows it inside another
-//! program, with its own [`Approver`] and [`Audit`].
+//! Each protocol only works out which target a client wants. One path then judges, resolves,
+//! screens, dials and records that target. The crate knows nothing of namespaces or files.
+//! `examples/embed.rs` shows it inside another program, with its own [`Approver`] and [`Audit`].
 #![forbid(unsafe_code)]
 
-mod ask;
-mod audit;
-mod authority;
+// The modules are grouped in layers. None imports from a group above its own.
+
+// Accepting clients, and choosing the protocol that serves each.
+mod dispatch;
+mod listen;
+mod proxy;
+
+// The protocols.
 pub mod bridge;
-mod credential;
-mod dial;
 mod dns;
 mod front;
-mod gate;
-mod hello;
 mod http;
 mod inspect;
-mod listen;
-mod parent;
-mod proxy;
-mod refusal;
-mod relay;
-mod resolve;
+mod reply;
 mod socks;
-mod stream;
-mod tls;
 mod tunnel;
 
-pub use ask::{Answer, Approver};
+// The path from a target to an open connection.
+mod gate;
+mod lease;
+
+// What one client has: `tenant` and its parts.
+mod approval;
+mod credential;
+mod secrets;
+mod tenant;
+
+// What all clients share: `shared` and its parts.
+mod authority;
+mod capacity;
+mod dial;
+mod outbound;
+mod parent;
+mod resolve;
+mod shared;
+
+// Building blocks.
+mod audit;
+mod hello;
+mod limits;
+mod refusal;
+mod relay;
+mod socket;
+mod stream;
+mod tls;
+mod visit;
+
+pub use approval::{Answer, Approver};
 pub use audit::{Audit, Client, Grant, Protocol, Record};
 pub use authority::{Authority, AuthorityError};
 pub use credential::{Credential, CredentialError};

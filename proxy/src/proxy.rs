@@ -3,27 +3,41 @@
 use std::io;
 use std::net::{SocketAddr, UdpSocket};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
 
 use outgate_matcher::{Permit, Policy, Screened};
-use tokio::sync::watch;
 
-use crate::ask::Asker;
-use crate::gate::{Current, Gate};
-use crate::{
-    Approver, Audit, Authority, Credential, Listener, Parents, Record, Refusal, dns, listen, relay,
-};
+use crate::approval::Approvals;
+use crate::capacity::Capacity;
+use crate::dns::DnsStub;
+use crate::gate::Gate;
+use crate::outbound::{MustPass, Outbound};
+use crate::relay::{self, Transfer};
+use crate::shared::Shared;
+use crate::tenant::Tenant;
+use crate::{Approver, Audit, Authority, Credential, Listener, Parents, Record, Refusal};
 
 /// How many client connections may be open at once, unless the builder says otherwise.
 pub const DEFAULT_MAX_CONNECTIONS: usize = 10_000;
 
 /// A proxy. Clones share one policy, one set of limits and one audit sink.
 #[derive(Clone)]
-pub struct Proxy(Arc<Gate>);
+pub struct Proxy {
+    gate: Arc<Gate>,
+    dns: Arc<DnsStub>,
+}
 
 /// Sets up a [`Proxy`].
 #[must_use]
-pub struct Builder(Gate);
+pub struct Builder {
+    policy: Policy,
+    approvals: Option<Approvals>,
+    credentials: Vec<Credential>,
+    audit: Arc<dyn Audit>,
+    authority: Option<Authority>,
+    parents: Parents,
+    max_connections: usize,
+    transfer: Transfer,
+}
 
 /// Figures about the present moment.
 #[derive(Clone, Copy, Debug)]
@@ -40,81 +54,65 @@ pub struct Stats {
 impl Proxy {
     /// Starts setting up a proxy that enforces `policy`.
     pub fn builder(policy: Policy) -> Builder {
-        Builder(Gate {
-            policy: watch::Sender::new(Current {
-                policy: Arc::new(policy),
-                generation: 0,
-            }),
-            audit: Arc::new(|_: &Record| ()),
-            asker: None,
-            authority: None,
+        Builder {
+            policy,
+            approvals: None,
             credentials: Vec::new(),
+            audit: Arc::new(|_: &Record| ()),
+            authority: None,
             parents: Parents::default(),
             max_connections: DEFAULT_MAX_CONNECTIONS,
-            splice: true,
-            resolver: Default::default(),
-            dialer: Default::default(),
-            origin_tls: Default::default(),
-            stand_ins: Default::default(),
-            load: Default::default(),
-            draining: watch::Sender::new(false),
-        })
+            transfer: Transfer::Splice,
+        }
     }
 
     /// Accepts clients on `listener` until the proxy drains.
     pub fn serve(&self, listener: Listener) -> impl Future<Output = io::Result<()>> + Send + use<> {
-        listen::serve(self.0.clone(), listener)
+        // The listener counts from this call, so a drain cannot miss one that was not yet polled.
+        let counted = self.gate.shared.capacity.count_listener();
+        let proxy = self.clone();
+        async move {
+            let _counted = counted;
+            listener
+                .accept_until_draining(&proxy.gate, &proxy.dns)
+                .await
+        }
     }
 
     /// Answers DNS queries with stand-in addresses, which a [`Listener::captured`] turns back into
     /// names. No resolver is asked.
     pub async fn serve_dns(&self, socket: UdpSocket) -> io::Result<()> {
-        dns::serve_udp(&self.0, socket).await
+        self.dns.serve_udp(socket).await
     }
 
     /// Swaps the policy in one step, and closes the connections that the new one would refuse.
     pub fn set_policy(&self, policy: Policy) {
-        let policy = Arc::new(policy);
-        if let Some(asker) = &self.0.asker {
-            asker.forget_until_reload();
-        }
-        self.0.policy.send_modify(|current| {
-            *current = Current {
-                policy,
-                generation: current.generation + 1,
-            }
-        });
+        self.gate.tenant.set_policy(policy);
     }
 
     /// Makes a port of this machine unreachable through the proxy, whatever the policy says.
     pub fn shield(&self, address: SocketAddr) {
-        self.0.dialer.shield(address);
+        self.gate.shared.outbound.dialer.shield(address);
     }
 
     /// Resolves and screens a permitted target as a connection would, and dials nothing.
     pub async fn screen(&self, permit: &Permit<'_>) -> Result<Vec<Screened>, Refusal> {
-        let found = self.0.resolve(permit).await?;
-        self.0.screen(permit, &found, false)
+        let outbound = &self.gate.shared.outbound;
+        let found = outbound.resolve(permit).await?;
+        outbound.screen(permit, &found, MustPass::Any)
     }
 
     /// Stops accepting, and returns once every open connection has ended.
     pub async fn drain(&self) {
-        self.0.draining.send_replace(true);
-        let load = &self.0.load;
-        loop {
-            let emptied = load.emptied.notified();
-            if load.listeners.load(SeqCst) + load.open.load(SeqCst) == 0 {
-                return;
-            }
-            emptied.await;
-        }
+        self.gate.shared.capacity.drain().await;
     }
 
     /// The present figures.
     pub fn stats(&self) -> Stats {
+        let capacity = &self.gate.shared.capacity;
         Stats {
-            open: self.0.load.open.load(SeqCst),
-            draining: *self.0.draining.borrow(),
+            open: capacity.open_connections(),
+            draining: capacity.is_draining(),
             spliced: relay::spliced(),
         }
     }
@@ -122,57 +120,65 @@ impl Proxy {
 
 impl Builder {
     /// Sends each record to `audit`.
-    pub fn audit(self, audit: impl Audit) -> Self {
-        Self(Gate {
-            audit: Arc::new(audit),
-            ..self.0
-        })
+    pub fn audit(mut self, audit: impl Audit) -> Self {
+        self.audit = Arc::new(audit);
+        self
     }
 
     /// Lets `approver` decide when the policy asks. Without one, the answer is no.
-    pub fn approver(self, approver: impl Approver) -> Self {
-        Self(Gate {
-            asker: Some(Asker::new(approver)),
-            ..self.0
-        })
+    pub fn approver(mut self, approver: impl Approver) -> Self {
+        self.approvals = Some(Approvals::new(approver));
+        self
     }
 
     /// Signs the certificates for inspected hosts. Without one, TLS to such a host is refused.
-    pub fn authority(self, authority: Authority) -> Self {
-        Self(Gate {
-            authority: Some(authority),
-            ..self.0
-        })
+    pub fn authority(mut self, authority: Authority) -> Self {
+        self.authority = Some(authority);
+        self
     }
 
     /// Swaps placeholders for real values. The credentials' hosts are inspected.
-    pub fn credentials(self, credentials: Vec<Credential>) -> Self {
-        Self(Gate {
-            credentials,
-            ..self.0
-        })
+    pub fn credentials(mut self, credentials: Vec<Credential>) -> Self {
+        self.credentials = credentials;
+        self
     }
 
     /// Sends allowed traffic through parent proxies.
-    pub fn parents(self, parents: Parents) -> Self {
-        Self(Gate { parents, ..self.0 })
+    pub fn parents(mut self, parents: Parents) -> Self {
+        self.parents = parents;
+        self
     }
 
     /// Answers 503 past this many open client connections.
-    pub fn max_connections(self, max_connections: usize) -> Self {
-        Self(Gate {
-            max_connections,
-            ..self.0
-        })
+    pub fn max_connections(mut self, max_connections: usize) -> Self {
+        self.max_connections = max_connections;
+        self
     }
 
     /// Whether bulk transfers use `splice` where the system has it. They do by default.
-    pub fn splice(self, splice: bool) -> Self {
-        Self(Gate { splice, ..self.0 })
+    pub fn splice(mut self, splice: bool) -> Self {
+        self.transfer = if splice {
+            Transfer::Splice
+        } else {
+            Transfer::Copy
+        };
+        self
     }
 
     /// Makes the proxy. It does nothing until it is given a listener.
     pub fn build(self) -> Proxy {
-        Proxy(Arc::new(self.0))
+        let shared = Shared {
+            outbound: Outbound::new(self.parents),
+            capacity: Capacity::new(self.max_connections),
+            audit: self.audit,
+            authority: self.authority,
+            transfer: self.transfer,
+        };
+        let gate = Arc::new(Gate {
+            shared: Arc::new(shared),
+            tenant: Tenant::new(self.policy, self.approvals, self.credentials),
+        });
+        let dns = Arc::new(DnsStub::new(gate.clone()));
+        Proxy { gate, dns }
     }
 }

@@ -1,12 +1,10 @@
-//! Every reason not to connect a client, and how to explain it.
+//! Every reason not to connect a client.
 
 use std::fmt;
+use std::net::IpAddr;
 use std::sync::Arc;
 
-use hyper::StatusCode;
 use outgate_matcher::{Action, Denial, Host, Policy, Reason, Rule, Target};
-
-use crate::Record;
 
 /// Why a client was not connected: a denial, or a fault.
 #[derive(Clone, Debug)]
@@ -41,7 +39,7 @@ pub enum Refusal {
 /// What failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-#[allow(missing_docs, reason = "`describe` says it")]
+#[allow(missing_docs, reason = "`phrase` says it")]
 pub enum Fault {
     BadRequest,
     HeadTooLarge,
@@ -61,34 +59,45 @@ pub enum Fault {
 }
 
 impl Fault {
-    /// The status, the word for logs, and the phrase for people.
-    fn describe(self) -> (u16, &'static str, &'static str) {
+    /// The word for logs.
+    fn code(self) -> &'static str {
         match self {
-            Self::BadRequest => (400, "bad-request", "the request is not valid"),
-            Self::HeadTooLarge => (
-                431,
-                "head-too-large",
-                "the request head is over 64 KiB or 100 fields",
-            ),
-            Self::HeadTimeout => (408, "head-timeout", "the request head took over 10 seconds"),
-            Self::Busy => (
-                503,
-                "too-many-connections",
-                "the proxy is at its connection limit",
-            ),
-            Self::Abandoned => (400, "abandoned", "the client left before the decision"),
-            Self::NoSuchName => (502, "no-such-name", "the name does not exist"),
-            Self::Lookup => (502, "lookup-failed", "the name could not be looked up"),
-            Self::LookupTimeout => (504, "lookup-timeout", "the resolver did not answer in time"),
-            Self::ConnectionRefused => {
-                (502, "connection-refused", "the host refused the connection")
-            }
-            Self::Dial => (502, "dial-failed", "the host could not be reached"),
-            Self::DialTimeout => (504, "dial-timeout", "the host did not answer in time"),
-            Self::Parent => (502, "parent-failed", "the parent proxy failed"),
-            Self::Loop => (508, "loop", "the parent proxy leads back to this proxy"),
-            Self::Tls => (502, "tls-failed", "TLS failed"),
-            Self::Origin => (502, "origin-failed", "the host gave no valid answer"),
+            Self::BadRequest => "bad-request",
+            Self::HeadTooLarge => "head-too-large",
+            Self::HeadTimeout => "head-timeout",
+            Self::Busy => "too-many-connections",
+            Self::Abandoned => "abandoned",
+            Self::NoSuchName => "no-such-name",
+            Self::Lookup => "lookup-failed",
+            Self::LookupTimeout => "lookup-timeout",
+            Self::ConnectionRefused => "connection-refused",
+            Self::Dial => "dial-failed",
+            Self::DialTimeout => "dial-timeout",
+            Self::Parent => "parent-failed",
+            Self::Loop => "loop",
+            Self::Tls => "tls-failed",
+            Self::Origin => "origin-failed",
+        }
+    }
+
+    /// The phrase for people.
+    fn phrase(self) -> &'static str {
+        match self {
+            Self::BadRequest => "the request is not valid",
+            Self::HeadTooLarge => "the request head is over 64 KiB or 100 fields",
+            Self::HeadTimeout => "the request head took over 10 seconds",
+            Self::Busy => "the proxy is at its connection limit",
+            Self::Abandoned => "the client left before the decision",
+            Self::NoSuchName => "the name does not exist",
+            Self::Lookup => "the name could not be looked up",
+            Self::LookupTimeout => "the resolver did not answer in time",
+            Self::ConnectionRefused => "the host refused the connection",
+            Self::Dial => "the host could not be reached",
+            Self::DialTimeout => "the host did not answer in time",
+            Self::Parent => "the parent proxy failed",
+            Self::Loop => "the parent proxy leads back to this proxy",
+            Self::Tls => "TLS failed",
+            Self::Origin => "the host gave no valid answer",
         }
     }
 
@@ -117,9 +126,10 @@ impl From<Denial<'_>> for Refusal {
 impl Refusal {
     /// The refusal for a verdict on `target`, with a hint if it is a near miss.
     pub fn denied(denial: Denial<'_>, policy: &Policy, target: &Target) -> Self {
-        let near = (denial.reason == Reason::Unlisted)
-            .then(|| policy.near_miss(target).cloned())
-            .flatten();
+        let near = match denial.reason {
+            Reason::Unlisted => policy.near_miss(target).cloned(),
+            _ => None,
+        };
         Self::Policy {
             reason: denial.reason,
             rule: denial.by.rule(),
@@ -144,90 +154,34 @@ impl Refusal {
     /// A stable word for logs and metrics.
     pub fn code(&self) -> &'static str {
         match self {
-            Self::Policy {
-                reason: Reason::Unlisted,
-                ..
-            } => "unlisted",
-            Self::Policy {
-                reason: Reason::Denied,
-                ..
-            } => "denylist",
-            Self::Policy {
-                reason: Reason::Internal | Reason::VpnRange,
-                ..
-            } => "private-address",
-            Self::Policy {
-                reason: Reason::Request(_),
-                ..
-            } => "method-policy",
-            Self::Policy { .. } => "restricted-address",
+            Self::Policy { reason, .. } => match reason {
+                Reason::Unlisted => "unlisted",
+                Reason::Denied => "denylist",
+                Reason::Internal | Reason::VpnRange => "private-address",
+                Reason::Request(_) => "method-policy",
+                _ => "restricted-address",
+            },
             Self::Declined => "declined",
             Self::OwnPort => "own-port",
             Self::ClientAddress => "client-address",
             Self::UnreadableHello => "unreadable-hello",
             Self::Inspection(_) => "not-inspectable",
             Self::Credential(_) => "credential",
-            Self::Failed(fault, _) => fault.describe().1,
+            Self::Failed(fault, _) => fault.code(),
         }
     }
 
-    pub(crate) fn status(&self) -> StatusCode {
-        match self {
-            Self::Failed(fault, _) => {
-                StatusCode::from_u16(fault.describe().0).unwrap_or(StatusCode::BAD_GATEWAY)
-            }
-            _ => StatusCode::FORBIDDEN,
-        }
-    }
-
-    /// The value of `x-proxy-error`, which only denials have.
-    pub(crate) fn header(&self) -> Option<&'static str> {
-        Some(match self {
-            Self::Policy {
-                reason: Reason::Denied,
-                ..
-            } => "blocked-by-denylist",
-            Self::Policy {
-                reason: Reason::Unlisted,
-                ..
-            }
-            | Self::Declined
-            | Self::ClientAddress
-            | Self::UnreadableHello => "blocked-by-allowlist",
-            Self::Policy {
-                reason: Reason::Request(_),
-                ..
-            }
-            | Self::Inspection(_)
-            | Self::Credential(_) => "blocked-by-method-policy",
-            Self::Policy { .. } | Self::OwnPort => "blocked-by-address-guard",
-            Self::Failed(..) => return None,
-        })
-    }
-
-    /// The flag that would let `host` through, where one would. A parsed host holds nothing that a
-    /// shell would act on, apart from an IPv6 address's brackets.
+    /// The flag that would let `host` through, if there is one. It is safe to paste into a shell.
     pub fn fix(&self, host: &Host, port: Option<u16>) -> Option<String> {
-        let target = port.map_or_else(|| host.to_string(), |port| format!("{host}:{port}"));
-        let target = if target.starts_with('[') {
-            format!("'{target}'")
-        } else {
-            target
-        };
+        let target = shell_word(host, port);
         match self {
-            Self::Policy {
-                reason: Reason::Unlisted,
-                ..
-            }
-            | Self::Declined => Some(format!("--allow {target}")),
-            Self::Policy {
-                reason: Reason::Internal,
-                ..
-            } => Some(format!("--allow-private {target}")),
-            Self::Policy {
-                reason: Reason::VpnRange,
-                ..
-            } => Some("--vpn-range 198.18.0.0/15".to_owned()),
+            Self::Policy { reason, .. } => match reason {
+                Reason::Unlisted => Some(format!("--allow {target}")),
+                Reason::Internal => Some(format!("--allow-private {target}")),
+                Reason::VpnRange => Some("--vpn-range 198.18.0.0/15".to_owned()),
+                _ => None,
+            },
+            Self::Declined => Some(format!("--allow {target}")),
             _ => None,
         }
     }
@@ -237,19 +191,28 @@ impl Refusal {
         let Self::Policy { reason, rule, near } = self else {
             return None;
         };
-        match (
-            rule.as_deref().and_then(|rule| rule.reason.as_deref()),
-            near,
-        ) {
-            (Some(note), _) if matches!(reason, Reason::Denied | Reason::Request(_)) => {
-                Some(note.to_owned())
-            }
-            (_, Some(near)) => Some(format!(
-                "The rule `{}` is close, but does not cover it.",
-                near.pattern
-            )),
-            _ => None,
+        if matches!(reason, Reason::Denied | Reason::Request(_))
+            && let Some(rule) = rule
+            && let Some(note) = &rule.reason
+        {
+            return Some(note.to_string());
         }
+        let pattern = &near.as_ref()?.pattern;
+        Some(format!(
+            "The rule `{pattern}` is close, but does not cover it."
+        ))
+    }
+}
+
+/// A parsed host holds nothing that a shell would act on, apart from an IPv6 address's brackets.
+fn shell_word(host: &Host, port: Option<u16>) -> String {
+    let target = match port {
+        Some(port) => format!("{host}:{port}"),
+        None => host.to_string(),
+    };
+    match host {
+        Host::Address(IpAddr::V6(_)) => format!("'{target}'"),
+        _ => target,
     }
 }
 
@@ -257,33 +220,7 @@ impl Refusal {
 impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Policy {
-                reason: Reason::Unlisted,
-                ..
-            } => f.write_str("not in the allowlist"),
-            Self::Policy {
-                rule: Some(rule), ..
-            } if rule.action == Action::Deny => match rule.pattern.hosts.single() {
-                Some(Host::Address(_)) => f.write_str("its address is denied by a rule"),
-                _ => write!(f, "denied by the rule `{}`", rule.pattern),
-            },
-            Self::Policy {
-                reason: Reason::Internal,
-                ..
-            } => f.write_str("resolves to a private address"),
-            Self::Policy {
-                reason: Reason::VpnRange,
-                ..
-            } => f.write_str("resolves to a range that VPNs use"),
-            Self::Policy {
-                reason: Reason::Restricted,
-                ..
-            } => f.write_str("is a link-local or metadata address"),
-            Self::Policy {
-                reason: Reason::Request(fault),
-                ..
-            } => fault.fmt(f),
-            Self::Policy { .. } => f.write_str("is an unspecified, multicast or broadcast address"),
+            Self::Policy { reason, rule, .. } => write_denial(f, *reason, rule.as_deref()),
             Self::Declined => f.write_str("not in the allowlist, and not approved"),
             Self::OwnPort => f.write_str("is one of the proxy's own ports"),
             Self::ClientAddress => f.write_str("this client may not use the proxy"),
@@ -291,27 +228,32 @@ impl fmt::Display for Refusal {
                 f.write_str("the TLS hello is malformed, too large or too slow")
             }
             Self::Inspection(why) | Self::Credential(why) => f.write_str(why),
-            Self::Failed(fault, None) => f.write_str(fault.describe().2),
-            Self::Failed(fault, Some(detail)) => write!(f, "{}: {detail}", fault.describe().2),
+            Self::Failed(fault, None) => f.write_str(fault.phrase()),
+            Self::Failed(fault, Some(detail)) => write!(f, "{}: {detail}", fault.phrase()),
         }
     }
 }
 
-/// The body of the reply to a refused client.
-pub(crate) fn explain(record: &Record, refusal: &Refusal) -> String {
-    let target = record.target().unwrap_or_else(|| "the request".to_owned());
-    if !refusal.is_denial() {
-        return format!("outgate could not serve {target}: {refusal}.\n");
+fn write_denial(f: &mut fmt::Formatter<'_>, reason: Reason, rule: Option<&Rule>) -> fmt::Result {
+    if reason == Reason::Unlisted {
+        return f.write_str("not in the allowlist");
     }
-    let mut body = format!("outgate blocked {target}: {refusal}.\n");
-    body.extend(refusal.note().map(|note| note + "\n"));
-    body.push_str("This is network policy, not a fault. Retrying will not help.\n");
-    let fix = record
-        .host
-        .as_ref()
-        .and_then(|host| refusal.fix(host, record.port));
-    body.extend(fix.map(|fix| format!("Whoever runs outgate can allow it with: {fix}\n")));
-    body
+    if let Some(rule) = rule
+        && rule.action == Action::Deny
+    {
+        return match rule.pattern.hosts.single() {
+            // Quoting such a rule would tell the client which address the name resolved to.
+            Some(Host::Address(_)) => f.write_str("its address is denied by a rule"),
+            _ => write!(f, "denied by the rule `{}`", rule.pattern),
+        };
+    }
+    match reason {
+        Reason::Internal => f.write_str("resolves to a private address"),
+        Reason::VpnRange => f.write_str("resolves to a range that VPNs use"),
+        Reason::Restricted => f.write_str("is a link-local or metadata address"),
+        Reason::Request(fault) => fmt::Display::fmt(&fault, f),
+        _ => f.write_str("is an unspecified, multicast or broadcast address"),
+    }
 }
 
 #[cfg(test)]

@@ -5,23 +5,28 @@ use std::io::{self, IoSlice};
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 use std::pin::Pin;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
-use socket2::{SockRef, Socket, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsStream;
 
-/// Tunnels have no idle limit, so probes find the peers that are gone.
-const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
-    .with_time(Duration::from_secs(60))
-    .with_interval(Duration::from_secs(15));
+use crate::socket;
+
 /// Closing with unread input resets the connection, which can destroy the reply before it is read.
+/// So after its last reply, the proxy reads on for up to this long.
 const LINGER: Duration = Duration::from_secs(2);
+/// The most that one call of [`Stream::fill`] reads.
 const FILL_SIZE: usize = 4096;
+
+/// Whether a connection is encrypted. The proxy verifies every peer that it reaches with TLS.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Transport {
+    Cleartext,
+    Tls,
+}
 
 pub(crate) struct Stream {
     /// Bytes that were read but not yet used. It holds no memory while empty.
@@ -30,11 +35,12 @@ pub(crate) struct Stream {
 }
 
 enum Io {
-    /// Any stream socket: tokio's type does nothing specific to TCP when it reads and writes.
+    /// A TCP or Unix socket. tokio's type does nothing specific to TCP when it reads and writes.
     Socket(TcpStream),
     Tls(Box<TlsStream<Stream>>),
 }
 
+/// Makes the same call on either kind of [`Io`].
 macro_rules! with_io {
     ($stream:expr, |$io:ident| $call:expr) => {
         match &mut $stream.io {
@@ -78,8 +84,11 @@ impl Stream {
         }
     }
 
-    pub(crate) fn is_tls(&self) -> bool {
-        matches!(self.io, Io::Tls(_))
+    pub(crate) fn transport(&self) -> Transport {
+        match self.io {
+            Io::Socket(_) => Transport::Cleartext,
+            Io::Tls(_) => Transport::Tls,
+        }
     }
 
     /// Whether TLS settled on HTTP/2.
@@ -100,6 +109,7 @@ impl Stream {
         Poll::Ready(Ok(buffer.filled().len()))
     }
 
+    /// Drops the first `count` bytes of `unread`, and frees its memory if none are left.
     pub(crate) fn consume(&mut self, count: usize) {
         self.unread.advance(count);
         if self.unread.is_empty() {
@@ -110,16 +120,17 @@ impl Stream {
     /// Puts back bytes that a reader took too many of.
     pub(crate) fn put_back(&mut self, bytes: &[u8]) {
         if !bytes.is_empty() {
-            self.unread = [bytes, &self.unread].concat().as_slice().into();
+            let joined = [bytes, &self.unread].concat();
+            self.unread = BytesMut::from(joined.as_slice());
         }
     }
 
     /// Makes the close a reset, so that the peer cannot take it for a clean end.
     pub(crate) fn reset_on_close(&self) {
-        let _ = SockRef::from(self.socket()).set_linger(Some(Duration::ZERO));
+        socket::reset_on_close(self.socket());
     }
 
-    /// Sends `last`, then closes without destroying it.
+    /// Sends `last`, and closes once the peer has had time to read it.
     pub(crate) async fn finish(mut self, last: &[u8]) {
         let closing = async {
             self.write_all(last).await?;
@@ -131,17 +142,6 @@ impl Stream {
         };
         let _ = tokio::time::timeout(LINGER, closing).await;
     }
-}
-
-/// Sets the options that every TCP leg has. Accepted sockets inherit them from their listener.
-pub(crate) fn tune(socket: &Socket) -> io::Result<()> {
-    socket.set_tcp_nodelay(true)?;
-    socket.set_tcp_keepalive(&KEEPALIVE)
-}
-
-/// No critical section here leaves its data half-changed, so a panic elsewhere need not spread.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl AsyncRead for Stream {

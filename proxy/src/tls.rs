@@ -1,4 +1,4 @@
-//! TLS towards origins and parent proxies, verified against the machine's roots.
+//! TLS towards origins and parent proxies, verified against the machine's root certificates.
 
 use std::sync::{Arc, OnceLock};
 
@@ -9,26 +9,92 @@ use rustls::{ClientConfig, RootCertStore};
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
-use crate::dial::DIAL_DEADLINE;
+use crate::limits::DIAL_DEADLINE;
 use crate::stream::Stream;
 use crate::{Fault, Refusal};
 
-/// The HTTP versions to offer.
+/// The HTTP versions to offer in a TLS handshake.
 #[derive(Clone, Copy)]
 pub(crate) enum Offer {
     Http1,
     Both,
 }
 
-/// The roots are read on first use, because most runs never need them.
+/// The root certificates are read on first use, because most runs never need them.
 #[derive(Default)]
-pub(crate) struct OriginTls(OnceLock<Result<[Arc<ClientConfig>; 2], rustls::Error>>);
+pub(crate) struct OriginTls(OnceLock<Result<ClientConfigs, rustls::Error>>);
 
-pub(crate) fn provider() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::aws_lc_rs::default_provider())
+/// One configuration for each [`Offer`].
+struct ClientConfigs {
+    http1: Arc<ClientConfig>,
+    both: Arc<ClientConfig>,
+}
+
+impl OriginTls {
+    /// Starts TLS on `stream`, and verifies that the peer is `host`.
+    pub(crate) async fn secure(
+        &self,
+        stream: Stream,
+        host: &Host,
+        offer: Offer,
+    ) -> Result<Stream, Refusal> {
+        let connector = self.connector(offer)?;
+        let name = match host {
+            Host::Name(name) => {
+                ServerName::try_from(name.to_string()).map_err(|error| Fault::Tls.because(error))?
+            }
+            Host::Address(address) => ServerName::from(*address),
+        };
+        // The box keeps the handshake's large state out of the callers' futures.
+        let handshake = Box::pin(connector.connect(name, stream));
+        match timeout(DIAL_DEADLINE, handshake).await {
+            Ok(Ok(tls)) => Ok(Stream::tls(tls)),
+            Ok(Err(error)) => Err(Fault::Tls.because(error)),
+            Err(_) => Err(Fault::DialTimeout.into()),
+        }
+    }
+
+    fn connector(&self, offer: Offer) -> Result<TlsConnector, Refusal> {
+        let configs = match self.0.get_or_init(ClientConfigs::load) {
+            Ok(configs) => configs,
+            Err(error) => return Err(Fault::Tls.because(error)),
+        };
+        let config = match offer {
+            Offer::Http1 => &configs.http1,
+            Offer::Both => &configs.both,
+        };
+        Ok(TlsConnector::from(config.clone()))
+    }
+}
+
+impl ClientConfigs {
+    fn load() -> Result<Self, rustls::Error> {
+        let found = rustls_native_certs::load_native_certs();
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(found.certs);
+        if roots.is_empty() {
+            tracing::warn!(
+                "this machine has no root certificates, so no origin can be verified; set SSL_CERT_FILE"
+            );
+        }
+        let base = ClientConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()?
+            .with_root_certificates(roots)
+            .with_no_client_auth();
+        let offering = |offer: Offer| {
+            let mut config = base.clone();
+            config.alpn_protocols = offer.protocols();
+            Arc::new(config)
+        };
+        Ok(Self {
+            http1: offering(Offer::Http1),
+            both: offering(Offer::Both),
+        })
+    }
 }
 
 impl Offer {
+    /// The names of the versions in ALPN, the preferred one first.
     pub(crate) fn protocols(self) -> Vec<Vec<u8>> {
         match self {
             Self::Http1 => vec![b"http/1.1".into()],
@@ -37,47 +103,13 @@ impl Offer {
     }
 }
 
-impl OriginTls {
-    pub(crate) async fn secure(
-        &self,
-        stream: Stream,
-        host: &Host,
-        offer: Offer,
-    ) -> Result<Stream, Refusal> {
-        let configs = self
-            .0
-            .get_or_init(configs)
-            .as_ref()
-            .map_err(|error| Fault::Tls.because(error))?;
-        let name = match host {
-            Host::Name(name) => {
-                ServerName::try_from(name.to_string()).map_err(|error| Fault::Tls.because(error))?
-            }
-            Host::Address(address) => ServerName::from(*address),
-        };
-        let connecting = TlsConnector::from(configs[offer as usize].clone()).connect(name, stream);
-        let tls = timeout(DIAL_DEADLINE, Box::pin(connecting))
-            .await
-            .map_err(|_| Fault::DialTimeout)?;
-        tls.map(Stream::tls)
-            .map_err(|error| Fault::Tls.because(error))
-    }
+pub(crate) fn provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::aws_lc_rs::default_provider())
 }
 
-fn configs() -> Result<[Arc<ClientConfig>; 2], rustls::Error> {
-    let found = rustls_native_certs::load_native_certs();
-    let mut roots = RootCertStore::empty();
-    if roots.add_parsable_certificates(found.certs).0 == 0 {
-        tracing::warn!(
-            "this machine has no root certificates, so no origin can be verified; set SSL_CERT_FILE"
-        );
-    }
-    let builder =
-        ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
-    let config = builder.with_root_certificates(roots).with_no_client_auth();
-    Ok([Offer::Http1, Offer::Both].map(|offer| {
-        let mut config = config.clone();
-        config.alpn_protocols = offer.protocols();
-        Arc::new(config)
-    }))
+/// Enough random bytes that nobody can guess them.
+pub(crate) fn random_bytes() -> Result<[u8; 16], rustls::Error> {
+    let mut bytes = [0; 16];
+    provider().secure_random.fill(&mut bytes)?;
+    Ok(bytes)
 }

@@ -1,251 +1,207 @@
-//! A tunnel's life: open it, check the site that its first bytes name, relay until it ends or is revoked.
+//! Relays a tunnel until it ends or is revoked, after checking the site that its first bytes name.
 
 use std::future::poll_fn;
 use std::sync::Arc;
-use std::time::Duration;
+use std::task::{Context, Poll};
 
-use outgate_matcher::{Host, Target, Verdict};
+use outgate_matcher::{Host, Target};
 use tokio::time::timeout;
 
-use crate::audit::Visit;
-use crate::gate::{Carry, Gate, Lease, Upstream};
-use crate::hello::{Sniff, Sniffer, http_hosts};
-use crate::listen::Slot;
+use crate::capacity::Admission;
+use crate::gate::{Gate, Upstream};
+use crate::hello::{self, Sniff, Sniffer};
+use crate::lease::{Lease, Visibility};
+use crate::limits::HELLO_DEADLINE;
 use crate::relay::Relay;
 use crate::stream::Stream;
-use crate::{Grant, Protocol, Refusal, inspect};
+use crate::tenant::Arrival;
+use crate::visit::Visit;
+use crate::{Grant, Refusal};
 
-/// Clients send their hello at once, so a long silence in the middle of one only holds a slot.
-pub(crate) const HELLO_DEADLINE: Duration = Duration::from_secs(10);
-
-/// A connection to the origin, waiting for its client.
+/// A connection to the origin that is waiting to be joined to its client.
 pub(crate) struct Tunnel {
     pub(crate) upstream: Upstream,
     pub(crate) visit: Visit,
     pub(crate) treatment: Treatment,
 }
 
+/// What the proxy does with a tunnel's bytes.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Treatment {
-    /// Relayed untouched, once the TLS server name or the first `Host` has passed.
-    Sniff,
-    /// Relayed untouched: the protocol after an HTTP upgrade.
+    /// It checks the TLS server name or the first `Host`, and then relays them untouched.
+    CheckName,
+    /// It relays them untouched. They are the protocol that follows an HTTP upgrade.
     Relay,
-    /// Its requests are read and judged.
+    /// It reads and judges each request.
     Inspect,
 }
 
-impl Tunnel {
-    /// Judges and dials. On a refusal, the visit holds it.
-    pub(crate) async fn open(
-        gate: &Gate,
-        target: &Target,
-        forwarded: bool,
-        mut visit: Visit,
-    ) -> Result<Self, Visit> {
-        visit.aim_at(target);
-        let current = gate.current();
-        let opening = async {
-            let permit = gate.judge(&current.policy, target, &mut visit).await?;
-            let permit = if forwarded {
-                permit.forwarded()
-            } else {
-                permit
-            };
-            // Most parents refuse a CONNECT to port 80, and a captured client never asked for one.
-            let captured_http = visit.record().protocol == Protocol::Tcp && target.port == 80;
-            let as_http = captured_http && gate.parents.route(target, Carry::Tunnel).is_some();
-            let carry = if as_http {
-                Carry::PlainHttp
-            } else {
-                Carry::Tunnel
-            };
-            let mut upstream = gate
-                .connect(&permit, current.generation, carry, &mut visit)
-                .await?;
-            let inspect = as_http || gate.inspects(&permit);
-            (upstream.lease.unseen, upstream.lease.forwarded) = (!inspect, forwarded);
-            Ok((
-                upstream,
-                if inspect {
-                    Treatment::Inspect
-                } else {
-                    Treatment::Sniff
-                },
-            ))
-        };
-        match opening.await {
-            Ok((upstream, treatment)) => Ok(Self {
-                upstream,
-                visit,
-                treatment,
-            }),
-            Err(refusal) => {
-                visit.refuse(refusal);
-                Err(visit)
-            }
-        }
-    }
-
-    /// Runs the tunnel as a task of its own, which is much smaller than the one that set it up.
-    pub(crate) fn spawn(self, client: Stream, slot: Slot) {
-        let Self {
-            upstream,
-            visit,
-            treatment,
-        } = self;
-        if treatment == Treatment::Inspect {
-            tokio::spawn(inspect::serve(client, upstream, visit, slot));
-            return;
-        }
-        let relay = Relay::new(client, upstream.stream, slot.gate().splice);
-        let mut open = Box::new(Open {
-            relay,
-            visit,
-            lease: upstream.lease,
-            slot,
-        });
-        tokio::spawn(async move {
-            if let Err(refusal) = open.run(treatment).await {
-                open.visit.refuse(refusal);
-            }
-        });
-    }
-}
-
-struct Open {
+/// A tunnel that is being relayed. The fields are dropped in order, so the record is written
+/// before the admission ends.
+struct RelayedTunnel {
     relay: Relay,
     visit: Visit,
     lease: Lease,
-    slot: Slot,
+    gate: Arc<Gate>,
+    _admission: Admission,
 }
 
-impl Drop for Open {
-    fn drop(&mut self) {
-        (self.visit.sent, self.visit.received) = self.relay.carried();
-    }
-}
-
-impl Open {
-    async fn run(&mut self, treatment: Treatment) -> Result<(), Refusal> {
-        let (
-            Self {
-                relay,
-                visit,
-                lease,
-                slot,
-            },
-            mut holding,
-        ) = (self, treatment == Treatment::Sniff);
-        let gate = slot.gate();
-        loop {
-            tokio::select! {
-                biased;
-                () = poll_fn(|cx| if holding { poll_first(relay, cx) } else { relay.poll_run(cx) }) => {}
-                refusal = gate.revoked(lease) => return Err(refusal),
-            }
-            if !std::mem::take(&mut holding) {
-                return Ok(());
-            }
-            if Sniffer::default().feed(relay.held().get(..1).unwrap_or_default()) != Sniff::NotTls {
-                Box::pin(check_hello(gate, relay, lease, visit)).await?;
-            } else if let Some(host) = other_host(relay.held(), lease) {
-                Box::pin(judge_name(gate, host, lease, visit)).await?;
-            }
-        }
-    }
-}
-
-/// Waits for the client's first bytes, for as long as it takes: the origin may be the one to speak.
-fn poll_first(relay: &mut Relay, cx: &mut std::task::Context<'_>) -> std::task::Poll<()> {
-    if relay.held().is_empty() {
-        relay.poll_hold(cx).map(drop)
-    } else {
-        std::task::Poll::Ready(())
-    }
-}
-
-/// The site that a plain HTTP request names, if it is not the tunnel's. A forwarded port is a
-/// server on this machine, which clients call by many names.
-fn other_host(first: &[u8], lease: &Lease) -> Option<Host> {
-    if lease.forwarded {
-        None
-    } else {
-        http_hosts(first).find(|host| *host != lease.target.host)
-    }
-}
-
-async fn check_hello(
-    gate: &Arc<Gate>,
-    relay: &mut Relay,
-    lease: &mut Lease,
-    visit: &mut Visit,
-) -> Result<(), Refusal> {
-    let mut sniffer = Sniffer::default();
-    let reading = async {
-        loop {
-            match sniffer.feed(relay.held()) {
-                Sniff::NeedMore if poll_fn(|cx| relay.poll_hold(cx)).await => {}
-                Sniff::NeedMore if !sniffer.is_tls() => return Sniff::NotTls,
-                sniff => return sniff,
-            }
-        }
-    };
-    match timeout(HELLO_DEADLINE, reading).await {
-        Ok(Sniff::Hello(Some(name))) if name != lease.target.host => {
-            judge_name(gate, name, lease, visit).await
-        }
-        Ok(Sniff::Hello(_) | Sniff::NotTls) => Ok(()),
-        Ok(Sniff::NeedMore | Sniff::Malformed) | Err(_) => Err(Refusal::UnreadableHello),
-    }
-}
-
-/// One address can serve many sites, so the name that the client asks it for must pass the rules too.
-async fn judge_name(
-    gate: &Gate,
-    host: Host,
-    lease: &mut Lease,
-    tunnel: &mut Visit,
-) -> Result<(), Refusal> {
-    let (named, policy) = (
-        Target {
-            host,
-            port: lease.target.port,
-        },
-        gate.current().policy,
-    );
-    let mut visit = Visit::new(gate, tunnel.record().client, tunnel.record().protocol);
-    visit.aim_at(&named);
-    let by_address =
-        matches!(policy.judge(&lease.target), Verdict::Allow(permit) if permit.by_address());
-    let judging = async {
-        let permit = match policy.judge(&named) {
-            Verdict::Allow(permit) if by_address => permit,
-            _ if by_address => return Ok(policy.check_denied(&named)?),
-            _ => gate.judge(&policy, &named, &mut visit).await?,
+impl Tunnel {
+    /// A tunnel that has carried nothing yet.
+    pub(crate) fn new(upstream: Upstream, visit: Visit) -> Self {
+        let treatment = match upstream.lease.visibility() {
+            Visibility::Inspected => Treatment::Inspect,
+            Visibility::Opaque => Treatment::CheckName,
         };
-        match gate.inspects(&if lease.forwarded {
-            permit.forwarded()
-        } else {
-            permit
-        }) {
-            true => Err(Refusal::Inspection(
-                "its requests are limited, and this tunnel is to another host",
-            )),
-            false => Ok(()),
+        Self {
+            upstream,
+            visit,
+            treatment,
         }
-    };
-    let outcome = judging.await.inspect_err(|_| tunnel.aim_at(&named));
-    lease.approved |= visit.is_approved();
-    // An unlisted name gets its own record, so that a policy made from the log covers it.
-    if outcome.is_err()
-        || !matches!(
-            visit.record().outcome,
-            Ok(Grant::Unlisted | Grant::Approved)
-        )
-    {
-        visit.dissolve();
     }
-    lease.server_name = Some(Box::new(named));
-    outcome
+
+    /// A connection that has switched from HTTP to another protocol.
+    pub(crate) fn upgraded(stream: Stream, lease: Lease, visit: Visit) -> Self {
+        let upstream = Upstream {
+            stream,
+            lease,
+            parent: None,
+        };
+        Self {
+            upstream,
+            visit,
+            treatment: Treatment::Relay,
+        }
+    }
+
+    /// Returns the task that relays the tunnel. Every idle tunnel keeps this future in memory, so
+    /// the steps that run only once are boxed.
+    pub(crate) fn relay(
+        self,
+        admission: Admission,
+        gate: Arc<Gate>,
+        client: Stream,
+    ) -> impl Future<Output = ()> {
+        let treatment = self.treatment;
+        let mut tunnel = Box::new(RelayedTunnel {
+            relay: Relay::new(client, self.upstream.stream, gate.shared.transfer),
+            visit: self.visit,
+            lease: self.upstream.lease,
+            gate,
+            _admission: admission,
+        });
+        async move {
+            if let Err(refusal) = tunnel.run(treatment).await {
+                tunnel.visit.refuse(refusal);
+            }
+        }
+    }
+}
+
+impl RelayedTunnel {
+    async fn run(&mut self, treatment: Treatment) -> Result<(), Refusal> {
+        if treatment == Treatment::CheckName {
+            // There is no deadline for the first bytes, because the origin may speak first.
+            self.until_revoked(Relay::poll_first_bytes).await?;
+            if hello::may_be_tls(self.relay.held()) {
+                Box::pin(self.check_hello()).await?;
+            } else if let Some(host) = self.other_http_host() {
+                Box::pin(self.check_server_name(host)).await?;
+            }
+        }
+        self.until_revoked(Relay::poll_run).await
+    }
+
+    /// Drives the relay with `step` until that is ready, unless a new policy refuses the tunnel.
+    async fn until_revoked(
+        &mut self,
+        step: impl Fn(&mut Relay, &mut Context<'_>) -> Poll<()>,
+    ) -> Result<(), Refusal> {
+        tokio::select! {
+            biased;
+            () = poll_fn(|cx| step(&mut self.relay, cx)) => Ok(()),
+            refusal = self.gate.revoked(&self.lease) => Err(refusal),
+        }
+    }
+
+    async fn check_hello(&mut self) -> Result<(), Refusal> {
+        let Ok(sniff) = timeout(HELLO_DEADLINE, self.read_hello()).await else {
+            return Err(Refusal::UnreadableHello);
+        };
+        match sniff {
+            Sniff::Hello(Some(name)) if name != self.lease.target().host => {
+                self.check_server_name(name).await
+            }
+            Sniff::Hello(_) | Sniff::NotTls => Ok(()),
+            Sniff::NeedMore | Sniff::Malformed => Err(Refusal::UnreadableHello),
+        }
+    }
+
+    /// Returns [`Sniff::NeedMore`] only if the connection ends in the middle of a hello.
+    async fn read_hello(&mut self) -> Sniff {
+        let mut sniffer = Sniffer::default();
+        loop {
+            let sniff = sniffer.feed(self.relay.held());
+            if sniff != Sniff::NeedMore {
+                return sniff;
+            }
+            let got_more = poll_fn(|cx| self.relay.poll_hold(cx)).await;
+            if !got_more {
+                return if sniffer.is_tls() {
+                    sniff
+                } else {
+                    Sniff::NotTls
+                };
+            }
+        }
+    }
+
+    /// The host that a plain HTTP request names, if it is not the tunnel's own.
+    fn other_http_host(&self) -> Option<Host> {
+        // A forwarded port is a server on this machine, which clients call by many names.
+        if self.lease.arrival() == Arrival::Forwarded {
+            return None;
+        }
+        let own_host = &self.lease.target().host;
+        hello::http_hosts(self.relay.held()).find(|host| host != own_host)
+    }
+
+    /// Has the lease judge the name, and records the outcome.
+    async fn check_server_name(&mut self, host: Host) -> Result<(), Refusal> {
+        let port = self.lease.target().port;
+        let name = Target { host, port };
+        let record = self.visit.record();
+        let mut name_visit = self.gate.visit(record.client, record.protocol);
+        name_visit.aim_at(&name);
+
+        let tenant = &self.gate.tenant;
+        match self
+            .lease
+            .with_server_name(&name, tenant, &mut name_visit)
+            .await
+        {
+            Ok(lease) => self.lease = lease,
+            Err(refusal) => {
+                // The tunnel's own record carries the refusal, under the name that caused it.
+                name_visit.discard();
+                self.visit.aim_at(&name);
+                return Err(refusal);
+            }
+        }
+        // Only a name that no rule lists gets a record, so that a policy made from the log has it.
+        if !matches!(
+            name_visit.record().outcome,
+            Ok(Grant::Unlisted | Grant::Approved)
+        ) {
+            name_visit.discard();
+        }
+        Ok(())
+    }
+}
+
+impl Drop for RelayedTunnel {
+    fn drop(&mut self) {
+        self.visit.add_sent(self.relay.sent());
+        self.visit.add_received(self.relay.received());
+    }
 }

@@ -1,4 +1,4 @@
-//! Bodies, streamed through and counted.
+//! The bodies of requests and responses, which are streamed through and counted.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -7,59 +7,51 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use super::patient::Busy;
 use crate::Fault;
-use crate::audit::Visit;
-use crate::credential::Swapped;
+use crate::secrets::Secrets;
+use crate::visit::Visit;
 
-type Polled = Poll<Option<Result<Frame<Bytes>, hyper::Error>>>;
+type NextFrame = Option<hyper::Result<Frame<Bytes>>>;
 
 /// A request's body.
-pub(super) struct Upload(Option<(Incoming, Arc<AtomicU64>)>);
-
-/// A response's body. The request's record is written when it is dropped.
-pub(super) enum Download {
-    Text(Bytes),
-    Origin {
+pub(super) enum Upload {
+    Empty,
+    FromClient {
         body: Incoming,
-        visit: Visit,
-        swapped: Option<Swapped>,
-        _busy: Busy,
+        sent: Arc<AtomicU64>,
     },
 }
 
+/// A response's body.
+pub(super) enum Download {
+    /// The proxy's own text.
+    Text(Bytes),
+    /// The request's record is written when this is dropped.
+    FromOrigin {
+        body: Incoming,
+        visit: Visit,
+        secrets: Option<Secrets>,
+        _in_flight: Option<TaskTrackerToken>,
+    },
+}
+
+/// Whether any bytes may follow the head.
+pub(super) fn has_content(body: &Incoming) -> bool {
+    !body.is_end_stream() && body.size_hint().exact() != Some(0)
+}
+
 impl Upload {
-    pub(super) fn none() -> Self {
-        Self(None)
-    }
-
     pub(super) fn counted(body: Incoming, visit: &mut Visit) -> Self {
-        Self(Some((body, visit.uploaded.insert(Arc::default()).clone())))
-    }
-
-    pub(super) fn is_none(&self) -> bool {
-        self.0.is_none()
+        let sent = visit.upload_counter();
+        Self::FromClient { body, sent }
     }
 }
 
 impl Download {
-    pub(super) fn text(text: String) -> Self {
-        Self::Text(text.into())
-    }
-
-    pub(super) fn origin(
-        body: Incoming,
-        visit: Visit,
-        swapped: Option<Swapped>,
-        busy: Busy,
-    ) -> Self {
-        Self::Origin {
-            body,
-            visit,
-            swapped,
-            _busy: busy,
-        }
+    pub(super) fn empty() -> Self {
+        Self::Text(Bytes::new())
     }
 }
 
@@ -67,28 +59,31 @@ impl Body for Upload {
     type Data = Bytes;
     type Error = hyper::Error;
 
-    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled {
-        let Some((body, count)) = &mut self.0 else {
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<NextFrame> {
+        let Self::FromClient { body, sent } = &mut *self else {
             return Poll::Ready(None);
         };
-        let frame = ready!(Pin::new(body).poll_frame(cx));
-        if let Some(data) = frame
-            .as_ref()
-            .and_then(|frame| frame.as_ref().ok()?.data_ref())
+        let next = ready!(Pin::new(body).poll_frame(cx));
+        if let Some(Ok(frame)) = &next
+            && let Some(data) = frame.data_ref()
         {
-            count.fetch_add(data.len() as u64, Ordering::Relaxed);
+            sent.fetch_add(data.len() as u64, Ordering::Relaxed);
         }
-        Poll::Ready(frame)
+        Poll::Ready(next)
     }
 
     fn is_end_stream(&self) -> bool {
-        self.0.as_ref().is_none_or(|(body, _)| body.is_end_stream())
+        match self {
+            Self::Empty => true,
+            Self::FromClient { body, .. } => body.is_end_stream(),
+        }
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.0
-            .as_ref()
-            .map_or(SizeHint::with_exact(0), |(body, _)| body.size_hint())
+        match self {
+            Self::Empty => SizeHint::with_exact(0),
+            Self::FromClient { body, .. } => body.size_hint(),
+        }
     }
 }
 
@@ -96,45 +91,52 @@ impl Body for Download {
     type Data = Bytes;
     type Error = hyper::Error;
 
-    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled {
-        let (body, visit, swapped) = match &mut *self {
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<NextFrame> {
+        match &mut *self {
+            Self::Text(text) if text.is_empty() => Poll::Ready(None),
             Self::Text(text) => {
-                return Poll::Ready(
-                    (!text.is_empty()).then(|| Ok(Frame::data(std::mem::take(text)))),
-                );
+                let frame = Frame::data(std::mem::take(text));
+                Poll::Ready(Some(Ok(frame)))
             }
-            Self::Origin {
+            Self::FromOrigin {
                 body,
                 visit,
-                swapped,
+                secrets,
                 ..
-            } => (body, visit, swapped),
-        };
-        let mut frame = ready!(Pin::new(body).poll_frame(cx));
-        match &mut frame {
-            Some(Ok(frame)) => {
-                visit.received += frame.data_ref().map_or(0, |data| data.len() as u64);
-                if let Some((swapped, trailers)) = swapped.as_ref().zip(frame.trailers_mut()) {
-                    swapped.scrub(trailers);
+            } => {
+                let mut next = ready!(Pin::new(body).poll_frame(cx));
+                match &mut next {
+                    Some(Ok(frame)) => count_and_scrub(frame, visit, secrets.as_ref()),
+                    Some(Err(error)) => visit.refuse(Fault::Origin.because(error)),
+                    None => {}
                 }
+                Poll::Ready(next)
             }
-            Some(Err(error)) => drop(visit.refuse(Fault::Origin.because(error))),
-            None => {}
         }
-        Poll::Ready(frame)
     }
 
     fn is_end_stream(&self) -> bool {
         match self {
             Self::Text(text) => text.is_empty(),
-            Self::Origin { body, .. } => body.is_end_stream(),
+            Self::FromOrigin { body, .. } => body.is_end_stream(),
         }
     }
 
     fn size_hint(&self) -> SizeHint {
         match self {
             Self::Text(text) => SizeHint::with_exact(text.len() as u64),
-            Self::Origin { body, .. } => body.size_hint(),
+            Self::FromOrigin { body, .. } => body.size_hint(),
         }
+    }
+}
+
+fn count_and_scrub(frame: &mut Frame<Bytes>, visit: &mut Visit, secrets: Option<&Secrets>) {
+    if let Some(data) = frame.data_ref() {
+        visit.add_received(data.len() as u64);
+    }
+    if let Some(secrets) = secrets
+        && let Some(trailers) = frame.trailers_mut()
+    {
+        secrets.scrub(trailers);
     }
 }

@@ -1,5 +1,6 @@
-//! The header fields that belong to one hop, and must not travel further.
+//! Removes the header fields that are meant for the proxy alone, and must not travel further.
 
+use hyper::body::{Body, Incoming};
 use hyper::header::{
     CONNECTION, CONTENT_LENGTH, COOKIE, HOST, HeaderName, HeaderValue, TE, TRANSFER_ENCODING,
     UPGRADE,
@@ -7,9 +8,10 @@ use hyper::header::{
 use hyper::http::request::Parts;
 use hyper::{HeaderMap, Version};
 
-use crate::{Fault, Refusal, parent};
+use crate::parent::Hops;
+use crate::{Fault, Refusal};
 
-/// Frameworks that honour these would act on a method or path that was never judged.
+/// Frameworks that honour these fields would act on a method or path that was never judged.
 const OVERRIDES: &[&str] = &[
     "x-http-method-override",
     "x-http-method",
@@ -18,94 +20,126 @@ const OVERRIDES: &[&str] = &[
     "x-rewrite-url",
 ];
 
-/// What a request's own hop said.
-pub(super) struct Hop {
-    pub(super) upgrade: bool,
-    pub(super) overridden: bool,
-    pub(super) hops: u8,
+/// After a switch to a protocol whose name starts like this, further requests would pass unjudged.
+const REQUEST_CARRIERS: [&str; 3] = ["h2", "tls", "http"];
+
+/// What a request's fields asked for, noted before they were removed.
+pub(super) struct Wishes {
+    pub(super) upgrade: Upgrade,
+    /// Whether a field asks the origin to use another method or path.
+    pub(super) overrides_request: bool,
+    pub(super) hops: Hops,
 }
 
-/// `unsized_body` says that a body follows whose length is not known.
-pub(super) fn strip_request(head: &mut Parts, unsized_body: bool) -> Result<Hop, Refusal> {
-    let headers = &mut head.headers;
-    let is_override = |name: &HeaderName| {
-        let name = name.as_str();
-        // CGI reads an underscore as a hyphen.
-        name.starts_with('x') && OVERRIDES.contains(&name.replace('_', "-").as_str())
+/// What becomes of a message's `Upgrade` field.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Upgrade {
+    Passed,
+    /// The field is removed, or there is none.
+    Dropped,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum MessageKind {
+    Request,
+    Response,
+}
+
+pub(super) fn strip_request(head: &mut Parts, body: &Incoming) -> Result<Wishes, Refusal> {
+    let wishes = Wishes {
+        upgrade: requested_upgrade(head),
+        overrides_request: head.headers.keys().any(is_override),
+        hops: Hops::from_headers(&head.headers),
     };
-    let overridden = headers.keys().any(is_override);
-    let hops = headers
-        .get(parent::HOPS)
-        .map_or(0, |value| parent::parse_hops(value.as_bytes()));
-    if tokens(headers, TRANSFER_ENCODING).any(|coding| !coding.eq_ignore_ascii_case("chunked")) {
+    let headers = &mut head.headers;
+    if !tokens(headers, TRANSFER_ENCODING).all(|coding| coding.eq_ignore_ascii_case("chunked")) {
         return Err(Fault::BadRequest.because("the only transfer coding supported is chunked"));
     }
-    // After a switch to HTTP/2 or TLS, further requests would pass unjudged. The offer is optional,
-    // so it is dropped.
-    let hides_requests = |offer: &str| {
-        ["h2", "tls", "http"]
-            .iter()
-            .any(|it| offer.to_ascii_lowercase().starts_with(it))
-    };
-    let upgrade = head.version == Version::HTTP_11
-        && tokens(headers, CONNECTION).any(|token| token.eq_ignore_ascii_case("upgrade"))
-        && tokens(headers, UPGRADE).next().is_some()
-        && !tokens(headers, UPGRADE).any(hides_requests);
-    let trailers = tokens(headers, TE).any(|coding| coding.eq_ignore_ascii_case("trailers"));
-    strip(headers, upgrade, true);
-    if trailers {
+    let accepts_trailers = has_token(headers, TE, "trailers");
+
+    strip(headers, MessageKind::Request, wishes.upgrade);
+
+    if accepts_trailers {
         headers.insert(TE, HeaderValue::from_static("trailers"));
     }
-    if unsized_body {
+    let has_unknown_length = body.size_hint().exact().is_none() && !body.is_end_stream();
+    if has_unknown_length {
         headers.remove(CONTENT_LENGTH);
         headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
     }
     if head.version == Version::HTTP_2 {
         join_cookies(headers);
     }
-    Ok(Hop {
-        upgrade,
-        overridden,
-        hops,
-    })
+    Ok(wishes)
 }
 
-pub(super) fn strip_response(headers: &mut HeaderMap, upgrade: bool) {
-    strip(headers, upgrade, false);
+pub(super) fn strip_response(headers: &mut HeaderMap, upgrade: Upgrade) {
+    strip(headers, MessageKind::Response, upgrade);
     if headers.contains_key(TRANSFER_ENCODING) {
         headers.remove(CONTENT_LENGTH);
     }
 }
 
-fn strip(headers: &mut HeaderMap, upgrade: bool, request: bool) {
-    let is_hop = |name: &HeaderName| match name.as_str() {
-        "upgrade" => !upgrade,
-        "connection" | "keep-alive" | "te" | parent::HOPS => true,
-        "transfer-encoding" => request,
+/// A server is free to ignore an offer to upgrade, so one that would hide requests is dropped and
+/// the request goes on without it.
+fn requested_upgrade(head: &Parts) -> Upgrade {
+    let headers = &head.headers;
+    let is_offered = head.version == Version::HTTP_11
+        && has_token(headers, CONNECTION, "upgrade")
+        && tokens(headers, UPGRADE).next().is_some();
+    if is_offered && !tokens(headers, UPGRADE).any(carries_requests) {
+        Upgrade::Passed
+    } else {
+        Upgrade::Dropped
+    }
+}
+
+fn carries_requests(protocol: &str) -> bool {
+    let protocol = protocol.to_ascii_lowercase();
+    REQUEST_CARRIERS
+        .iter()
+        .any(|start| protocol.starts_with(start))
+}
+
+fn is_override(name: &HeaderName) -> bool {
+    let name = name.as_str();
+    // CGI reads an underscore as a hyphen. The first test spares most names the allocation.
+    name.starts_with('x') && OVERRIDES.contains(&name.replace('_', "-").as_str())
+}
+
+fn strip(headers: &mut HeaderMap, kind: MessageKind, upgrade: Upgrade) {
+    let must_go = |name: &HeaderName| match name.as_str() {
+        "upgrade" => upgrade == Upgrade::Dropped,
+        "connection" | "keep-alive" | "te" | Hops::FIELD => true,
+        "transfer-encoding" => kind == MessageKind::Request,
         text if text.starts_with("proxy-") => true,
-        // The framing and the host are not the client's to drop.
+        // `Connection` lists more fields to remove, but it must not change the host or the framing.
         _ if name == HOST || name == CONTENT_LENGTH => false,
-        text => tokens(headers, CONNECTION).any(|token| token.eq_ignore_ascii_case(text)),
+        text => has_token(headers, CONNECTION, text),
     };
-    let hop_fields: Vec<_> = headers
+    let names: Vec<_> = headers
         .keys()
-        .filter(|name| is_hop(name))
+        .filter(|name| must_go(name))
         .cloned()
         .collect();
-    for name in hop_fields {
+    for name in names {
         headers.remove(name);
     }
-    if upgrade {
+    if upgrade == Upgrade::Passed {
         headers.insert(CONNECTION, HeaderValue::from_static("Upgrade"));
     }
 }
 
+fn has_token(headers: &HeaderMap, name: HeaderName, wanted: &str) -> bool {
+    tokens(headers, name).any(|token| token.eq_ignore_ascii_case(wanted))
+}
+
+/// The items of a comma-separated field. A value that is not text counts as one unknown item.
 fn tokens(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &str> {
-    let values = headers
+    headers
         .get_all(name)
         .into_iter()
-        .map(|value| value.to_str().unwrap_or("?"));
-    values
+        .map(|value| value.to_str().unwrap_or("?"))
         .flat_map(|value| value.split(','))
         .map(str::trim)
         .filter(|token| !token.is_empty())
@@ -113,15 +147,16 @@ fn tokens(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &str> {
 
 /// HTTP/2 may split the field, and HTTP/1.1 may not (RFC 9113, section 8.2.3).
 fn join_cookies(headers: &mut HeaderMap) {
-    let crumbs: Vec<_> = headers
+    let cookies: Vec<_> = headers
         .get_all(COOKIE)
         .iter()
         .map(HeaderValue::as_bytes)
         .collect();
-    if let (2.., Ok(joined)) = (
-        crumbs.len(),
-        HeaderValue::from_bytes(&crumbs.join(&b"; "[..])),
-    ) {
-        headers.insert(COOKIE, joined);
+    if cookies.len() < 2 {
+        return;
+    }
+    let joined = cookies.join(b"; ".as_slice());
+    if let Ok(value) = HeaderValue::from_bytes(&joined) {
+        headers.insert(COOKIE, value);
     }
 }

@@ -1,118 +1,89 @@
-//! Serves a client's HTTP connection, to the proxy or inside an inspected tunnel.
+//! Serves a client's HTTP connection, either to the proxy or inside an inspected tunnel.
 
 mod body;
 mod fields;
-mod forward;
+mod half_close;
+mod handler;
+mod judge;
 mod origin;
-mod patient;
+mod pool;
+mod route;
+mod target;
 
 use std::convert::Infallible;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
-use hyper::header::{CONTENT_TYPE, HeaderValue, X_CONTENT_TYPE_OPTIONS};
 use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
-use hyper::upgrade::OnUpgrade;
-use hyper::{Response, StatusCode};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use outgate_matcher::Target;
+use tokio_util::task::TaskTracker;
 
-use self::body::Download;
-use self::origin::Pool;
-use self::patient::{InFlight, Patient};
-use crate::audit::Visit;
-use crate::front::{HEAD_DEADLINE, MAX_HEAD};
-use crate::gate::{Gate, Lease, Upstream};
-use crate::listen::Slot;
-use crate::refusal::explain;
-use crate::stream::{Stream, lock};
-use crate::tunnel::{Treatment, Tunnel};
-use crate::{Client, Fault, Protocol, Record, Refusal};
+use self::half_close::HalfCloseStream;
+use self::handler::{Handler, NextProtocol};
+use crate::gate::{Gate, Upstream};
+use crate::limits::{HEAD_DEADLINE, MAX_HEAD};
+use crate::stream::Stream;
+use crate::tunnel::Tunnel;
+use crate::{Client, Fault, Refusal, reply};
 
-const TEXT: &str = "text/plain; charset=utf-8";
+/// How many requests an HTTP/2 client may have under way at once.
 const MAX_STREAMS: u32 = 100;
-/// A busy client learns of a drain from its next response. An idle one is closed after this long.
-const IDLE_DRAIN: Duration = Duration::from_millis(500);
+/// When the proxy drains, a busy client learns of it from its next response. A client that sends
+/// nothing for this long is closed.
+const DRAIN_GRACE: Duration = Duration::from_millis(500);
 
-/// What the requests of one client connection share.
-struct Session {
-    gate: Arc<Gate>,
+const INVALID_HTTP: Refusal =
+    Refusal::Inspection("its requests are limited, and this is not valid HTTP");
+
+/// Serves requests until the connection ends or turns into a tunnel. In the second case, it returns
+/// the client's stream and the tunnel.
+///
+/// Inside an inspected tunnel, `inspected` is the connection that was dialled for it.
+pub(crate) async fn serve(
+    gate: &Arc<Gate>,
+    stream: Stream,
     client: Client,
-    /// Inside a tunnel, every request goes to its target.
-    inside: Option<Inside>,
-    pool: Pool,
-    in_flight: InFlight,
-    /// What the connection turns into after the current response.
-    next: Mutex<Option<Next>>,
-}
-
-struct Inside {
-    target: Target,
-    tls: bool,
-    forwarded: bool,
-}
-
-enum Next {
-    Tunnel(Tunnel),
-    Upgrade(OnUpgrade, Lease, Visit),
-}
-
-/// `tunnel` is the connection that was dialled for an inspected tunnel.
-pub(crate) async fn serve(stream: Stream, client: Client, tunnel: Option<Upstream>, slot: Slot) {
-    let inside = tunnel.as_ref().map(|Upstream { lease, .. }| Inside {
-        target: lease.target.clone(),
-        tls: stream.is_tls(),
-        forwarded: lease.forwarded,
-    });
-    let (gate, pool) = (slot.gate().clone(), Pool::new(tunnel));
-    let session = Session {
-        gate,
-        client,
-        inside,
-        pool,
-        in_flight: InFlight::default(),
-        next: Mutex::default(),
-    };
+    inspected: Option<Upstream>,
+) -> Option<(Stream, Tunnel)> {
+    let handler = Handler::new(gate.clone(), client, stream.transport(), inspected);
     if stream.is_h2() {
-        return Box::pin(serve_http2(stream, Arc::new(session))).await;
+        // The box keeps HTTP/2's large future out of every HTTP/1 connection.
+        Box::pin(serve_http2(gate, stream, Arc::new(handler))).await;
+        return None;
     }
-    let Some(stream) = serve_http1(stream, &session).await else {
-        return;
-    };
-    let next = lock(&session.next).take();
-    match next {
-        Some(Next::Tunnel(tunnel)) => tunnel.spawn(stream, slot),
-        Some(Next::Upgrade(upgrade, lease, visit)) => match origin::upgraded(upgrade).await {
-            Some(origin) => {
-                let upstream = Upstream {
-                    stream: origin,
-                    lease,
-                    parent: None,
-                };
-                Tunnel {
-                    upstream,
-                    visit,
-                    treatment: Treatment::Relay,
-                }
-                .spawn(stream, slot);
-            }
-            None => stream.reset_on_close(),
-        },
+    let stream = serve_http1(gate, stream, &handler).await?;
+    match handler.take_next_protocol() {
+        Some(NextProtocol::Connect(tunnel)) => Some((stream, tunnel)),
+        Some(NextProtocol::Upgrade {
+            origin,
+            lease,
+            visit,
+        }) => {
+            let Some(origin) = origin::upgraded_stream(origin).await else {
+                stream.reset_on_close();
+                return None;
+            };
+            Some((stream, Tunnel::upgraded(origin, lease, visit)))
+        }
         None => {
-            drop(session);
+            // The origin connections need not wait for the client to close.
+            drop(handler);
             stream.finish(b"").await;
+            None
         }
     }
 }
 
-/// Gives the stream back if the last response was sent whole.
-async fn serve_http1(stream: Stream, session: &Session) -> Option<Stream> {
-    let io = TokioIo::new(Patient::new(stream, session.in_flight.observer()));
+/// Returns the stream if the last response was sent whole. Otherwise it closes the stream.
+async fn serve_http1(gate: &Gate, stream: Stream, handler: &Handler) -> Option<Stream> {
+    let in_flight = TaskTracker::new();
+    let io = TokioIo::new(HalfCloseStream::new(stream, &in_flight));
     let service = service_fn(|request| {
-        // hyper looks for the end of input before it first polls the response.
-        let in_flight = session.in_flight.start();
-        Box::pin(async { Ok::<_, Infallible>(session.respond(request, in_flight).await) })
+        // hyper looks for the end of input before it first polls the response, so the request must
+        // count as in flight from this call on.
+        let token = in_flight.token();
+        Box::pin(async { Ok::<_, Infallible>(handler.respond(request, Some(token)).await) })
     });
     let mut connection = http1::Builder::new()
         .timer(TokioTimer::new())
@@ -124,7 +95,7 @@ async fn serve_http1(stream: Stream, session: &Session) -> Option<Stream> {
     let outcome = tokio::select! {
         biased;
         outcome = &mut connection => outcome,
-        () = drained(&session.gate) => {
+        () = drain_grace_over(gate) => {
             std::pin::Pin::new(&mut connection).graceful_shutdown();
             (&mut connection).await
         }
@@ -132,32 +103,42 @@ async fn serve_http1(stream: Stream, session: &Session) -> Option<Stream> {
     let parts = connection.into_parts();
     let mut stream = parts.io.into_inner().into_inner();
     stream.put_back(&parts.read_buf);
-    let Err(error) = outcome else {
-        return Some(stream);
-    };
-    if error.is_parse() {
-        // hyper has answered these itself.
-        session.visit().refuse(match &session.inside {
-            _ if error.is_parse_too_large() => Fault::HeadTooLarge.into(),
-            Some(_) => Refusal::Inspection("its requests are limited, and this is not valid HTTP"),
-            None => Fault::BadRequest.because(error),
-        });
-        stream.finish(b"").await;
-    } else if error.is_timeout() && !stream.unread.is_empty() {
-        let reply = raw_refusal(session.visit().refuse(Fault::HeadTimeout.into()));
-        stream.finish(&reply).await;
-    } else if !error.is_timeout() {
-        // A body with no length ends with the connection, so a clean close would pass it off as whole.
-        stream.reset_on_close();
+    if let Err(error) = outcome {
+        close_after_error(stream, error, handler).await;
+        return None;
     }
-    None
+    Some(stream)
 }
 
-async fn serve_http2(stream: Stream, session: Arc<Session>) {
-    let shared = session.clone();
+async fn close_after_error(stream: Stream, error: hyper::Error, handler: &Handler) {
+    if error.is_parse() {
+        let refusal = if error.is_parse_too_large() {
+            Fault::HeadTooLarge.into()
+        } else if handler.is_inside_tunnel() {
+            INVALID_HTTP
+        } else {
+            Fault::BadRequest.because(error)
+        };
+        // hyper has sent the reply itself, so only the record is missing.
+        handler.visit().refuse(refusal);
+        stream.finish(b"").await;
+    } else if error.is_timeout() {
+        // If no request was begun, the connection was merely idle.
+        if !stream.unread.is_empty() {
+            let reply = reply::refuse(handler.visit(), Fault::HeadTimeout.into()).to_bytes();
+            stream.finish(&reply).await;
+        }
+    } else {
+        // A body with no stated length ends when the connection does. After a clean close, the
+        // client would take a part of it for the whole.
+        stream.reset_on_close();
+    }
+}
+
+async fn serve_http2(gate: &Gate, stream: Stream, handler: Arc<Handler>) {
     let service = service_fn(move |request| {
-        let session = shared.clone();
-        async move { Ok::<_, Infallible>(session.respond(request, session.in_flight.start()).await) }
+        let handler = handler.clone();
+        async move { Ok::<_, Infallible>(handler.respond(request, None).await) }
     });
     let mut connection = http2::Builder::new(TokioExecutor::new())
         .timer(TokioTimer::new())
@@ -168,65 +149,12 @@ async fn serve_http2(stream: Stream, session: Arc<Session>) {
     tokio::select! {
         biased;
         _ = &mut connection => return,
-        () = drained(&session.gate) => std::pin::Pin::new(&mut connection).graceful_shutdown(),
+        () = drain_grace_over(gate) => std::pin::Pin::new(&mut connection).graceful_shutdown(),
     }
     let _ = connection.await;
 }
 
-async fn drained(gate: &Gate) {
-    drop(
-        gate.draining
-            .subscribe()
-            .wait_for(|draining| *draining)
-            .await,
-    );
-    tokio::time::sleep(IDLE_DRAIN).await;
-}
-
-impl Session {
-    fn visit(&self) -> Visit {
-        let tls = self.inside.as_ref().is_some_and(|inside| inside.tls);
-        let mut visit = Visit::new(
-            &self.gate,
-            self.client,
-            if tls { Protocol::Https } else { Protocol::Http },
-        );
-        if let Some(inside) = &self.inside {
-            visit.aim_at(&inside.target);
-        }
-        visit
-    }
-}
-
-fn describe(record: &Record) -> (StatusCode, Option<&'static str>, String) {
-    let abandoned = Fault::Abandoned.into();
-    let refusal = record.outcome.as_ref().err().unwrap_or(&abandoned);
-    (refusal.status(), refusal.header(), explain(record, refusal))
-}
-
-/// The response to a refused request.
-fn refusal(record: &Record) -> Response<Download> {
-    let (status, header, text) = describe(record);
-    let mut response = Response::new(Download::text(text));
-    *response.status_mut() = status;
-    let headers = response.headers_mut();
-    headers.insert(CONTENT_TYPE, HeaderValue::from_static(TEXT));
-    headers.insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
-    if let Some(header) = header {
-        headers.insert("x-proxy-error", HeaderValue::from_static(header));
-    }
-    response
-}
-
-/// The same as bytes, for a client that hyper is not serving.
-pub(crate) fn raw_refusal(record: &Record) -> Vec<u8> {
-    let (status, header, text) = describe(record);
-    let header = header
-        .map(|header| format!("x-proxy-error: {header}\r\n"))
-        .unwrap_or_default();
-    let fields = format!(
-        "{header}content-type: {TEXT}\r\ncontent-length: {}\r\nconnection: close",
-        text.len()
-    );
-    format!("HTTP/1.1 {status}\r\n{fields}\r\n\r\n{text}").into()
+async fn drain_grace_over(gate: &Gate) {
+    gate.shared.capacity.wait_until_draining().await;
+    tokio::time::sleep(DRAIN_GRACE).await;
 }

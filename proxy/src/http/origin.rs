@@ -1,328 +1,248 @@
-//! The origin connections that one client connection keeps between requests.
-//!
-//! They are never shared between clients, so one client cannot poison another's responses.
+//! One HTTP/1 or HTTP/2 connection to an origin.
 
-use std::net::IpAddr;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use hyper::body::Incoming;
 use hyper::client::conn::{http1, http2};
-use hyper::header::{HOST, TRANSFER_ENCODING};
-use hyper::http::uri::{PathAndQuery, Scheme};
+use hyper::header::{HOST, HeaderValue, TRANSFER_ENCODING};
+use hyper::http::uri::Scheme;
 use hyper::rt::Executor;
 use hyper::upgrade::OnUpgrade;
-use hyper::{Request, Response, StatusCode, Uri, Version};
+use hyper::{Request, Response, Uri, Version};
 use hyper_util::rt::TokioIo;
-use outgate_matcher::Permit;
 
 use super::body::Upload;
-use crate::audit::Visit;
-use crate::gate::{Carry, Gate, Lease, Upstream};
-use crate::stream::{Stream, lock};
+use super::route::Route;
+use crate::gate::{Gate, Upstream};
+use crate::lease::Lease;
+use crate::stream::{Stream, Transport};
 use crate::tls::Offer;
-use crate::{Fault, Parent, Refusal, parent};
+use crate::visit::Visit;
+use crate::{Fault, Parent, Refusal};
 
-const MAX_KEPT: usize = 16;
-/// What an HTTP/2 origin may send ahead of a slow client, for one response and for all.
+/// How much of one response an HTTP/2 origin may send ahead of a slow client.
 const STREAM_WINDOW: u32 = 4 << 20;
+/// The same for all the responses on a connection together.
 const CONNECTION_WINDOW: u32 = 16 << 20;
 
-pub(super) struct Pool {
-    #[expect(
-        clippy::vec_box,
-        reason = "an origin moves in and out for every request"
-    )]
-    kept: Mutex<Vec<Box<Origin>>>,
-    /// Dialled for a tunnel before its first request.
-    dialled: Mutex<Option<Upstream>>,
-}
-
-/// Where a judged request is going, and how.
-pub(super) struct Route<'a> {
-    pub(super) gate: &'a Arc<Gate>,
-    pub(super) permit: &'a Permit<'a>,
-    pub(super) generation: u64,
-    pub(super) tls: bool,
-    pub(super) upgrade: bool,
-    pub(super) forwarded: bool,
-    pub(super) path: PathAndQuery,
-}
-
-pub(super) struct Answered {
-    pub(super) response: Response<Incoming>,
-    /// Set if the connection switches protocols.
-    pub(super) lease: Option<Lease>,
-}
-
-#[derive(Clone)]
-struct Facts {
+pub(super) struct OriginConnection {
     lease: Lease,
-    tls: bool,
+    transport: Transport,
+    /// Set if the connection ends at a parent proxy.
     parent: Option<Arc<Parent>>,
+    sender: RequestSender,
 }
 
-struct Origin {
-    facts: Facts,
-    sender: Sender,
-}
-
-enum Sender {
+enum RequestSender {
     Http1(http1::SendRequest<Upload>),
     Http2(http2::SendRequest<Upload>),
 }
 
-impl Pool {
-    pub(super) fn new(dialled: Option<Upstream>) -> Self {
-        Self {
-            kept: Mutex::default(),
-            dialled: Mutex::new(dialled),
+pub(super) struct SendFailure {
+    pub(super) refusal: Refusal,
+    /// The request, if none of it was sent.
+    pub(super) unsent: Option<Request<Upload>>,
+}
+
+/// Runs a connection's tasks until they end, or until a new policy refuses the connection.
+#[derive(Clone)]
+struct LeasedExecutor {
+    gate: Arc<Gate>,
+    lease: Arc<Lease>,
+}
+
+impl OriginConnection {
+    /// Starts TLS if the route needs it, and then HTTP. `client` is the client's HTTP version.
+    pub(super) async fn handshake(
+        upstream: Upstream,
+        route: &Route<'_>,
+        client: Version,
+    ) -> Result<Box<Self>, Refusal> {
+        let mut stream = upstream.stream;
+        if route.transport == Transport::Tls {
+            // Only HTTP/1 can switch protocols.
+            let offer = if client == Version::HTTP_2 && !route.upgrades() {
+                Offer::Both
+            } else {
+                Offer::Http1
+            };
+            let tls = &route.gate.shared.outbound.tls;
+            stream = tls.secure(stream, &route.target().host, offer).await?;
         }
+        let executor = LeasedExecutor {
+            gate: route.gate.clone(),
+            lease: Arc::new(upstream.lease.clone()),
+        };
+        let sender = if stream.is_h2() {
+            start_http2(stream, executor).await
+        } else {
+            start_http1(stream, executor, client).await
+        };
+        Ok(Box::new(Self {
+            lease: upstream.lease,
+            transport: route.transport,
+            parent: upstream.parent,
+            sender: sender.map_err(|error| Fault::Origin.because(error))?,
+        }))
     }
 
     pub(super) async fn send(
-        &self,
-        route: &Route<'_>,
-        mut request: Request<Upload>,
-        visit: &mut Visit,
-    ) -> Result<Answered, Refusal> {
-        if let Some(mut origin) = self.take(route, request.version()).await {
-            // An origin may close a kept connection just as it is used again.
-            let spare = (request.method().is_idempotent() && request.body().is_none())
-                .then(|| copy(&request));
-            match origin.send(route, request, visit).await {
-                Ok(response) => return self.answered(route, origin, response),
-                Err((refusal, unsent)) => request = unsent.or(spare).ok_or(refusal)?,
-            }
-        }
-        let mut origin = Box::pin(self.open(route, request.version(), visit)).await?;
-        let response = origin
-            .send(route, request, visit)
-            .await
-            .map_err(|(refusal, _)| refusal)?;
-        self.answered(route, origin, response)
-    }
-
-    async fn take(&self, route: &Route<'_>, client: Version) -> Option<Box<Origin>> {
-        let mut origin = {
-            let mut kept = lock(&self.kept);
-            kept.retain(|origin| {
-                origin.facts.lease.generation == route.generation && !origin.is_closed()
-            });
-            let place = kept.iter().position(|origin| {
-                let usable = match &origin.sender {
-                    // An HTTP/1 client's last response is over, so its connection is about to be free.
-                    Sender::Http1(sender) => client != Version::HTTP_2 || sender.is_ready(),
-                    Sender::Http2(_) => !route.upgrade,
-                };
-                usable
-                    && origin.facts.tls == route.tls
-                    && origin.facts.lease.target == *route.permit.target()
-            })?;
-            match kept[place].share() {
-                Some(shared) => return Some(shared),
-                None => kept.remove(place),
-            }
-        };
-        let Sender::Http1(sender) = &mut origin.sender else {
-            return None;
-        };
-        sender.ready().await.ok().map(|()| origin)
-    }
-
-    async fn open(
-        &self,
-        route: &Route<'_>,
-        client: Version,
-        visit: &mut Visit,
-    ) -> Result<Box<Origin>, Refusal> {
-        let Route {
-            gate,
-            permit,
-            generation,
-            tls,
-            ..
-        } = *route;
-        // A stream that ends at a parent cannot carry TLS to the origin.
-        let fits = |dialled: &Upstream| {
-            dialled.lease.generation == generation && !(tls && dialled.parent.is_some())
-        };
-        let dialled = lock(&self.dialled).take().filter(fits);
-        let Upstream {
-            mut stream,
-            mut lease,
-            parent,
-        } = match dialled {
-            Some(dialled) => dialled,
-            None => {
-                gate.connect(
-                    permit,
-                    generation,
-                    if tls { Carry::Tunnel } else { Carry::PlainHttp },
-                    visit,
-                )
-                .await?
-            }
-        };
-        lease.forwarded = route.forwarded;
-        if tls {
-            let offer = if route.upgrade || client != Version::HTTP_2 {
-                Offer::Http1
-            } else {
-                Offer::Both
-            };
-            stream = gate
-                .origin_tls
-                .secure(stream, &lease.target.host, offer)
-                .await?;
-        }
-        let failed = |error| Fault::Origin.because(error);
-        let executor = Leased(gate.clone(), Arc::new(lease.clone()));
-        let sender = if stream.is_h2() {
-            let mut builder = http2::Builder::new(executor.clone());
-            builder
-                .initial_stream_window_size(STREAM_WINDOW)
-                .initial_connection_window_size(CONNECTION_WINDOW);
-            let (sender, connection) = builder
-                .handshake(TokioIo::new(stream))
-                .await
-                .map_err(failed)?;
-            executor.execute(connection);
-            Sender::Http2(sender)
-        } else {
-            let mut builder = http1::Builder::new();
-            builder
-                .preserve_header_case(true)
-                .title_case_headers(client == Version::HTTP_2);
-            let (sender, connection) = builder
-                .handshake(TokioIo::new(stream))
-                .await
-                .map_err(failed)?;
-            executor.execute(connection.with_upgrades());
-            Sender::Http1(sender)
-        };
-        let origin = Box::new(Origin {
-            facts: Facts { lease, tls, parent },
-            sender,
-        });
-        if let Some(shared) = origin.share() {
-            self.keep(shared);
-        }
-        Ok(origin)
-    }
-
-    fn answered(
-        &self,
-        route: &Route<'_>,
-        origin: Box<Origin>,
-        response: Response<Incoming>,
-    ) -> Result<Answered, Refusal> {
-        match response.status() {
-            StatusCode::SWITCHING_PROTOCOLS if route.upgrade => {
-                let unseen = !route.gate.inspects(route.permit);
-                return Ok(Answered {
-                    response,
-                    lease: Some(Lease {
-                        unseen,
-                        ..origin.facts.lease
-                    }),
-                });
-            }
-            StatusCode::SWITCHING_PROTOCOLS => {
-                return Err(Fault::Origin.because("it switched protocols unasked"));
-            }
-            StatusCode::PROXY_AUTHENTICATION_REQUIRED if origin.facts.parent.is_some() => {
-                return Err(parent::refused(407));
-            }
-            _ if matches!(origin.sender, Sender::Http1(_)) => self.keep(origin),
-            _ => {}
-        }
-        Ok(Answered {
-            response,
-            lease: None,
-        })
-    }
-
-    fn keep(&self, origin: Box<Origin>) {
-        let mut kept = lock(&self.kept);
-        if kept.len() == MAX_KEPT {
-            kept.remove(0);
-        }
-        kept.push(origin);
-    }
-}
-
-impl Origin {
-    /// On failure, gives the request back if none of it was sent.
-    async fn send(
         &mut self,
         route: &Route<'_>,
         mut request: Request<Upload>,
         visit: &mut Visit,
-    ) -> Result<Response<Incoming>, (Refusal, Option<Request<Upload>>)> {
-        visit.address = self.address();
-        let (h2, parent) = (
-            matches!(self.sender, Sender::Http2(_)),
-            self.facts.parent.as_ref(),
-        );
-        *request.version_mut() = if h2 {
-            Version::HTTP_2
-        } else {
-            Version::HTTP_11
-        };
-        *request.uri_mut() = match h2 || parent.is_some() {
-            true => absolute(route, &request)
-                .map_err(|error| (Fault::BadRequest.because(error), None))?,
-            false => route.path.clone().into(),
-        };
-        if let Some(parent) = parent {
-            parent.address(request.headers_mut(), visit.hops);
+    ) -> Result<Response<Incoming>, SendFailure> {
+        visit.set_address(self.lease.address());
+        if let Err(error) = self.adapt(&mut request, route) {
+            return Err(SendFailure {
+                refusal: Fault::BadRequest.because(error),
+                unsent: None,
+            });
         }
         match &mut self.sender {
-            Sender::Http1(sender) => sender.try_send_request(request).await.map_err(|mut error| {
-                let unsent = error.take_message();
-                (Fault::Origin.because(error.into_error()), unsent)
-            }),
-            Sender::Http2(sender) => {
-                request.headers_mut().remove(HOST);
-                request.headers_mut().remove(TRANSFER_ENCODING);
-                Box::pin(sender.send_request(request))
-                    .await
-                    .map_err(|error| (Fault::Origin.because(error), None))
+            RequestSender::Http1(sender) => {
+                let outcome = sender.try_send_request(request).await;
+                outcome.map_err(|mut error| SendFailure {
+                    unsent: error.take_message(),
+                    refusal: Fault::Origin.because(error.into_error()),
+                })
+            }
+            RequestSender::Http2(sender) => {
+                // The box keeps this future out of every HTTP/1 request's.
+                let outcome = Box::pin(sender.send_request(request)).await;
+                outcome.map_err(|error| SendFailure {
+                    unsent: None,
+                    refusal: Fault::Origin.because(error),
+                })
             }
         }
     }
 
-    fn address(&self) -> Option<IpAddr> {
-        self.facts.lease.address
+    /// Gives the request the version, the URL and the fields that this connection needs.
+    fn adapt(&self, request: &mut Request<Upload>, route: &Route<'_>) -> hyper::http::Result<()> {
+        *request.uri_mut() = if self.is_http2() || self.ends_at_parent() {
+            absolute_url(route, request)?
+        } else {
+            Uri::from(route.path.clone())
+        };
+        if let Some(parent) = &self.parent {
+            parent.add_fields(request.headers_mut(), route.wishes.hops);
+        }
+        if self.is_http2() {
+            *request.version_mut() = Version::HTTP_2;
+            request.headers_mut().remove(HOST);
+            request.headers_mut().remove(TRANSFER_ENCODING);
+        } else {
+            *request.version_mut() = Version::HTTP_11;
+        }
+        Ok(())
     }
 
-    /// Another handle to the same connection, where it can carry several requests at once.
-    fn share(&self) -> Option<Box<Self>> {
-        let Sender::Http2(sender) = &self.sender else {
+    /// Whether a request on `route` may reuse this connection. `client` is the client's version.
+    pub(super) fn can_carry(&self, route: &Route<'_>, client: Version) -> bool {
+        let is_usable = match &self.sender {
+            // An HTTP/1 client has had its last response, so this connection is about to be free.
+            // An HTTP/2 client may still be reading a response from it.
+            RequestSender::Http1(sender) => client != Version::HTTP_2 || sender.is_ready(),
+            RequestSender::Http2(_) => !route.upgrades(),
+        };
+        is_usable && self.transport == route.transport && self.lease.target() == route.target()
+    }
+
+    /// Fails if the connection closes first.
+    pub(super) async fn wait_until_free(&mut self) -> hyper::Result<()> {
+        match &mut self.sender {
+            RequestSender::Http1(sender) => sender.ready().await,
+            RequestSender::Http2(_) => Ok(()),
+        }
+    }
+
+    /// Another handle to the same connection, if it can carry several requests at once.
+    pub(super) fn share(&self) -> Option<Box<Self>> {
+        let RequestSender::Http2(sender) = &self.sender else {
             return None;
         };
         Some(Box::new(Self {
-            facts: self.facts.clone(),
-            sender: Sender::Http2(sender.clone()),
+            lease: self.lease.clone(),
+            transport: self.transport,
+            parent: self.parent.clone(),
+            sender: RequestSender::Http2(sender.clone()),
         }))
     }
 
-    fn is_closed(&self) -> bool {
+    pub(super) fn is_closed(&self) -> bool {
         match &self.sender {
-            Sender::Http1(sender) => sender.is_closed(),
-            Sender::Http2(sender) => sender.is_closed(),
+            RequestSender::Http1(sender) => sender.is_closed(),
+            RequestSender::Http2(sender) => sender.is_closed(),
         }
+    }
+
+    pub(super) fn is_http2(&self) -> bool {
+        matches!(self.sender, RequestSender::Http2(_))
+    }
+
+    pub(super) fn ends_at_parent(&self) -> bool {
+        self.parent.is_some()
+    }
+
+    pub(super) fn lease(&self) -> &Lease {
+        &self.lease
+    }
+
+    pub(super) fn into_lease(self) -> Lease {
+        self.lease
     }
 }
 
-/// Runs a connection's tasks until they end, or until a new policy refuses it. For HTTP/2, hyper
-/// spawns the task that owns the socket, so it must be given this executor too.
-#[derive(Clone)]
-struct Leased(Arc<Gate>, Arc<Lease>);
+/// Takes the origin's stream back from hyper, once the connection has switched protocols.
+pub(super) async fn upgraded_stream(upgrade: OnUpgrade) -> Option<Stream> {
+    let upgraded = upgrade.await.ok()?;
+    let parts = upgraded.downcast::<TokioIo<Stream>>().ok()?;
+    let mut stream = parts.io.into_inner();
+    stream.put_back(&parts.read_buf);
+    Some(stream)
+}
 
-impl<F: Future + Send + 'static> Executor<F> for Leased {
+async fn start_http1(
+    stream: Stream,
+    executor: LeasedExecutor,
+    client: Version,
+) -> hyper::Result<RequestSender> {
+    let mut builder = http1::Builder::new();
+    builder.preserve_header_case(true);
+    // HTTP/2 sends field names in lower case, which some HTTP/1 servers do not expect.
+    builder.title_case_headers(client == Version::HTTP_2);
+    let (sender, connection) = builder.handshake(TokioIo::new(stream)).await?;
+    executor.execute(connection.with_upgrades());
+    Ok(RequestSender::Http1(sender))
+}
+
+async fn start_http2(stream: Stream, executor: LeasedExecutor) -> hyper::Result<RequestSender> {
+    // hyper itself spawns the task that owns the socket, so it must use this executor too.
+    let mut builder = http2::Builder::new(executor.clone());
+    builder.initial_stream_window_size(STREAM_WINDOW);
+    builder.initial_connection_window_size(CONNECTION_WINDOW);
+    let (sender, connection) = builder.handshake(TokioIo::new(stream)).await?;
+    executor.execute(connection);
+    Ok(RequestSender::Http2(sender))
+}
+
+fn absolute_url(route: &Route<'_>, request: &Request<Upload>) -> hyper::http::Result<Uri> {
+    let scheme = match route.transport {
+        Transport::Cleartext => Scheme::HTTP,
+        Transport::Tls => Scheme::HTTPS,
+    };
+    let host = request.headers().get(HOST).map(HeaderValue::as_bytes);
+    Uri::builder()
+        .scheme(scheme)
+        .authority(host.unwrap_or_default())
+        .path_and_query(route.path.clone())
+        .build()
+}
+
+impl<F: Future + Send + 'static> Executor<F> for LeasedExecutor {
     fn execute(&self, task: F) {
-        let Self(gate, lease) = self.clone();
+        let Self { gate, lease } = self.clone();
         tokio::spawn(async move {
             tokio::select! {
                 biased;
@@ -331,37 +251,4 @@ impl<F: Future + Send + 'static> Executor<F> for Leased {
             }
         });
     }
-}
-
-/// The origin's side of a connection that has switched protocols.
-pub(super) async fn upgraded(upgrade: OnUpgrade) -> Option<Stream> {
-    let parts = upgrade.await.ok()?.downcast::<TokioIo<Stream>>().ok()?;
-    let mut stream = parts.io.into_inner();
-    stream.put_back(&parts.read_buf);
-    Some(stream)
-}
-
-fn absolute(route: &Route<'_>, request: &Request<Upload>) -> Result<Uri, hyper::http::Error> {
-    let host = request
-        .headers()
-        .get(HOST)
-        .map_or(&[][..], |host| host.as_bytes());
-    let scheme = if route.tls {
-        Scheme::HTTPS
-    } else {
-        Scheme::HTTP
-    };
-    Uri::builder()
-        .scheme(scheme)
-        .authority(host)
-        .path_and_query(route.path.clone())
-        .build()
-}
-
-fn copy(request: &Request<Upload>) -> Request<Upload> {
-    let mut copy = Request::new(Upload::none());
-    *copy.method_mut() = request.method().clone();
-    *copy.version_mut() = request.version();
-    *copy.headers_mut() = request.headers().clone();
-    copy
 }

@@ -7,17 +7,18 @@ mod pipe;
 mod pipe;
 mod side;
 
-use std::io;
+use std::future::poll_fn;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 pub(crate) use pipe::spliced;
 use side::Side;
+pub(crate) use side::Transfer;
 use tokio::net::TcpStream;
 use tokio::time::{Instant, Sleep, sleep};
 
-use crate::stream::Stream;
+use crate::stream::{Stream, Transport};
 
 /// A socket that is not being read reports nothing, so it is checked for errors this often.
 const CHECK_EVERY: Duration = Duration::from_secs(2);
@@ -27,37 +28,54 @@ const GRACE_CHECKS: u8 = 30;
 pub(crate) struct Relay {
     client: Side,
     origin: Side,
+    /// The timer for [`CHECK_EVERY`]. There is none while both peers are being read.
     check: Option<Pin<Box<Sleep>>>,
     checks_since_failure: u8,
 }
 
 /// Joins two connections as the proxy joins a tunnel's, with no policy and no record.
 pub async fn relay(one: TcpStream, other: TcpStream) {
-    let _ = (one.set_nodelay(true), other.set_nodelay(true));
-    let mut relay = Relay::new(Stream::new(one), Stream::new(other), true);
-    std::future::poll_fn(|cx| relay.poll_run(cx)).await;
+    let _ = one.set_nodelay(true);
+    let _ = other.set_nodelay(true);
+    let mut relay = Relay::new(Stream::new(one), Stream::new(other), Transfer::Splice);
+    poll_fn(|cx| relay.poll_run(cx)).await;
 }
 
 impl Relay {
-    pub(crate) fn new(client: Stream, origin: Stream, splice: bool) -> Self {
-        let splice = splice && !client.is_tls() && !origin.is_tls();
-        let (client, origin) = (Side::new(client, splice), Side::new(origin, splice));
+    pub(crate) fn new(client: Stream, origin: Stream, mut transfer: Transfer) -> Self {
+        // The kernel cannot splice bytes that the proxy has to encrypt or decrypt.
+        if client.transport() == Transport::Tls || origin.transport() == Transport::Tls {
+            transfer = Transfer::Copy;
+        }
         Self {
-            client,
-            origin,
+            client: Side::new(client, transfer),
+            origin: Side::new(origin, transfer),
             check: None,
             checks_since_failure: 0,
         }
     }
 
-    /// How many bytes went to the origin, and how many to the client.
-    pub(crate) fn carried(&self) -> (u64, u64) {
-        (self.client.carried(), self.origin.carried())
+    /// How many bytes went from the client to the origin.
+    pub(crate) fn sent(&self) -> u64 {
+        self.client.carried()
+    }
+
+    /// How many bytes went from the origin to the client.
+    pub(crate) fn received(&self) -> u64 {
+        self.origin.carried()
     }
 
     /// What the client has sent and the origin has not been given.
     pub(crate) fn held(&self) -> &[u8] {
         &self.client.stream.unread
+    }
+
+    /// Ready once some of the client's bytes are held, or none will come.
+    pub(crate) fn poll_first_bytes(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        if self.held().is_empty() {
+            ready!(self.poll_hold(cx));
+        }
+        Poll::Ready(())
     }
 
     /// Reads more from the client without passing it on, while the origin is free to speak. Returns
@@ -67,13 +85,16 @@ impl Relay {
         if self.origin.has_failed() {
             return Poll::Ready(false);
         }
-        let read: io::Result<usize> = ready!(self.client.stream.poll_fill(cx));
-        Poll::Ready(
-            read.inspect_err(|error| self.client.fail(error))
-                .is_ok_and(|count| count > 0),
-        )
+        match ready!(self.client.stream.poll_fill(cx)) {
+            Ok(count) => Poll::Ready(count > 0),
+            Err(error) => {
+                self.client.fail(&error);
+                Poll::Ready(false)
+            }
+        }
     }
 
+    /// Ready once both directions have ended.
     pub(crate) fn poll_run(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         loop {
             self.client.pump(cx, &mut self.origin);
@@ -90,10 +111,11 @@ impl Relay {
                 .get_or_insert_with(|| Box::pin(sleep(CHECK_EVERY)));
             ready!(check.as_mut().poll(cx));
             check.as_mut().reset(Instant::now() + CHECK_EVERY);
-            self.client.check();
-            self.origin.check();
-            self.checks_since_failure +=
-                u8::from(self.client.has_failed() || self.origin.has_failed());
+            self.client.check_for_error();
+            self.origin.check_for_error();
+            if self.client.has_failed() || self.origin.has_failed() {
+                self.checks_since_failure += 1;
+            }
             if self.checks_since_failure > GRACE_CHECKS {
                 return Poll::Ready(());
             }
@@ -101,7 +123,7 @@ impl Relay {
     }
 }
 
-/// Anything but two clean ends, cancellation included, is passed on as a reset.
+/// Unless both directions ended cleanly, both peers get a reset. That includes a cancelled relay.
 impl Drop for Relay {
     fn drop(&mut self) {
         if !(self.client.ended_cleanly() && self.origin.ended_cleanly()) {

@@ -2,19 +2,17 @@
 
 use std::io;
 use std::os::fd::OwnedFd;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 use rustix::pipe::{PipeFlags, SpliceFlags, fcntl_setpipe_size, pipe_with, splice};
 use socket2::SockRef;
 use tokio::io::Interest;
 use tokio::net::TcpStream;
-
-use crate::stream::lock;
 
 const PIPE_SIZE: usize = 1 << 20;
 /// Past 64 MiB of pipes the kernel shrinks every new pipe of this user, in any program. Transfers
@@ -23,40 +21,45 @@ const MAX_PIPES: usize = 16;
 /// Spare pipes are closed after this long.
 const SPARE_TTL: Duration = Duration::from_secs(1);
 
-static POOL: Mutex<Pool> = Mutex::new(Pool {
+static POOL: Mutex<PipePool> = Mutex::new(PipePool {
     spare: Vec::new(),
     lent: 0,
-    sweeping: false,
+    is_sweep_due: false,
 });
 static SPLICED: AtomicU64 = AtomicU64::new(0);
 
-struct Pool {
-    spare: Vec<(OwnedFd, OwnedFd)>,
+struct PipePool {
+    spare: Vec<PipeEnds>,
     lent: usize,
-    sweeping: bool,
+    /// Whether a [`Sweep`] exists, which will close the spare pipes.
+    is_sweep_due: bool,
 }
 
+struct PipeEnds {
+    read: OwnedFd,
+    write: OwnedFd,
+}
+
+/// A pipe on loan from the pool.
 pub(super) struct Pipe {
-    ends: Option<(OwnedFd, OwnedFd)>,
+    /// `None` only while the pipe is being dropped.
+    ends: Option<PipeEnds>,
+    /// How many bytes are in the pipe.
     held: usize,
 }
 
+/// How many bytes this process has spliced.
 pub(crate) fn spliced() -> u64 {
     SPLICED.load(Relaxed)
 }
 
 impl Pipe {
     pub(super) fn take() -> Option<Self> {
-        let mut pool = lock(&POOL);
+        let mut pool = POOL.lock();
         if pool.lent == MAX_PIPES {
             return None;
         }
-        let ends = pool.spare.pop().or_else(|| {
-            let ends = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK).ok()?;
-            // A smaller pipe still works.
-            let _ = fcntl_setpipe_size(&ends.1, PIPE_SIZE);
-            Some(ends)
-        })?;
+        let ends = pool.spare.pop().or_else(open_pipe)?;
         pool.lent += 1;
         Some(Self {
             ends: Some(ends),
@@ -70,8 +73,15 @@ impl Pipe {
 
     /// Takes what `from` has ready, which may be nothing.
     pub(super) fn fill(&mut self, from: &TcpStream) -> io::Result<usize> {
-        let (_, input) = self.ends.as_ref().ok_or(Errno::BADF)?;
-        self.held = match splice(from, None, input, None, PIPE_SIZE, SpliceFlags::NONBLOCK) {
+        let ends = self.ends.as_ref().ok_or(Errno::BADF)?;
+        self.held = match splice(
+            from,
+            None,
+            &ends.write,
+            None,
+            PIPE_SIZE,
+            SpliceFlags::NONBLOCK,
+        ) {
             Err(Errno::AGAIN) => 0,
             count => count?,
         };
@@ -83,15 +93,9 @@ impl Pipe {
         cx: &mut Context<'_>,
         to: &TcpStream,
     ) -> Poll<io::Result<usize>> {
-        let (output, _) = self.ends.as_ref().ok_or(Errno::BADF)?;
-        let count = ready!(poll_write(cx, to, || splice(
-            output,
-            None,
-            to,
-            None,
-            self.held,
-            SpliceFlags::NONBLOCK
-        )))?;
+        let ends = self.ends.as_ref().ok_or(Errno::BADF)?;
+        let attempt = || splice(&ends.read, None, to, None, self.held, SpliceFlags::NONBLOCK);
+        let count = ready!(poll_write(cx, to, attempt))?;
         self.held -= count;
         SPLICED.fetch_add(count as u64, Relaxed);
         Poll::Ready(Ok(count))
@@ -100,54 +104,71 @@ impl Pipe {
 
 impl Drop for Pipe {
     fn drop(&mut self) {
-        let mut pool = lock(&POOL);
+        let mut pool = POOL.lock();
         pool.lent -= 1;
         // A pipe that still holds one connection's bytes must never serve another.
-        pool.spare
-            .extend(self.ends.take().filter(|_| self.held == 0));
-        let start_sweep = !std::mem::replace(&mut pool.sweeping, true);
-        drop(pool);
-        if let Some(sweep) = start_sweep.then(|| Sweep)
-            && let Ok(runtime) = tokio::runtime::Handle::try_current()
+        if self.is_empty()
+            && let Some(ends) = self.ends.take()
         {
-            runtime.spawn(async move {
-                tokio::time::sleep(SPARE_TTL).await;
-                drop(sweep);
-            });
+            pool.spare.push(ends);
+        }
+        let was_sweep_due = pool.is_sweep_due;
+        pool.is_sweep_due = true;
+        // A sweep takes the lock itself, and may run at once.
+        drop(pool);
+        if !was_sweep_due {
+            schedule_sweep();
         }
     }
 }
 
-/// Closes the spare pipes when dropped, also by a runtime that shuts down.
+fn open_pipe() -> Option<PipeEnds> {
+    let (read, write) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK).ok()?;
+    // A smaller pipe still works.
+    let _ = fcntl_setpipe_size(&write, PIPE_SIZE);
+    Some(PipeEnds { read, write })
+}
+
+/// Without a runtime to wait on, the sweep happens at once.
+fn schedule_sweep() {
+    let sweep = Sweep;
+    if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+        runtime.spawn(async move {
+            tokio::time::sleep(SPARE_TTL).await;
+            drop(sweep);
+        });
+    }
+}
+
+/// Closes the spare pipes when it is dropped, so they are also closed if the runtime shuts down.
 struct Sweep;
 
 impl Drop for Sweep {
     fn drop(&mut self) {
-        let mut pool = lock(&POOL);
+        let mut pool = POOL.lock();
         pool.spare.clear();
-        pool.sweeping = false;
+        pool.is_sweep_due = false;
     }
 }
 
 /// Ready once the kernel has sent everything written to `socket`.
 pub(super) fn poll_all_sent(cx: &mut Context<'_>, socket: &TcpStream) -> Poll<io::Result<()>> {
-    // With this mark, TCP is writable only while nothing is unsent. Unix sockets queue nothing.
+    // With this option, a TCP socket is writable only while nothing is unsent. Setting it fails on
+    // a Unix socket, which never has unsent bytes.
     if SockRef::from(socket).set_tcp_notsent_lowat(1).is_err() {
         return Poll::Ready(Ok(()));
     }
     poll_write(cx, socket, || {
-        let ready = rustix::event::poll(
-            &mut [PollFd::new(socket, PollFlags::OUT)],
-            Some(&Timespec::default()),
-        )?;
-        if ready == 0 {
-            Err(Errno::AGAIN)
-        } else {
-            Ok(())
+        let mut watched = [PollFd::new(socket, PollFlags::OUT)];
+        let no_wait = Timespec::default();
+        match rustix::event::poll(&mut watched, Some(&no_wait))? {
+            0 => Err(Errno::AGAIN),
+            _ => Ok(()),
         }
     })
 }
 
+/// Makes `attempt` whenever `socket` is writable, until it no longer would block.
 fn poll_write<T>(
     cx: &mut Context<'_>,
     socket: &TcpStream,
@@ -156,11 +177,8 @@ fn poll_write<T>(
     loop {
         ready!(socket.poll_write_ready(cx))?;
         match socket.try_io(Interest::WRITABLE, || Ok(attempt()?)) {
-            Err(error)
-                if matches!(
-                    error.kind(),
-                    io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted
-                ) => {}
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
             outcome => return Poll::Ready(outcome),
         }
     }

@@ -1,0 +1,129 @@
+//! Limits how many clients are served at once, and waits for them when the proxy drains.
+
+use std::sync::Arc;
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use tokio_util::task::task_tracker::TaskTrackerToken;
+
+/// How many refused clients the proxy waits for, so that it can answer each in its own protocol.
+const MAX_TURNED_AWAY: usize = 64;
+/// Each bridge takes a thread.
+const MAX_BRIDGES: usize = 1024;
+
+pub(crate) struct Capacity {
+    max_connections: usize,
+    connections: Arc<Semaphore>,
+    turned_away: Arc<Semaphore>,
+    bridges: Arc<Semaphore>,
+    /// The listeners and client connections that a drain waits for.
+    unfinished: TaskTracker,
+    draining: CancellationToken,
+}
+
+/// Counts one client connection against the limit, and holds up a drain, until it is dropped.
+///
+/// The process may exit as soon as a drain ends, so drop this after the connection's `Visit`.
+pub(crate) struct Admission {
+    _counted: OwnedSemaphorePermit,
+    _unfinished: TaskTrackerToken,
+}
+
+impl Capacity {
+    pub(crate) fn new(max_connections: usize) -> Self {
+        // An embedder may pass `usize::MAX` for no limit, on which a semaphore would panic.
+        let max_connections = max_connections.min(Semaphore::MAX_PERMITS);
+        Self {
+            max_connections,
+            connections: Arc::new(Semaphore::new(max_connections)),
+            turned_away: Arc::new(Semaphore::new(MAX_TURNED_AWAY)),
+            bridges: Arc::new(Semaphore::new(MAX_BRIDGES)),
+            unfinished: TaskTracker::new(),
+            draining: CancellationToken::new(),
+        }
+    }
+
+    /// Returns `None` at the connection limit.
+    pub(crate) fn admit(&self) -> Option<Admission> {
+        Some(Admission {
+            _counted: self.connections.clone().try_acquire_owned().ok()?,
+            _unfinished: self.unfinished.token(),
+        })
+    }
+
+    /// Returns `None` if too many refused clients are being waited for already.
+    pub(crate) fn count_turned_away(&self) -> Option<OwnedSemaphorePermit> {
+        self.turned_away.clone().try_acquire_owned().ok()
+    }
+
+    /// Returns `None` if there are too many bridges already.
+    pub(crate) fn count_bridge(&self) -> Option<OwnedSemaphorePermit> {
+        self.bridges.clone().try_acquire_owned().ok()
+    }
+
+    /// A drain does not end before the returned token is dropped.
+    pub(crate) fn count_listener(&self) -> TaskTrackerToken {
+        self.unfinished.token()
+    }
+
+    pub(crate) fn open_connections(&self) -> usize {
+        self.max_connections - self.connections.available_permits()
+    }
+
+    /// Tells everything to stop, and waits for the listeners and the client connections.
+    pub(crate) async fn drain(&self) {
+        self.unfinished.close();
+        self.draining.cancel();
+        self.unfinished.wait().await;
+    }
+
+    pub(crate) fn is_draining(&self) -> bool {
+        self.unfinished.is_closed()
+    }
+
+    pub(crate) async fn wait_until_draining(&self) {
+        // Every poll locks the token. With a child token each, connections do not contend for it.
+        self.draining.child_token().cancelled().await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::pin::pin;
+
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[test]
+    fn a_connection_that_ends_makes_room_for_another() {
+        let capacity = Capacity::new(1);
+        let first = capacity.admit().unwrap();
+        assert!(capacity.admit().is_none());
+        drop(first);
+        assert!(capacity.admit().is_some());
+    }
+
+    #[test]
+    fn the_largest_limit_still_counts_connections() {
+        let capacity = Capacity::new(usize::MAX);
+        let _admission = capacity.admit().unwrap();
+        assert_eq!(capacity.open_connections(), 1);
+    }
+
+    #[test]
+    fn a_drain_waits_for_listeners_and_connections() {
+        let capacity = Capacity::new(1);
+        let listener = capacity.count_listener();
+        let mut drain = pin!(capacity.drain());
+        assert!(drain.as_mut().now_or_never().is_none());
+
+        let admission = capacity.admit().unwrap();
+        drop(listener);
+        assert!(drain.as_mut().now_or_never().is_none());
+
+        drop(admission);
+        assert!(drain.now_or_never().is_some());
+    }
+}

@@ -1,0 +1,158 @@
+//! What one client has: its policy, its approver and its credentials.
+
+use std::sync::Arc;
+
+use outgate_matcher::{Decider, Permit, Policy, Target, Verdict};
+use tokio::sync::watch;
+
+use crate::approval::{Approval, Approvals};
+use crate::visit::Visit;
+use crate::{Credential, Grant, Refusal};
+
+/// The state that must never cross between clients that have different policies.
+pub(crate) struct Tenant {
+    policy: watch::Sender<PolicyVersion>,
+    approvals: Option<Approvals>,
+    credentials: Vec<Credential>,
+}
+
+#[derive(Clone)]
+pub(crate) struct PolicyVersion {
+    pub(crate) policy: Arc<Policy>,
+    /// How many policies came before this one.
+    pub(crate) generation: u64,
+}
+
+/// How the proxy learnt a connection's target.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Arrival {
+    /// The client asked for it, in HTTP or SOCKS5.
+    Requested,
+    /// The client connected to it, and the kernel redirected the connection here.
+    Captured,
+    /// The client connected to a forwarded port, which always leads to it.
+    Forwarded,
+}
+
+/// The permit for a target, with the circumstances in which it was given.
+pub(crate) struct Clearance<'a> {
+    pub(crate) permit: Permit<'a>,
+    pub(crate) generation: u64,
+    pub(crate) approval: Approval,
+    pub(crate) arrival: Arrival,
+}
+
+impl Tenant {
+    pub(crate) fn new(
+        policy: Policy,
+        approvals: Option<Approvals>,
+        credentials: Vec<Credential>,
+    ) -> Self {
+        let first = PolicyVersion {
+            policy: Arc::new(policy),
+            generation: 0,
+        };
+        Self {
+            policy: watch::Sender::new(first),
+            approvals,
+            credentials,
+        }
+    }
+
+    /// Applies the rules, and asks the approver if they say so.
+    pub(crate) async fn judge<'a>(
+        &self,
+        version: &'a PolicyVersion,
+        target: &'a Target,
+        arrival: Arrival,
+        visit: &mut Visit,
+    ) -> Result<Clearance<'a>, Refusal> {
+        let mut approval = Approval::NotGiven;
+        let permit = match version.policy.judge(target) {
+            Verdict::Allow(permit) => permit,
+            Verdict::Deny(denial) => return Err(Refusal::denied(denial, &version.policy, target)),
+            Verdict::Ask(question) => {
+                // Asking is rare, and the box keeps its state out of every connection's future.
+                approval = Box::pin(self.ask(target)).await;
+                if approval == Approval::NotGiven {
+                    return Err(Refusal::Declined);
+                }
+                question.approve()
+            }
+        };
+        record_grant(visit, &permit, approval);
+        Ok(Clearance {
+            permit: arrival.adjust(permit),
+            generation: version.generation,
+            approval,
+            arrival,
+        })
+    }
+
+    /// Without an approver, the answer is no.
+    pub(crate) async fn ask(&self, target: &Target) -> Approval {
+        match &self.approvals {
+            Some(approvals) => approvals.ask(target).await,
+            None => Approval::NotGiven,
+        }
+    }
+
+    /// Whether the proxy must read the requests to the target, to judge them or to swap a
+    /// credential in.
+    pub(crate) fn must_inspect(&self, permit: &Permit<'_>) -> bool {
+        if permit.limits_requests() {
+            return true;
+        }
+        let has_credential = self
+            .credentials
+            .iter()
+            .any(|credential| credential.applies_to(permit.target()));
+        has_credential && !permit.opts_out()
+    }
+
+    pub(crate) fn credentials(&self) -> &[Credential] {
+        &self.credentials
+    }
+
+    pub(crate) fn current_policy(&self) -> PolicyVersion {
+        self.policy.borrow().clone()
+    }
+
+    pub(crate) fn watch_policy(&self) -> watch::Receiver<PolicyVersion> {
+        self.policy.subscribe()
+    }
+
+    pub(crate) fn set_policy(&self, policy: Policy) {
+        let policy = Arc::new(policy);
+        if let Some(approvals) = &self.approvals {
+            approvals.forget_until_reload();
+        }
+        self.policy.send_modify(|version| {
+            version.policy = policy;
+            version.generation += 1;
+        });
+    }
+}
+
+impl Arrival {
+    /// Frees a forwarded port from the download-only setting.
+    pub(crate) fn adjust(self, permit: Permit<'_>) -> Permit<'_> {
+        match self {
+            Self::Forwarded => permit.forwarded(),
+            Self::Requested | Self::Captured => permit,
+        }
+    }
+}
+
+/// Notes on `visit` why the permit's target was let through.
+pub(crate) fn record_grant(visit: &mut Visit, permit: &Permit<'_>, approval: Approval) {
+    let decider = permit.by();
+    let grant = if approval == Approval::Given {
+        Grant::Approved
+    } else if matches!(decider, Decider::Unlisted) {
+        Grant::Unlisted
+    } else {
+        Grant::Rule
+    };
+    visit.grant(grant, decider.rule());
+}
