@@ -21,6 +21,7 @@ const MAX_TAIL: usize = 64;
 static DESCRIPTORS: LazyLock<Vec<OwnedFd>> =
     LazyLock::new(|| descriptors().expect("loopback sockets can be made"));
 
+// `picks` chooses the descriptors to attach.
 // The message is the first `kept` bytes of the greeting, then `tail`.
 fuzz_target!(|input: (Vec<u8>, u8, &[u8])| {
     let (picks, kept, tail) = input;
@@ -29,34 +30,41 @@ fuzz_target!(|input: (Vec<u8>, u8, &[u8])| {
         .take(MAX_ATTACHED)
         .map(|&pick| usize::from(pick) % DESCRIPTORS.len())
         .collect();
+    let mut message = GREETING[..GREETING.len().min(kept.into())].to_vec();
+    message.extend(tail.iter().take(MAX_TAIL));
+    let is_valid = message == GREETING && picks == [0];
+
+    let (sender, receiver) = UnixStream::pair().expect("a socket pair");
+    send(&sender, &message, &picks);
+    let before = open_descriptors();
+    match receive(&receiver) {
+        Ok(socket) => {
+            assert!(is_valid, "a bad offer was taken");
+            assert_eq!(open_descriptors(), before + 1);
+            assert_eq!(fcntl_getfd(socket), Ok(FdFlags::CLOEXEC));
+        }
+        Err(_) => {
+            assert!(!is_valid, "a good offer was refused");
+            assert_eq!(open_descriptors(), before);
+        }
+    }
+});
+
+/// Sends `message`, with the descriptors at the positions in `picks` attached.
+fn send(sender: &UnixStream, message: &[u8], picks: &[usize]) {
     let attached: Vec<_> = picks
         .iter()
         .map(|&pick| DESCRIPTORS[pick].as_fd())
         .collect();
-    let message = [
-        &GREETING[..GREETING.len().min(kept.into())],
-        &tail[..tail.len().min(MAX_TAIL)],
-    ]
-    .concat();
-
-    let (sender, receiver) = UnixStream::pair().expect("a socket pair");
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_ATTACHED))];
     let mut control = SendAncillaryBuffer::new(&mut space);
-    assert!(attached.is_empty() || control.push(SendAncillaryMessage::ScmRights(&attached)));
-    sendmsg(
-        &sender,
-        &[IoSlice::new(&message)],
-        &mut control,
-        SendFlags::empty(),
-    )
-    .expect("the message fits");
-
-    let before = open_descriptors();
-    let taken = receive(&receiver).ok();
-    assert_eq!(taken.is_some(), message == GREETING && picks == [0]);
-    assert_eq!(open_descriptors(), before + usize::from(taken.is_some()));
-    assert!(taken.is_none_or(|socket| fcntl_getfd(socket) == Ok(FdFlags::CLOEXEC)));
-});
+    if !attached.is_empty() {
+        let fits = control.push(SendAncillaryMessage::ScmRights(&attached));
+        assert!(fits);
+    }
+    let parts = [IoSlice::new(message)];
+    sendmsg(sender, &parts, &mut control, SendFlags::empty()).expect("the message fits");
+}
 
 fn descriptors() -> io::Result<Vec<OwnedFd>> {
     let tcp = || Socket::new(Domain::IPV4, Type::STREAM, None);

@@ -14,10 +14,13 @@ fuzz_target!(|input: &[u8]| {
     assert_eq!(in_pieces(bytes, &[1]), at_once);
 });
 
+/// Feeds ever longer prefixes of `bytes` to one sniffer, until it answers or they run out.
 fn in_pieces(bytes: &[u8], sizes: &[u8]) -> Sniff {
-    let (mut sniffer, mut end) = (Sniffer::default(), 0);
+    let mut sniffer = Sniffer::default();
+    let mut end = 0;
     for &size in sizes.iter().cycle() {
-        end = bytes.len().min(end + usize::from(size.max(1)));
+        let size = usize::from(size.max(1));
+        end = bytes.len().min(end + size);
         match sniffer.feed(&bytes[..end]) {
             Sniff::NeedMore if end < bytes.len() => {}
             answer => return answer,

@@ -8,40 +8,45 @@ use outgate_matcher::{PathGlob, RequestPath};
 
 static UNDER_V1: LazyLock<PathGlob> = LazyLock::new(|| "/v1/**".parse().expect("a valid glob"));
 
-// A path, and optionally a glob on a second line.
+// The input is a path, with an optional glob on a second line.
 fuzz_target!(|text: &str| {
     let (raw, glob) = text.split_once('\n').unwrap_or((text, ""));
     let Ok(path) = RequestPath::parse(raw) else {
         return;
     };
-    let decoded = path.as_str();
-    assert!(decoded.starts_with('/') && !decoded.contains("//"));
-    assert!(
-        decoded
-            .split('/')
-            .all(|segment| !matches!(segment.trim(), "." | ".."))
-    );
-    assert!(!decoded.contains(|c: char| c.is_control() || "\\;%?#".contains(c)));
-    assert_eq!(
-        RequestPath::parse(decoded)
-            .expect("decoding twice is harmless")
-            .as_str(),
-        decoded
-    );
-    assert_eq!(UNDER_V1.matches(&path), decoded.starts_with("/v1/"));
-    assert!(
-        UNDER_V1.matches(
-            &RequestPath::parse(&format!("/v1{raw}")).expect("a prefix keeps a path valid")
-        )
-    );
+    check_decoded(path.as_str());
 
-    let Ok(glob) = glob.parse::<PathGlob>() else {
-        return;
-    };
-    assert_eq!(glob.to_string().parse().as_ref(), Ok(&glob));
-    let spelled = RequestPath::parse(&glob.to_string()).expect("a glob is spelled as a path");
-    match spelled.as_str().split_once('*') {
-        Some((prefix, _)) => assert!(!glob.matches(&path) || decoded.starts_with(prefix)),
-        None => assert_eq!(glob.matches(&path), decoded == spelled.as_str()),
+    assert_eq!(UNDER_V1.matches(&path), path.as_str().starts_with("/v1/"));
+    let prefixed = RequestPath::parse(&format!("/v1{raw}")).expect("a prefix keeps a path valid");
+    assert!(UNDER_V1.matches(&prefixed));
+
+    if let Ok(glob) = glob.parse() {
+        check_glob(&glob, &path);
     }
 });
+
+fn check_decoded(decoded: &str) {
+    assert!(decoded.starts_with('/'));
+    assert!(!decoded.contains("//"));
+    assert!(!decoded.contains(char::is_control));
+    assert!(!decoded.contains(['\\', ';', '%', '?', '#']));
+    for segment in decoded.split('/') {
+        assert!(!matches!(segment.trim(), "." | ".."));
+    }
+    let again = RequestPath::parse(decoded).expect("decoding twice is harmless");
+    assert_eq!(again.as_str(), decoded);
+}
+
+fn check_glob(glob: &PathGlob, path: &RequestPath) {
+    let text = glob.to_string();
+    assert_eq!(text.parse().as_ref(), Ok(glob));
+
+    let spelled = RequestPath::parse(&text).expect("a glob is spelled as a path");
+    let Some((prefix, _)) = spelled.as_str().split_once('*') else {
+        assert_eq!(glob.matches(path), path.as_str() == spelled.as_str());
+        return;
+    };
+    if glob.matches(path) {
+        assert!(path.as_str().starts_with(prefix));
+    }
+}

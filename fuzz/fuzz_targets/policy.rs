@@ -7,11 +7,8 @@ use outgate::reprint;
 fuzz_target!(|text: &str| {
     for kind in ["toml", "codex", "claude"] {
         if let Some(printed) = reprint(kind, text) {
-            assert_eq!(
-                reprint("toml", &printed).as_ref(),
-                Some(&printed),
-                "read as {kind}"
-            );
+            let printed_again = reprint("toml", &printed);
+            assert_eq!(printed_again, Some(printed), "read as {kind}");
         }
     }
 });

@@ -10,8 +10,9 @@ fuzz_target!(|text: &str| {
     };
     assert_eq!(pattern.to_string().parse().as_ref(), Ok(&pattern));
 
-    let [allow, deny, any] =
-        [Rule::allow(text), Rule::deny(text), Rule::allow("*")].map(Result::unwrap);
+    let allow = Rule::allow(text).expect("the pattern parses");
+    let deny = Rule::deny(text).expect("the pattern parses");
+    let any = Rule::allow("*").expect("the wildcard parses");
     let allowing = Policy::from_rules([allow.clone()]).expect("one rule compiles");
     let Some(host) = example(&pattern) else {
         return;
@@ -40,25 +41,25 @@ fuzz_target!(|text: &str| {
 
 /// A host that the pattern covers, unless filling its wildcards gives no valid name.
 fn example(pattern: &Pattern) -> Option<Host> {
-    let name = match &pattern.hosts {
-        Hosts::Range(range) => {
-            return Some(range.addr())
-                .filter(|ip| *ip == ip.to_canonical())
-                .map(Host::from);
+    if let Hosts::Range(range) = &pattern.hosts {
+        let address = range.addr();
+        // A mapped address would become an IPv4 host, which the IPv6 range does not cover.
+        if address != address.to_canonical() {
+            return None;
         }
-        hosts => Pattern {
-            hosts: hosts.clone(),
-            ports: Ports::ALL,
-        }
-        .to_string(),
+        return Some(address.into());
+    }
+    let without_ports = Pattern {
+        hosts: pattern.hosts.clone(),
+        ports: Ports::ALL,
     };
-    name.replace(['*', '?'], "z").parse().ok()
+    let name = without_ports.to_string().replace(['*', '?'], "z");
+    name.parse().ok()
 }
 
 fn refusal(policy: &Policy, target: &Target) -> Option<Reason> {
-    if let Verdict::Deny(denial) = policy.judge(target) {
-        Some(denial.reason)
-    } else {
-        None
+    match policy.judge(target) {
+        Verdict::Deny(denial) => Some(denial.reason),
+        Verdict::Allow(_) | Verdict::Ask(_) => None,
     }
 }

@@ -8,9 +8,9 @@ use libfuzzer_sys::fuzz_target;
 
 fuzz_target!(|choices: &[u8]| {
     let mut choices = choices.iter();
+    // Each byte makes one choice. When they run out, every choice is the first.
     twin::compare(&mut |bound| {
-        choices
-            .next()
-            .map_or(0, |&choice| usize::from(choice) % bound)
+        let choice = choices.next().copied().unwrap_or(0);
+        usize::from(choice) % bound
     });
 });
