@@ -4,6 +4,8 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 
+use Class::{Internal, Never, Public, Restricted};
+
 /// What it takes to reach an address. Later classes are harder to open.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Class {
@@ -17,20 +19,19 @@ pub enum Class {
     Never,
 }
 
-use Class::{Internal, Never, Public, Restricted};
-
 const fn v4(a: u8, b: u8, c: u8, d: u8, prefix: u8) -> Ipv4Net {
     Ipv4Net::new_assert(Ipv4Addr::new(a, b, c, d), prefix)
 }
 
+/// A block whose address has three segments, then zeros, then `last` as its final 32 bits.
 const fn v6([a, b, c]: [u16; 3], last: u32, prefix: u8) -> Ipv6Net {
-    Ipv6Net::new_assert(
-        Ipv6Addr::new(a, b, c, 0, 0, 0, (last >> 16) as u16, last as u16),
-        prefix,
-    )
+    let address = Ipv6Addr::new(a, b, c, 0, 0, 0, (last >> 16) as u16, last as u16);
+    Ipv6Net::new_assert(address, prefix)
 }
 
-/// The first block that holds an address decides.
+pub(crate) const BENCHMARKING: Ipv4Net = v4(198, 18, 0, 0, 15);
+
+/// The first block that holds an address decides. An address in none is public.
 const V4: &[(Ipv4Net, Class)] = &[
     (v4(0, 0, 0, 0, 8), Never),
     (v4(224, 0, 0, 0, 4), Never),
@@ -49,7 +50,7 @@ const V4: &[(Ipv4Net, Class)] = &[
     (v4(192, 0, 2, 0, 24), Internal),
     (v4(192, 88, 99, 0, 24), Internal),
     (v4(192, 168, 0, 0, 16), Internal),
-    (v4(198, 18, 0, 0, 15), Internal),
+    (BENCHMARKING, Internal),
     (v4(198, 51, 100, 0, 24), Internal),
     (v4(203, 0, 113, 0, 24), Internal),
     (v4(240, 0, 0, 0, 4), Internal),
@@ -58,6 +59,7 @@ const V4: &[(Ipv4Net, Class)] = &[
 const GLOBAL_UNICAST: Ipv6Net = v6([0x2000, 0, 0], 0, 3);
 const NAT64: Ipv6Net = v6([0x64, 0xff9b, 0], 0, 96);
 
+/// The first block that holds an address decides. An address in none is internal.
 const V6: &[(Ipv6Net, Class)] = &[
     (v6([0, 0, 0], 0, 128), Never),
     (v6([0xff00, 0, 0], 0, 8), Never),
@@ -85,16 +87,16 @@ impl Class {
         forms(address).map(Self::of_form).max().unwrap_or(Never)
     }
 
-    pub(crate) fn of_form(address: IpAddr) -> Self {
+    fn of_form(address: IpAddr) -> Self {
         match address {
-            IpAddr::V4(ip) => V4
-                .iter()
-                .find(|(block, _)| block.contains(&ip))
-                .map_or(Public, |found| found.1),
-            IpAddr::V6(ip) => V6
-                .iter()
-                .find(|(block, _)| block.contains(&ip))
-                .map_or(Internal, |found| found.1),
+            IpAddr::V4(address) => {
+                let found = V4.iter().find(|(block, _)| block.contains(&address));
+                found.map_or(Public, |&(_, class)| class)
+            }
+            IpAddr::V6(address) => {
+                let found = V6.iter().find(|(block, _)| block.contains(&address));
+                found.map_or(Internal, |&(_, class)| class)
+            }
         }
     }
 }
@@ -106,83 +108,93 @@ pub(crate) fn is_internal_range(range: IpNet) -> bool {
             .iter()
             .any(|(block, class)| *class == Internal && block.contains(&range)),
         IpNet::V6(range) => {
-            let overlaps = |block: &Ipv6Net| block.contains(&range) || range.contains(block);
-            V6.iter()
-                .any(|(block, class)| *class == Internal && block.contains(&range))
-                || ![GLOBAL_UNICAST, NAT64].iter().any(overlaps)
+            let is_in_internal_block = V6
+                .iter()
+                .any(|(block, class)| *class == Internal && block.contains(&range));
+            let overlaps = |block: Ipv6Net| block.contains(&range) || range.contains(&block);
+            let touches_public_space = overlaps(GLOBAL_UNICAST) || overlaps(NAT64);
+            is_in_internal_block || !touches_public_space
         }
     }
 }
 
 /// The address itself, then each IPv4 address that a gateway could deliver it to.
-pub(crate) fn forms(address: IpAddr) -> impl Iterator<Item = IpAddr> + Clone {
+pub(crate) fn forms(address: IpAddr) -> impl Iterator<Item = IpAddr> {
     let address = address.to_canonical();
     let carried = match address {
         IpAddr::V4(_) => [None, None],
-        IpAddr::V6(ip) => {
-            let bits = ip.to_bits();
-            let low = bits as u32;
-            match ip.segments() {
-                [0, 0, 0, 0, 0, 0, 0, 0 | 1] => [None, None],
-                // Compatible, translated, and NAT64.
-                [0, 0, 0, 0, 0 | 0xffff, 0, _, _] | [0x64, 0xff9b, 0, 0, 0, 0, _, _] => {
-                    [Some(low), None]
-                }
-                // Local NAT64, in the usual /96 layout.
-                [0x64, 0xff9b, 1, ..] if low >> 24 != 0 => [Some(low), None],
-                // 6to4.
-                [0x2002, ..] => [Some((bits >> 80) as u32), None],
-                // Teredo: the client, then its server.
-                [0x2001, 0, ..] => [Some(!low), Some((bits >> 64) as u32)],
-                _ => [None, None],
-            }
-        }
+        IpAddr::V6(address) => carried_by(address),
     };
-    std::iter::once(address).chain(
-        carried
-            .into_iter()
-            .flatten()
-            .map(|bits| Ipv4Addr::from_bits(bits).into()),
-    )
+    let carried = carried.into_iter().flatten().map(IpAddr::V4);
+    std::iter::once(address).chain(carried)
+}
+
+/// The IPv4 addresses, at most two, that transition mechanisms embed in `address`.
+#[inline]
+fn carried_by(address: Ipv6Addr) -> [Option<Ipv4Addr>; 2] {
+    let ending_at_bit = |bit: u32| Ipv4Addr::from_bits((address.to_bits() >> bit) as u32);
+    let last = ending_at_bit(0);
+    match address.segments() {
+        // `::` and `::1` only look like IPv4-compatible addresses.
+        [0, 0, 0, 0, 0, 0, 0, 0 | 1] => [None, None],
+        // IPv4-compatible and IPv4-translated addresses end in the IPv4 address.
+        [0, 0, 0, 0, 0 | 0xffff, 0, _, _] => [Some(last), None],
+        // So do those under NAT64's well-known prefix.
+        [0x64, 0xff9b, 0, 0, 0, 0, _, _] => [Some(last), None],
+        // So do those under its local prefix, in the usual /96 layout. Other layouts leave zeros here.
+        [0x64, 0xff9b, 1, ..] if last.octets()[0] != 0 => [Some(last), None],
+        // 6to4 puts the address right after its prefix.
+        [0x2002, ..] => [Some(ending_at_bit(80)), None],
+        // Teredo ends in its client, with the bits inverted, and has its server after its prefix.
+        [0x2001, 0, ..] => [Some(!last), Some(ending_at_bit(64))],
+        _ => [None, None],
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    #[test]
-    fn addresses_fall_in_their_class() {
-        let table = [
-            (
-                Public,
-                "192.175.48.10 172.32.0.1 100.128.0.1 192.0.0.9 2620:4f:8000::10 64:ff9b::c0af:300a 2001:3::1",
-            ),
-            (
-                Internal,
-                "127.9.9.9 10.0.0.1 100.64.0.1 198.19.0.1 203.0.113.1 240.0.0.1 ::1 fd00::1 fec0::1 3fff::1",
-            ),
-            (
-                Internal,
-                "::ffff:10.0.0.1 ::10.0.0.1 64:ff9b::a00:1 2002:a00:1::1 2001:0:c0af:300a::f5ff:fffe 100::1",
-            ),
-            (
-                Restricted,
-                "169.254.7.7 168.63.129.16 100.100.100.200 fe80::1 fd00:ec2::254 64:ff9b::a9fe:707",
-            ),
-            (
-                Restricted,
-                "2002:a9fe:707:: 64:ff9b:1::a9fe:707 2001:0:c0af:300a::5601:f8f8",
-            ),
-            (
-                Never,
-                "0.0.0.0 0.1.2.3 224.0.0.1 255.255.255.255 :: ff02::1 ::ffff:0.0.0.0",
-            ),
-        ];
-        for (class, addresses) in table {
-            for address in addresses.split(' ') {
-                assert_eq!(Class::of(address.parse().unwrap()), class, "{address}");
-            }
+    #[track_caller]
+    fn assert_class(class: Class, addresses: &str) {
+        for address in addresses.split(' ') {
+            assert_eq!(Class::of(address.parse().unwrap()), class, "{address}");
         }
+    }
+
+    #[test]
+    fn globally_reachable_addresses_are_public() {
+        assert_class(Public, "192.175.48.10 172.32.0.1 100.128.0.1 192.0.0.9");
+        assert_class(Public, "2620:4f:8000::10 2001:3::1");
+    }
+
+    #[test]
+    fn other_unicast_addresses_are_internal() {
+        assert_class(Internal, "127.9.9.9 10.0.0.1 100.64.0.1");
+        assert_class(Internal, "198.19.0.1 203.0.113.1 240.0.0.1");
+        assert_class(Internal, "::1 fd00::1 fec0::1 3fff::1 100::1");
+    }
+
+    #[test]
+    fn link_local_and_metadata_addresses_are_restricted() {
+        assert_class(Restricted, "169.254.7.7 168.63.129.16 100.100.100.200");
+        assert_class(Restricted, "fe80::1 fd00:ec2::254");
+    }
+
+    #[test]
+    fn unspecified_multicast_and_broadcast_addresses_are_never_open() {
+        assert_class(Never, "0.0.0.0 0.1.2.3 224.0.0.1 255.255.255.255");
+        assert_class(Never, ":: ff02::1");
+    }
+
+    #[test]
+    fn an_ipv6_address_takes_the_class_of_the_ipv4_address_that_it_carries() {
+        assert_class(Public, "64:ff9b::c0af:300a");
+        assert_class(Internal, "::ffff:10.0.0.1 ::10.0.0.1 64:ff9b::a00:1");
+        assert_class(Internal, "2002:a00:1::1 2001:0:c0af:300a::f5ff:fffe");
+        assert_class(Restricted, "64:ff9b::a9fe:707 64:ff9b:1::a9fe:707");
+        assert_class(Restricted, "2002:a9fe:707:: 2001:0:c0af:300a::5601:f8f8");
+        assert_class(Never, "::ffff:0.0.0.0");
     }
 
     #[test]

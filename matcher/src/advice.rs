@@ -3,8 +3,14 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::index::Hit;
+use ipnet::IpNet;
+
+use crate::hit::{Flags, Hit};
 use crate::{Action, Class, Host, Hosts, Policy, Rule, Target};
+
+/// The widest block that nothing opens is 224.0.0.0/4. A wider range can start and end in such
+/// blocks, as 0.0.0.0/0 does, and still hold addresses that it opens.
+const SHORTEST_NEVER_PREFIX: u8 = 4;
 
 /// An allow rule that can never let anything through.
 #[derive(Debug)]
@@ -13,65 +19,61 @@ pub struct Warning<'a> {
     cause: Cause<'a>,
 }
 
+/// Why a rule is dead.
 #[derive(Debug)]
 enum Cause<'a> {
+    /// This deny rule covers it.
     Denied(&'a Rule),
+    /// It holds only addresses that nothing opens.
     Never,
+    /// It is a range of addresses that open only one by one.
     Restricted,
+    /// It is a wildcard under `localhost`, which opens nothing internal.
     Localhost,
 }
 
 impl Policy {
     /// The allow rules that can never match.
     pub fn warnings(&self) -> impl Iterator<Item = Warning<'_>> {
-        let allows = self
-            .rules
+        self.rules
             .iter()
-            .filter(|rule| rule.action == Action::Allow);
-        allows.filter_map(|rule| {
-            Some(Warning {
-                rule,
-                cause: self.dead(rule)?,
+            .filter(|rule| rule.action == Action::Allow)
+            .filter_map(|rule| {
+                let cause = self.why_dead(rule)?;
+                Some(Warning { rule, cause })
             })
-        })
     }
 
-    fn dead(&self, rule: &Rule) -> Option<Cause<'_>> {
-        let hosts = &rule.pattern.hosts;
-        match hosts {
-            Hosts::Range(range) => match (Class::of(range.network()), Class::of(range.broadcast()))
-            {
-                (Class::Never, Class::Never) if range.prefix_len() >= 4 => {
-                    return Some(Cause::Never);
+    fn why_dead(&self, allow: &Rule) -> Option<Cause<'_>> {
+        match &allow.pattern.hosts {
+            Hosts::Range(range) => {
+                if let Some(cause) = why_unopenable(*range) {
+                    return Some(cause);
                 }
-                (Class::Restricted, Class::Restricted) if hosts.single().is_none() => {
-                    return Some(Cause::Restricted);
-                }
-                _ => {}
-            },
-            Hosts::Below(name) | Hosts::Tree(name)
-                if name.is_localhost() && !rule.private && !self.options.allow_local_binding =>
-            {
-                return Some(Cause::Localhost);
             }
-            _ => {}
+            Hosts::Below(name) | Hosts::Tree(name) => {
+                let opens_internal = allow.private || self.options.allow_local_binding;
+                if name.is_localhost() && !opens_internal {
+                    return Some(Cause::Localhost);
+                }
+            }
+            Hosts::Any | Hosts::Exact(_) | Hosts::Glob { .. } => {}
         }
-        // Any deny rule that covers the whole pattern also matches this one member of it.
-        let member = match hosts {
-            Hosts::Any => "_".parse().ok()?,
-            Hosts::Exact(name) | Hosts::Tree(name) => Host::Name(name.clone()),
-            Hosts::Below(name) => format!("_.{name}").parse().ok()?,
-            Hosts::Glob { text, .. } => text.replace(['*', '?'], "_").parse().ok()?,
-            Hosts::Range(range) => range.network().into(),
-        };
+        self.deny_covering(allow).map(Cause::Denied)
+    }
+
+    /// A deny rule that matches everything that `allow` matches.
+    fn deny_covering(&self, allow: &Rule) -> Option<&Rule> {
+        // Such a rule also matches any one member, so a lookup of that finds the candidates.
+        let member = one_member(&allow.pattern.hosts)?;
         let mut covering = None;
         self.visit(&member, |hit| {
-            let deny = &*self.rules[hit.rule as usize];
-            if hit.is(Hit::DENY)
-                && hit.ports.covers(rule.pattern.ports)
-                && covers(&deny.pattern.hosts, hosts)
+            let candidate = self.rule_of(hit).as_ref();
+            if hit.has(Flags::DENY)
+                && hit.ports.covers(allow.pattern.ports)
+                && covers(&candidate.pattern.hosts, &allow.pattern.hosts)
             {
-                covering = Some(Cause::Denied(deny));
+                covering = Some(candidate);
             }
         });
         covering
@@ -79,26 +81,67 @@ impl Policy {
 
     /// An allow rule that an unlisted `target` just misses: by its port, or by one label.
     pub fn near_miss(&self, target: &Target) -> Option<&Arc<Rule>> {
-        let mut hosts = vec![target.host.clone()];
-        if let Host::Name(name) = &target.host {
-            let parent = name
-                .as_str()
-                .split_once('.')
-                .map(|(_, parent)| parent)
-                .filter(|parent| parent.contains('.'));
-            hosts.extend(parent.and_then(|parent| parent.parse().ok()));
-            hosts.extend(format!("www.{name}").parse());
-        }
-        hosts.iter().find_map(|host| {
-            let mut first: Option<u32> = None;
-            self.visit(host, |hit| {
-                if !hit.is(Hit::DENY) && hit.rank > 0 {
-                    first = Some(first.map_or(hit.rule, |first| first.min(hit.rule)));
-                }
-            });
-            first.map(|rule| &self.rules[rule as usize])
-        })
+        similar_hosts(&target.host)
+            .iter()
+            .find_map(|host| self.first_allow_naming(host))
     }
+
+    /// The first allow rule, other than `*`, that matches `host` on any port.
+    fn first_allow_naming(&self, host: &Host) -> Option<&Arc<Rule>> {
+        let mut first: Option<Hit> = None;
+        self.visit(host, |hit| {
+            if hit.has(Flags::DENY) || hit.rank == Hit::WILDCARD_RANK {
+                return;
+            }
+            if first.is_none_or(|first| hit.rule < first.rule) {
+                first = Some(hit);
+            }
+        });
+        first.map(|hit| self.rule_of(hit))
+    }
+}
+
+/// Why the address guard refuses every address in `range`, if it does.
+fn why_unopenable(range: IpNet) -> Option<Cause<'static>> {
+    let first = Class::of(range.network());
+    let last = Class::of(range.broadcast());
+    let prefix = range.prefix_len();
+    match (first, last) {
+        (Class::Never, Class::Never) if prefix >= SHORTEST_NEVER_PREFIX => Some(Cause::Never),
+        (Class::Restricted, Class::Restricted) if prefix < range.max_prefix_len() => {
+            Some(Cause::Restricted)
+        }
+        _ => None,
+    }
+}
+
+/// One host that `hosts` matches. Wildcards are filled with `_`, which a rule is unlikely to name.
+fn one_member(hosts: &Hosts) -> Option<Host> {
+    match hosts {
+        Hosts::Any => "_".parse().ok(),
+        Hosts::Exact(name) | Hosts::Tree(name) => Some(Host::Name(name.clone())),
+        Hosts::Below(name) => format!("_.{name}").parse().ok(),
+        Hosts::Glob { text, .. } => text.replace(['*', '?'], "_").parse().ok(),
+        Hosts::Range(range) => Some(range.network().into()),
+    }
+}
+
+/// The host itself, then its parent unless that is a top-level domain, then its `www` subdomain.
+fn similar_hosts(host: &Host) -> Vec<Host> {
+    let mut hosts = vec![host.clone()];
+    let Host::Name(name) = host else {
+        return hosts;
+    };
+    if let Some((_, parent)) = name.as_str().split_once('.')
+        && parent.contains('.')
+        && let Ok(parent) = parent.parse()
+    {
+        hosts.push(parent);
+    }
+    if let Ok(subdomain) = format!("www.{name}").parse() {
+        hosts.push(subdomain);
+    }
+    hosts
 }
 
 /// Whether `deny`, which matches one member of `allow`, matches them all.
@@ -116,11 +159,10 @@ fn covers(deny: &Hosts, allow: &Hosts) -> bool {
 
 impl fmt::Display for Warning<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{}: `{}` can never match: ",
-            self.rule.origin, self.rule.pattern
-        )?;
+        let Rule {
+            origin, pattern, ..
+        } = self.rule;
+        write!(f, "{origin}: `{pattern}` can never match: ")?;
         match self.cause {
             Cause::Denied(deny) => write!(
                 f,
@@ -142,53 +184,75 @@ impl fmt::Display for Warning<'_> {
 mod tests {
     use super::*;
 
-    fn policy(allow: &str, deny: &str) -> Policy {
-        let denies = deny
-            .split_whitespace()
-            .map(|rule| Rule::deny(rule).unwrap());
-        Policy::from_rules(denies.chain([Rule::allow(allow).unwrap()])).unwrap()
+    fn policy(allow: &str, deny: Option<&str>) -> Policy {
+        let mut rules = Vec::new();
+        if let Some(deny) = deny {
+            rules.push(Rule::deny(deny).unwrap());
+        }
+        rules.push(Rule::allow(allow).unwrap());
+        Policy::from_rules(rules).unwrap()
+    }
+
+    fn count_warnings(allow: &str, deny: Option<&str>) -> usize {
+        policy(allow, deny).warnings().count()
+    }
+
+    fn near_miss(allow: &str, target: &str) -> Option<String> {
+        let policy = policy(allow, None);
+        let rule = policy.near_miss(&target.parse().unwrap())?;
+        Some(rule.pattern.to_string())
     }
 
     #[test]
-    fn only_rules_that_can_never_match_get_a_warning() {
-        for (allow, deny, dead) in [
-            ("a.example.com", "*.example.com", true),
-            ("example.com:443", "EXAMPLE.com.", true),
-            ("*.example.com", "**.example.com", true),
-            ("api-*.example.com", "*.example.com", true),
-            ("10.1.0.0/16", "10.0.0.0/8", true),
-            ("169.254.0.0/16", "", true),
-            ("224.0.0.1", "", true),
-            ("*.localhost", "", true),
-            ("**.example.com", "*.example.com", false),
-            ("**.example.com", "example.com", false),
-            ("example.com", "*:22", false),
-            ("10.0.0.0/8", "10.0.0.0/16", false),
-            ("0.0.0.0/0", "", false),
+    fn a_rule_that_a_deny_rule_covers_gets_a_warning() {
+        for (allow, deny) in [
+            ("a.example.com", "*.example.com"),
+            ("example.com:443", "EXAMPLE.com."),
+            ("*.example.com", "**.example.com"),
+            ("api-*.example.com", "*.example.com"),
+            ("10.1.0.0/16", "10.0.0.0/8"),
         ] {
-            assert_eq!(
-                policy(allow, deny).warnings().count(),
-                usize::from(dead),
-                "{allow} {deny}"
-            );
+            assert_eq!(count_warnings(allow, Some(deny)), 1, "{allow} {deny}");
         }
+    }
+
+    #[test]
+    fn a_rule_that_a_deny_rule_only_narrows_gets_no_warning() {
+        for (allow, deny) in [
+            ("**.example.com", "*.example.com"),
+            ("**.example.com", "example.com"),
+            ("example.com", "*:22"),
+            ("10.0.0.0/8", "10.0.0.0/16"),
+        ] {
+            assert_eq!(count_warnings(allow, Some(deny)), 0, "{allow} {deny}");
+        }
+    }
+
+    #[test]
+    fn a_rule_that_the_guard_always_refuses_gets_a_warning() {
+        for allow in ["169.254.0.0/16", "224.0.0.1", "*.localhost"] {
+            assert_eq!(count_warnings(allow, None), 1, "{allow}");
+        }
+    }
+
+    #[test]
+    fn a_range_that_only_starts_and_ends_in_closed_blocks_gets_no_warning() {
+        assert_eq!(count_warnings("0.0.0.0/0", None), 0);
     }
 
     #[test]
     fn a_near_miss_names_the_rule() {
-        for (allow, target, near) in [
-            ("example.com", "www.example.com:443", true),
-            ("*.example.com", "example.com:443", true),
-            ("example.com:443", "example.com:80", true),
-            ("example.com", "example.org:443", false),
+        for (allow, target) in [
+            ("example.com", "www.example.com:443"),
+            ("*.example.com", "example.com:443"),
+            ("example.com:443", "example.com:80"),
         ] {
-            assert_eq!(
-                policy(allow, "")
-                    .near_miss(&target.parse().unwrap())
-                    .is_some(),
-                near,
-                "{allow} {target}"
-            );
+            assert_eq!(near_miss(allow, target).as_deref(), Some(allow), "{target}");
         }
+    }
+
+    #[test]
+    fn another_domain_is_no_near_miss() {
+        assert_eq!(near_miss("example.com", "example.org:443"), None);
     }
 }

@@ -3,11 +3,14 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use crate::index::NameTable;
+use crate::name_table::NameTable;
 use crate::{Action, Domain, Hosts, Origin, Pattern, PatternError, Ports, Rule};
 
 /// The most entries that one list may have.
 pub const MAX_LISTED_NAMES: usize = 5_000_000;
+
+/// An error quotes only this much of a bad entry, which may be a whole file on one line.
+const MAX_QUOTED_CHARS: usize = 80;
 
 /// Names that every hosts file defines for the machine itself, and that are not meant as denials.
 const BOILERPLATE: &[&str] = &[
@@ -46,6 +49,7 @@ impl DenyList {
     /// Parses a name, a rule or a hosts-file entry from each line. `#` starts a comment.
     pub fn parse(source: &str, text: &str) -> Result<Self, DenyListError> {
         let source: Arc<str> = source.into();
+        // Counting first lets the table be made at its final size.
         let count = entries(text).take(MAX_LISTED_NAMES + 1).count();
         if count > MAX_LISTED_NAMES {
             return Err(DenyListError::TooLong(source));
@@ -56,29 +60,29 @@ impl DenyList {
             rules: Vec::new(),
         };
         for (line, entry) in entries(text) {
-            match entry.parse() {
-                Ok(Pattern {
-                    hosts: Hosts::Exact(name),
-                    ports: Ports::ALL,
-                }) => {
-                    if list.line_of(&name).is_none() {
-                        list.names.insert(name.as_str().as_bytes(), line);
-                    }
-                }
-                Ok(pattern) => list
-                    .rules
-                    .push(Rule::new(Action::Deny, pattern, list.origin(line))),
-                Err(error) => {
-                    let entry = entry.chars().take(80).collect();
-                    return Err(DenyListError::Entry {
-                        origin: list.origin(line),
-                        entry,
-                        error,
-                    });
-                }
-            }
+            let pattern = entry.parse().map_err(|error| DenyListError::Entry {
+                origin: list.origin(line),
+                entry: entry.chars().take(MAX_QUOTED_CHARS).collect(),
+                error,
+            })?;
+            list.add(pattern, line);
         }
         Ok(list)
+    }
+
+    fn add(&mut self, pattern: Pattern, line: u32) {
+        match &pattern.hosts {
+            Hosts::Exact(name) if pattern.ports == Ports::ALL => {
+                // A name that is listed twice keeps its first line.
+                if self.line_of(name).is_none() {
+                    self.names.insert(name.as_str().as_bytes(), line);
+                }
+            }
+            _ => {
+                let rule = Rule::new(Action::Deny, pattern, self.origin(line));
+                self.rules.push(rule);
+            }
+        }
     }
 
     /// How many distinct entries the list has.
@@ -98,78 +102,109 @@ impl DenyList {
     }
 }
 
+/// Each entry in `text`, with the number of its line.
 fn entries(text: &str) -> impl Iterator<Item = (u32, &str)> {
-    let is_address = |word: &str| {
-        word.split('%')
-            .next()
-            .is_some_and(|address| address.parse::<IpAddr>().is_ok())
-    };
-    let is_boilerplate = move |name: &str| {
-        BOILERPLATE
-            .iter()
-            .any(|known| known.eq_ignore_ascii_case(name))
-            || name.starts_with("ip6-")
-            || is_address(name)
-    };
-    (1..)
-        .zip(text.trim_start_matches('\u{feff}').lines())
-        .flat_map(|(number, line)| line.split('\r').map(move |line| (number, line)))
-        .flat_map(move |(number, line)| {
-            let line = line
-                .split_once('#')
-                .map_or(line, |(before, _)| before)
-                .trim();
-            let (whole, names) = match line.split_once([' ', '\t']) {
-                Some((first, names)) if is_address(first) => ("", names),
-                _ => (line, ""),
-            };
-            let names = names
-                .split_whitespace()
-                .filter(move |name| !is_boilerplate(name));
-            names
-                .chain((!whole.is_empty()).then_some(whole))
-                .map(move |entry| (number, entry))
-        })
+    let lines = text.trim_start_matches('\u{feff}').lines();
+    (1..).zip(lines).flat_map(|(number, line)| {
+        // A lone carriage return also ends a line, though it does not count as one.
+        line.split('\r')
+            .flat_map(entries_on_line)
+            .map(move |entry| (number, entry))
+    })
+}
+
+/// A line of a hosts file has an entry for each name after its address. Any other line is one entry.
+fn entries_on_line(line: &str) -> impl Iterator<Item = &str> {
+    let line = without_comment(line).trim();
+    let hosts_file_names = names_after_address(line);
+    let is_one_entry = hosts_file_names.is_none() && !line.is_empty();
+    let whole_line = if is_one_entry { Some(line) } else { None };
+    hosts_file_names
+        .unwrap_or_default()
+        .split_whitespace()
+        .filter(|name| !is_boilerplate(name))
+        .chain(whole_line)
+}
+
+fn without_comment(line: &str) -> &str {
+    match line.split_once('#') {
+        Some((before, _)) => before,
+        None => line,
+    }
+}
+
+fn names_after_address(line: &str) -> Option<&str> {
+    let (first_word, names) = line.split_once([' ', '\t'])?;
+    is_address(first_word).then_some(names)
+}
+
+fn is_boilerplate(name: &str) -> bool {
+    let is_known = BOILERPLATE
+        .iter()
+        .any(|known| known.eq_ignore_ascii_case(name));
+    is_known || name.starts_with("ip6-") || is_address(name)
+}
+
+/// A hosts file may give an address a zone, as in `fe80::1%lo0`.
+fn is_address(word: &str) -> bool {
+    let without_zone = word.split('%').next().unwrap_or(word);
+    without_zone.parse::<IpAddr>().is_ok()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::Host;
+
+    /// A list as people save it, with a BOM, CRLF, comments, odd spacing and mixed case.
+    const UNTIDY: &str = "\u{feff}# list\r\n\
+        127.0.0.1 localhost\r\n\
+        \r\n\
+        0.0.0.0\tA.example  b.example # two\r\n \
+        C.example. \r\n\
+        *.d.example";
+
+    fn line_in_untidy_list(name: &str) -> Option<u32> {
+        let Ok(Host::Name(name)) = name.parse() else {
+            panic!("{name} is not a name");
+        };
+        DenyList::parse("list", UNTIDY).unwrap().line_of(&name)
+    }
 
     #[test]
-    fn names_and_hosts_entries_are_read_as_people_save_them() {
-        let text = "\u{feff}# list\r\n127.0.0.1 localhost\r\n\r\n0.0.0.0\tA.example  b.example # two\r\n C.example. \r\n*.d.example";
-        let list = DenyList::parse("list", text).unwrap();
-        let line = |name: &str| match name.parse().unwrap() {
-            crate::Host::Name(name) => list.line_of(&name),
-            crate::Host::Address(_) => unreachable!(),
-        };
-        assert_eq!(
-            ["a.example", "b.example", "c.example", "localhost"].map(line),
-            [Some(4), Some(4), Some(5), None]
-        );
-        assert_eq!(list.entries(), 4);
-        assert_eq!(
-            DenyList::parse("list", "# old Mac\ra.example\rb.example")
-                .unwrap()
-                .entries(),
-            2
-        );
+    fn plain_names_and_hosts_entries_are_found_with_their_lines() {
+        assert_eq!(line_in_untidy_list("a.example"), Some(4));
+        assert_eq!(line_in_untidy_list("b.example"), Some(4));
+        assert_eq!(line_in_untidy_list("c.example"), Some(5));
+    }
+
+    #[test]
+    fn a_hosts_files_names_for_the_machine_itself_are_not_denied() {
+        assert_eq!(line_in_untidy_list("localhost"), None);
+    }
+
+    #[test]
+    fn names_and_rules_both_count_as_entries() {
+        assert_eq!(DenyList::parse("list", UNTIDY).unwrap().entries(), 4);
+    }
+
+    #[test]
+    fn a_lone_carriage_return_ends_a_line() {
+        let list = DenyList::parse("list", "# old Mac\ra.example\rb.example").unwrap();
+        assert_eq!(list.entries(), 2);
     }
 
     #[test]
     fn a_bad_entry_names_its_line() {
-        let error = DenyList::parse("list", "a.example\n||b.example^\n")
-            .unwrap_err()
-            .to_string();
-        assert!(error.starts_with("list:2: bad entry"), "{error}");
+        let error = DenyList::parse("list", "a.example\n||b.example^\n").unwrap_err();
+        let message = error.to_string();
+        assert!(message.starts_with("list:2: bad entry"), "{message}");
     }
 
     #[test]
     fn a_list_past_the_limit_is_refused() {
-        assert!(matches!(
-            DenyList::parse("list", &"a\n".repeat(MAX_LISTED_NAMES + 1)),
-            Err(DenyListError::TooLong(_))
-        ));
+        let text = "a\n".repeat(MAX_LISTED_NAMES + 1);
+        let parsed = DenyList::parse("list", &text);
+        assert!(matches!(parsed, Err(DenyListError::TooLong(_))));
     }
 }

@@ -4,6 +4,7 @@ use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::str::FromStr;
 
+/// The limits of DNS, in bytes, for a whole name and for one label.
 const MAX_NAME: usize = 253;
 const MAX_LABEL: usize = 63;
 /// Longer text cannot be a name in any script, so IDNA never sees it.
@@ -62,9 +63,10 @@ impl Domain {
 
     /// Whether this is `localhost` or a name under it, which always mean loopback (RFC 6761).
     pub fn is_localhost(&self) -> bool {
-        self.0
-            .strip_suffix("localhost")
-            .is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
+        match self.0.strip_suffix("localhost") {
+            Some(before) => before.is_empty() || before.ends_with('.'),
+            None => false,
+        }
     }
 
     /// How many labels the name has.
@@ -81,11 +83,7 @@ impl FromStr for Host {
             return Err(HostError::TooLong);
         }
         if text.starts_with('[') || text.contains(':') {
-            let bare = text
-                .strip_prefix('[')
-                .and_then(|rest| rest.strip_suffix(']'))
-                .unwrap_or(text);
-            return Ok(IpAddr::V6(Ipv6Addr::from_str(bare).map_err(|_| HostError::Ipv6)?).into());
+            return parse_ipv6(text);
         }
         let mut name = to_ascii(text)?;
         if name.ends_with('.') {
@@ -94,14 +92,24 @@ impl FromStr for Host {
         check_labels(&name, b"")?;
         if ends_in_number(&name) {
             // Resolvers disagree about `127.1` and `0x7f000001`, so only the plain form passes.
-            return Ipv4Addr::from_str(&name)
-                .map(|ip| Self::Address(ip.into()))
-                .map_err(|_| HostError::Ipv4);
+            let address = Ipv4Addr::from_str(&name).map_err(|_| HostError::Ipv4)?;
+            return Ok(Self::Address(address.into()));
         }
         Ok(Self::Name(Domain(name.into())))
     }
 }
 
+/// Takes the address with both brackets or with none.
+fn parse_ipv6(text: &str) -> Result<Host, HostError> {
+    let bare = match text.strip_prefix('[') {
+        Some(rest) => rest.strip_suffix(']').ok_or(HostError::Ipv6)?,
+        None => text,
+    };
+    let address = Ipv6Addr::from_str(bare).map_err(|_| HostError::Ipv6)?;
+    Ok(Host::from(IpAddr::V6(address)))
+}
+
+/// Lowers the case, and turns an international name into Punycode.
 pub(crate) fn to_ascii(text: &str) -> Result<String, HostError> {
     if text.is_ascii() {
         return Ok(text.to_ascii_lowercase());
@@ -124,15 +132,18 @@ pub(crate) fn check_labels(name: &str, extra: &[u8]) -> Result<(), HostError> {
     if name.starts_with('-') {
         return Err(HostError::Label);
     }
-    name.as_bytes()
-        .split(|&byte| byte == b'.')
-        .try_for_each(|label| match label.len() {
-            0 => Err(HostError::Label),
-            1..=MAX_LABEL if name.len() <= MAX_NAME => Ok(()),
-            _ => Err(HostError::TooLong),
-        })
+    for label in name.as_bytes().split(|&byte| byte == b'.') {
+        if label.is_empty() {
+            return Err(HostError::Label);
+        }
+        if label.len() > MAX_LABEL || name.len() > MAX_NAME {
+            return Err(HostError::TooLong);
+        }
+    }
+    Ok(())
 }
 
+/// Whether the last label is a decimal or hexadecimal number, which makes the text an IPv4 address.
 pub(crate) fn ends_in_number(name: &str) -> bool {
     let last = name.rsplit('.').next().unwrap_or(name);
     match last.strip_prefix("0x") {
@@ -143,19 +154,42 @@ pub(crate) fn ends_in_number(name: &str) -> bool {
 
 /// Splits `HOST[:PORT]`. An IPv6 address without brackets has no port.
 pub(crate) fn split_port(text: &str) -> (&str, Option<&str>) {
-    match text.rsplit_once(':') {
-        Some((host, port)) if !host.contains(':') || host.ends_with(']') || host.contains('/') => {
-            (host, Some(port))
-        }
-        _ => (text, None),
+    let Some((host, port)) = text.rsplit_once(':') else {
+        return (text, None);
+    };
+    // A bracket or a range's prefix length shows where an IPv6 address ends.
+    let splits_an_ipv6_address = host.contains(':') && !host.ends_with(']') && !host.contains('/');
+    if splits_an_ipv6_address {
+        return (text, None);
     }
+    (host, Some(port))
 }
 
 pub(crate) fn parse_port(text: &str) -> Result<u16, HostError> {
-    text.parse()
-        .ok()
-        .filter(|&port| port != 0 && !text.starts_with('+'))
-        .ok_or(HostError::Port)
+    // Rust's parser would take `+80`.
+    if text.starts_with('+') {
+        return Err(HostError::Port);
+    }
+    match text.parse() {
+        Ok(0) | Err(_) => Err(HostError::Port),
+        Ok(port) => Ok(port),
+    }
+}
+
+/// Gives `user@host:port` from the part of a URL that follows `://`.
+pub(crate) fn authority(after_scheme: &str) -> &str {
+    match after_scheme.split_once(['/', '?', '#']) {
+        Some((authority, _)) => authority,
+        None => after_scheme,
+    }
+}
+
+/// Gives `host:port` from `user@host:port`.
+pub(crate) fn without_user(authority: &str) -> &str {
+    match authority.rsplit_once('@') {
+        Some((_, host_and_port)) => host_and_port,
+        None => authority,
+    }
 }
 
 impl Target {
@@ -163,28 +197,32 @@ impl Target {
     pub fn parse(text: &str, default_port: Option<u16>) -> Result<Self, HostError> {
         let (host, port) = split_port(text);
         let host = host.parse()?;
-        let port = port.map_or(default_port.ok_or(HostError::Port), parse_port)?;
+        let port = match port {
+            Some(port) => parse_port(port)?,
+            None => default_port.ok_or(HostError::Port)?,
+        };
         Ok(Self { host, port })
     }
 
     /// Parses the target of an `http`, `https`, `ws` or `wss` URL, or of any URL with a port.
     pub fn from_url(url: &str) -> Result<Self, HostError> {
         let (scheme, rest) = url.split_once("://").ok_or(HostError::Empty)?;
-        let authority = rest.split(['/', '?', '#']).next().unwrap_or(rest);
+        let authority = authority(rest);
         // Browsers end the authority at a backslash and other clients do not.
         if authority.contains('\\') {
             return Err(HostError::Character('\\'));
         }
-        let default_port = match scheme.to_ascii_lowercase().rsplit('+').next() {
-            Some("http" | "ws") => Some(80),
-            Some("https" | "wss") => Some(443),
-            Some("ssh") => Some(22),
-            _ => None,
-        };
-        Self::parse(
-            authority.rsplit('@').next().unwrap_or(authority),
-            default_port,
-        )
+        Self::parse(without_user(authority), port_of_scheme(scheme))
+    }
+}
+
+/// In a scheme such as `git+ssh`, the last part names the transport.
+fn port_of_scheme(scheme: &str) -> Option<u16> {
+    match scheme.to_ascii_lowercase().rsplit('+').next() {
+        Some("http" | "ws") => Some(80),
+        Some("https" | "wss") => Some(443),
+        Some("ssh") => Some(22),
+        _ => None,
     }
 }
 
@@ -285,17 +323,24 @@ mod tests {
 
     #[test]
     fn a_url_gives_the_host_that_a_client_would_dial() {
-        let target = |url| Target::from_url(url).map(|target| target.to_string());
-        assert_eq!(
-            target("HTTPS://example.com@example.org/a@b").unwrap(),
-            "example.org:443"
-        );
-        assert_eq!(
-            target("http://example.com#@example.org").unwrap(),
-            "example.com:80"
-        );
-        assert_eq!(target("sparse+https://[::1]:8443/").unwrap(), "[::1]:8443");
-        assert!(target("https://example.com\\@example.org/").is_err());
-        assert_eq!(target("gopher://example.com"), Err(HostError::Port));
+        for (url, target) in [
+            ("HTTPS://example.com@example.org/a@b", "example.org:443"),
+            ("http://example.com#@example.org", "example.com:80"),
+            ("sparse+https://[::1]:8443/", "[::1]:8443"),
+        ] {
+            assert_eq!(Target::from_url(url).unwrap().to_string(), target);
+        }
+    }
+
+    #[test]
+    fn a_url_with_a_backslash_in_its_authority_is_refused() {
+        let parsed = Target::from_url(r"https://example.com\@example.org/");
+        assert_eq!(parsed, Err(HostError::Character('\\')));
+    }
+
+    #[test]
+    fn a_url_with_an_unknown_scheme_needs_a_port() {
+        let parsed = Target::from_url("gopher://example.com");
+        assert_eq!(parsed, Err(HostError::Port));
     }
 }

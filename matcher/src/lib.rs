@@ -16,14 +16,17 @@
 mod address;
 mod advice;
 mod deny_list;
+mod hit;
 mod host;
 mod index;
+mod name_table;
 mod path;
 mod pattern;
 mod permit;
 mod policy;
 mod request;
 mod rule;
+mod verdict;
 
 pub use address::Class;
 pub use advice::Warning;
@@ -32,6 +35,7 @@ pub use host::{Domain, Host, HostError, Target};
 pub use path::{AmbiguousPath, PathGlob, RequestPath};
 pub use pattern::{Hosts, Pattern, PatternError, Ports};
 pub use permit::{Permit, Question, Screened};
-pub use policy::{Decider, Denial, Options, Policy, PolicyError, Reason, Unlisted, Verdict};
+pub use policy::{Options, Policy, PolicyError, Unlisted};
 pub use request::{Request, RequestFault, Requests};
 pub use rule::{Action, Origin, Rule};
+pub use verdict::{Decider, Denial, Reason, Verdict};

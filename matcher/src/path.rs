@@ -6,6 +6,10 @@ use std::str::FromStr;
 use globset::{GlobBuilder, GlobMatcher};
 use percent_encoding::percent_decode_str;
 
+/// Characters that some origin reads as more than part of a name. After decoding, a `%` is a stray
+/// or a double escape. The last ones are forms that some servers fold to ASCII dots and separators.
+const SPECIAL: &str = "/\\;%?#．／＼；％‥․﹒﹨";
+
 /// A decoded path that every origin reads the same way.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RequestPath {
@@ -35,22 +39,14 @@ impl RequestPath {
             decoded: String::new(),
             scoped: String::new(),
         };
-        let mut segments = raw
-            .strip_prefix('/')
-            .ok_or(AmbiguousPath)?
-            .split('/')
-            .peekable();
+        let after_root = raw.strip_prefix('/').ok_or(AmbiguousPath)?;
+        let mut segments = after_root.split('/').peekable();
         while let Some(segment) = segments.next() {
             let segment = percent_decode_str(segment)
                 .decode_utf8()
                 .map_err(|_| AmbiguousPath)?;
-            let plain = match segment.split_once('/') {
-                Some((scope, name)) => {
-                    scope.len() > 1 && scope.starts_with('@') && is_plain(scope) && is_plain(name)
-                }
-                None => is_plain(&segment) || (segment.is_empty() && segments.peek().is_none()),
-            };
-            if !plain {
+            let follows_final_slash = segment.is_empty() && segments.peek().is_none();
+            if !(is_plain(&segment) || is_scoped_package(&segment) || follows_final_slash) {
                 return Err(AmbiguousPath);
             }
             path.decoded.extend(["/", &segment]);
@@ -65,14 +61,23 @@ impl RequestPath {
     }
 }
 
-/// Whether a decoded segment is only a name. A `%` left over is a stray or a double escape. Some
-/// servers trim spaces and dots, and some fold the full-width forms to ASCII.
+/// Whether a decoded segment is only a name.
 fn is_plain(segment: &str) -> bool {
-    let special = |c: char| c.is_control() || "/\\;%?#．／＼；％‥․﹒﹨".contains(c);
-    !segment
-        .trim_matches(|c: char| c == '.' || c.is_whitespace())
-        .is_empty()
-        && !segment.contains(special)
+    // Some servers trim spaces and dots, so a segment of only those could act as `..`.
+    let is_trimmed = |c: char| c == '.' || c.is_whitespace();
+    if segment.chars().all(is_trimmed) {
+        return false;
+    }
+    !segment.contains(|c: char| c.is_control() || SPECIAL.contains(c))
+}
+
+/// Whether a decoded segment is npm's `@scope/name`, the one place where an escaped slash is let in.
+fn is_scoped_package(segment: &str) -> bool {
+    let Some((scope, name)) = segment.split_once('/') else {
+        return false;
+    };
+    let is_scope = scope.starts_with('@') && scope != "@";
+    is_scope && is_plain(scope) && is_plain(name)
 }
 
 impl PathGlob {
@@ -87,17 +92,16 @@ impl FromStr for PathGlob {
 
     fn from_str(text: &str) -> Result<Self, AmbiguousPath> {
         let text = text.trim();
-        let literal_parts: Vec<_> = RequestPath::parse(text)?
-            .decoded
-            .split('*')
-            .map(globset::escape)
-            .collect();
+        let path = RequestPath::parse(text)?;
+        // Only `*` is a wildcard, so globset's other special characters are escaped.
+        let literal_parts: Vec<_> = path.decoded.split('*').map(globset::escape).collect();
         let glob = GlobBuilder::new(&literal_parts.join("*"))
             .literal_separator(true)
-            .build();
+            .build()
+            .map_err(|_| AmbiguousPath)?;
         Ok(Self {
             text: text.into(),
-            matcher: glob.map_err(|_| AmbiguousPath)?.compile_matcher(),
+            matcher: glob.compile_matcher(),
         })
     }
 }
@@ -121,18 +125,25 @@ mod tests {
     use super::*;
 
     fn fits(glob: &str, path: &str) -> bool {
-        glob.parse::<PathGlob>()
-            .unwrap()
-            .matches(&RequestPath::parse(path).unwrap())
+        let glob: PathGlob = glob.parse().unwrap();
+        glob.matches(&RequestPath::parse(path).unwrap())
+    }
+
+    #[test]
+    fn one_star_stays_within_a_segment_and_two_cross_segments() {
+        assert!(fits("/v1/**", "/v1/a/b"));
+        assert!(!fits("/v1/*", "/v1/a/b"));
     }
 
     #[test]
     fn globs_match_the_decoded_path() {
-        assert!(fits("/v1/**", "/v1/a/b"));
         assert!(fits("/v1/**", "/%761/"));
         assert!(fits("/v1/*", "/v1/a%20b"));
+    }
+
+    #[test]
+    fn everything_but_a_star_must_match_exactly() {
         assert!(fits("/a[1]/{b}", "/a[1]/{b}"));
-        assert!(!fits("/v1/*", "/v1/a/b"));
         assert!(!fits("/v1/**", "/v10/a"));
         assert!(!fits("/v1/**", "/V1/a"));
     }
@@ -147,10 +158,30 @@ mod tests {
 
     #[test]
     fn ambiguous_spellings_are_refused() {
-        for path in "v1 * /v1/../a /v1/./a /v1/%2e%2E/a /v1/..%2fa /v1/a%2fb /v1//a /v1/..;/a /v1/a%3bb /v1\\a /v1/%5c \
-                     /v1/%252e /v1/%zz /v1/%00 /v1/%c0%ae /v1/..%20/a /v1/a%3f/b /@a%2f.. /@a%2fb%2fc /@a%2f /v1/．．/a"
-            .split(' ')
-        {
+        for path in [
+            "v1",
+            "*",
+            "/v1/../a",
+            "/v1/./a",
+            "/v1/%2e%2E/a",
+            "/v1/..%2fa",
+            "/v1/a%2fb",
+            "/v1//a",
+            "/v1/..;/a",
+            "/v1/a%3bb",
+            "/v1\\a",
+            "/v1/%5c",
+            "/v1/%252e",
+            "/v1/%zz",
+            "/v1/%00",
+            "/v1/%c0%ae",
+            "/v1/..%20/a",
+            "/v1/a%3f/b",
+            "/@a%2f..",
+            "/@a%2fb%2fc",
+            "/@a%2f",
+            "/v1/．．/a",
+        ] {
             assert_eq!(RequestPath::parse(path), Err(AmbiguousPath), "{path}");
         }
     }

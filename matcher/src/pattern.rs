@@ -8,6 +8,10 @@ use ipnet::{IpNet, Ipv4Net};
 
 use crate::host::{self, Domain, Host, HostError, Target};
 
+const WILDCARDS: [char; 2] = ['*', '?'];
+/// The bits that come before the IPv4 address in `::ffff:192.0.2.7`.
+const MAPPED_PREFIX_BITS: u8 = 96;
+
 /// A set of hosts and ports, such as `**.example.com:443`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Pattern {
@@ -121,36 +125,29 @@ impl FromStr for Pattern {
             return Err(PatternError::Several);
         }
         let (hosts, ports) = host::split_port(text);
-        Ok(Self {
-            hosts: parse_hosts(hosts)?,
-            ports: ports.map_or(Ok(Ports::ALL), parse_ports)?,
-        })
+        let hosts = parse_hosts(hosts)?;
+        let ports = match ports {
+            Some(ports) => parse_ports(ports)?,
+            None => Ports::ALL,
+        };
+        Ok(Self { hosts, ports })
     }
 }
 
-fn url_error(rest: &str) -> PatternError {
-    let authority = rest.split(['/', '?', '#']).next().unwrap_or(rest);
-    PatternError::Url(
-        authority
-            .rsplit('@')
-            .next()
-            .unwrap_or(authority)
-            .escape_debug()
-            .to_string(),
-    )
+/// The error for a URL in place of a rule. It suggests the host, and leaves out any password.
+fn url_error(after_scheme: &str) -> PatternError {
+    let host_and_port = host::without_user(host::authority(after_scheme));
+    PatternError::Url(host_and_port.escape_debug().to_string())
 }
 
 fn parse_ports(text: &str) -> Result<Ports, PatternError> {
     let (first, last) = text.split_once('-').unwrap_or((text, text));
-    let ports = Ports {
-        first: host::parse_port(first)?,
-        last: host::parse_port(last)?,
-    };
-    if ports.first <= ports.last {
-        Ok(ports)
-    } else {
-        Err(PatternError::PortOrder)
+    let first = host::parse_port(first)?;
+    let last = host::parse_port(last)?;
+    if first > last {
+        return Err(PatternError::PortOrder);
     }
+    Ok(Ports { first, last })
 }
 
 fn parse_hosts(text: &str) -> Result<Hosts, PatternError> {
@@ -160,46 +157,49 @@ fn parse_hosts(text: &str) -> Result<Hosts, PatternError> {
     if text.contains('/') {
         return parse_range(text);
     }
-    if let Some(name) = text
-        .strip_prefix('.')
-        .and_then(|rest| rest.parse::<Host>().ok())
+    if let Some(rest) = text.strip_prefix('.')
+        && let Ok(name) = rest.parse::<Host>()
     {
         return Err(PatternError::LeadingDot(name.to_string()));
     }
-    if !text.contains(['*', '?']) {
-        return Ok(text.parse::<Host>()?.into());
+    if text.contains(WILDCARDS) {
+        return parse_wildcards(text);
     }
+    let host: Host = text.parse()?;
+    Ok(host.into())
+}
+
+/// A lone `*.` or `**.` before a name has a form of its own. Anything else is a glob.
+fn parse_wildcards(text: &str) -> Result<Hosts, PatternError> {
     let text = text.strip_suffix('.').unwrap_or(text);
-    let (tree, text) = text
-        .strip_prefix("**.")
-        .map_or((false, text), |rest| (true, rest));
-    let glob = spell_glob(text)?;
-    let below = glob.strip_prefix("*.");
-    let name = below.unwrap_or(&glob);
-    if name.contains(['*', '?']) {
+    let tree = text.starts_with("**.");
+    let glob = spell_glob(text.strip_prefix("**.").unwrap_or(text))?;
+    let is_below = glob.starts_with("*.");
+    let name = glob.strip_prefix("*.").unwrap_or(&glob);
+    if name.contains(WILDCARDS) {
         return Ok(Hosts::Glob {
             text: glob.into(),
             tree,
         });
     }
     match name.parse()? {
-        Host::Name(name) if below.is_some() => Ok(Hosts::Below(name)),
+        Host::Name(name) if is_below => Ok(Hosts::Below(name)),
         Host::Name(name) => Ok(Hosts::Tree(name)),
         Host::Address(_) => Err(PatternError::AddressGlob),
     }
 }
 
+/// Gives a glob the one spelling that a [`Domain`] has, and refuses one that could match no name.
 fn spell_glob(text: &str) -> Result<String, PatternError> {
-    let spell = |label: &str| match label.is_ascii() || !label.contains(['*', '?']) {
-        true => host::to_ascii(label),
+    let mut labels = Vec::new();
+    for label in text.split('.') {
         // Punycode scatters a label's letters, so a wildcard inside one has no meaning.
-        false => Err(HostError::Idna),
-    };
-    let mut glob = text
-        .split('.')
-        .map(spell)
-        .collect::<Result<Vec<_>, _>>()?
-        .join(".");
+        if !label.is_ascii() && label.contains(WILDCARDS) {
+            return Err(HostError::Idna.into());
+        }
+        labels.push(host::to_ascii(label)?);
+    }
+    let mut glob = labels.join(".");
     while glob.contains("**") {
         glob = glob.replace("**", "*");
     }
@@ -207,37 +207,41 @@ fn spell_glob(text: &str) -> Result<String, PatternError> {
         return Err(PatternError::BareWildcard);
     }
     host::check_labels(&glob, b"*?")?;
-    let numeric = glob.bytes().all(|byte| b"0123456789.*?".contains(&byte));
-    if host::ends_in_number(&glob) || (numeric && glob.bytes().any(|byte| byte.is_ascii_digit())) {
+    if looks_like_addresses(&glob) {
         return Err(PatternError::AddressGlob);
     }
     Ok(glob)
+}
+
+/// Whether a glob is like `*.0.2.7` or `192.168.*`.
+fn looks_like_addresses(glob: &str) -> bool {
+    let has_a_digit = glob.bytes().any(|byte| byte.is_ascii_digit());
+    let is_numeric = glob.bytes().all(|byte| b"0123456789.*?".contains(&byte));
+    host::ends_in_number(glob) || (has_a_digit && is_numeric)
 }
 
 fn parse_range(text: &str) -> Result<Hosts, PatternError> {
     let bare = text.replace(['[', ']'], "");
     let (address, prefix) = bare.split_once('/').ok_or(PatternError::Range)?;
     let Ok(address) = IpAddr::from_str(address) else {
-        return Err(if matches!(address.parse(), Ok(Host::Name(_))) {
-            url_error(text)
-        } else {
-            PatternError::Range
-        });
+        // After a name, the slash starts a path and not a prefix length.
+        return match address.parse() {
+            Ok(Host::Name(_)) => Err(url_error(text)),
+            _ => Err(PatternError::Range),
+        };
     };
-    let range = prefix
-        .parse()
-        .ok()
-        .and_then(|prefix| IpNet::new(address, prefix).ok())
-        .ok_or(PatternError::Range)?;
+    let prefix = prefix.parse().map_err(|_| PatternError::Range)?;
+    let range = IpNet::new(address, prefix).map_err(|_| PatternError::Range)?;
     if range != range.trunc() {
         return Err(PatternError::HostBits(range.trunc()));
     }
-    Ok(Hosts::Range(
-        match (address.to_canonical(), range.prefix_len().checked_sub(96)) {
-            (IpAddr::V4(mapped), Some(prefix)) => Ipv4Net::new_assert(mapped, prefix).into(),
-            _ => range,
-        },
-    ))
+    // A host holds a mapped IPv4 address as IPv4, so a range must do the same to match it.
+    if let IpAddr::V4(mapped) = address.to_canonical()
+        && let Some(prefix) = prefix.checked_sub(MAPPED_PREFIX_BITS)
+    {
+        return Ok(Hosts::Range(Ipv4Net::new_assert(mapped, prefix).into()));
+    }
+    Ok(Hosts::Range(range))
 }
 
 impl From<Host> for Hosts {
@@ -263,17 +267,18 @@ impl From<Target> for Pattern {
 
 impl fmt::Display for Pattern {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (&self.hosts, self.hosts.single()) {
-            (Hosts::Any, _) => f.write_str("*"),
-            (Hosts::Exact(name), _) => name.fmt(f),
-            (Hosts::Below(name), _) => write!(f, "*.{name}"),
-            (Hosts::Tree(name), _) => write!(f, "**.{name}"),
-            (Hosts::Glob { text, tree }, _) => {
-                write!(f, "{}{text}", if *tree { "**." } else { "" })
-            }
-            (Hosts::Range(_), Some(address)) => address.fmt(f),
-            (Hosts::Range(range), None) => range.fmt(f),
-        }?;
+        match &self.hosts {
+            Hosts::Any => f.write_str("*")?,
+            Hosts::Exact(name) => name.fmt(f)?,
+            Hosts::Below(name) => write!(f, "*.{name}")?,
+            Hosts::Tree(name) => write!(f, "**.{name}")?,
+            Hosts::Glob { text, tree: true } => write!(f, "**.{text}")?,
+            Hosts::Glob { text, tree: false } => f.write_str(text)?,
+            Hosts::Range(range) => match self.hosts.single() {
+                Some(address) => address.fmt(f)?,
+                None => range.fmt(f)?,
+            },
+        }
         match self.ports {
             Ports::ALL => Ok(()),
             Ports { first, last } if first == last => write!(f, ":{first}"),

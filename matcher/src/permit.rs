@@ -1,12 +1,12 @@
 //! Proof that a target passed the rules, and the checks that follow from it.
 
 use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
 
-use crate::index::Hit;
-use crate::policy::Matches;
+use crate::hit::{Flags, Hit, Matches};
 use crate::{
-    Class, Decider, Denial, Host, Policy, Reason, Request, Requests, Rule, Target, Verdict,
-    address, request,
+    Class, Decider, Denial, Host, Policy, Reason, Request, RequestFault, Requests, Rule, Target,
+    Verdict, address,
 };
 
 /// Proof that the policy allows a target. Only [`Policy::judge`] makes one.
@@ -17,7 +17,8 @@ pub struct Permit<'a> {
     /// The closest allow rule, if the target is listed.
     rule: Option<Hit>,
     /// The union of every matching allow rule's flags.
-    flags: u8,
+    flags: Flags,
+    /// The policy's setting, unless the target is a forwarded port.
     download_only: bool,
 }
 
@@ -49,7 +50,7 @@ impl<'a> Permit<'a> {
         policy: &'a Policy,
         target: &'a Target,
         rule: Option<Hit>,
-        flags: u8,
+        flags: Flags,
     ) -> Self {
         Self {
             policy,
@@ -72,88 +73,108 @@ impl<'a> Permit<'a> {
 
     /// What allowed the target.
     pub fn by(&self) -> Decider<'a> {
-        self.rule
-            .map_or(Decider::Unlisted, |hit| self.policy.decider(hit))
+        match self.rule {
+            Some(hit) => self.policy.decider(hit),
+            None => Decider::Unlisted,
+        }
     }
 
     /// Whether an address or range rule allows the target.
     pub fn by_address(&self) -> bool {
-        self.flags & Hit::RANGE != 0
+        self.flags.contains(Flags::RANGE)
     }
 
     /// Decides whether `address`, which the target stands for, may be dialled. `own` says that it
     /// belongs to this machine.
     pub fn screen(&self, address: IpAddr, own: bool) -> Result<Screened, Denial<'a>> {
-        let (policy, port) = (self.policy, self.target.port);
         let address = address.to_canonical();
-        let (mut ranges, mut loses_limits) = (Matches::default(), false);
-        let limits = |hit: Hit| {
-            hit.is(Hit::REQUESTS)
-                && hit.ports.contains(port)
-                && policy.rules[hit.rule as usize].requests.is_limited()
-        };
-        for form in address::forms(address) {
-            policy.index.address(form, &mut |hit| {
-                ranges.add(hit, port);
-                loses_limits |= limits(hit) && self.target.host != Host::Address(form);
-            });
-        }
-        if let Some(hit) = ranges.deny {
-            return Err(Denial {
-                reason: Reason::Denied,
-                by: policy.decider(hit),
-            });
-        }
-        // Address rules open nothing for an unlisted target, nor for one that their limits would miss.
-        let opened = if self.rule.is_none() || loses_limits {
-            0
-        } else {
-            ranges.flags
-        };
-        let reason = match Class::of(address) {
-            Class::Public if !own => None,
-            Class::Public | Class::Internal
-                if opened & Hit::OPENS != 0 || self.opens(address, own) =>
-            {
-                None
+        let address_rules = self.apply_address_rules(address)?;
+        let screened = Screened(SocketAddr::new(address, self.target.port));
+
+        let class = Class::of(address);
+        let reason = match class {
+            Class::Public if !own => return Ok(screened),
+            // This machine's own public addresses are guarded like internal ones.
+            Class::Public | Class::Internal => {
+                if address_rules.contains(Flags::OPENS) || self.opens(address, own) {
+                    return Ok(screened);
+                }
+                if class == Class::Internal && self.looks_like_vpn(address) {
+                    Reason::VpnRange
+                } else {
+                    Reason::Internal
+                }
             }
-            Class::Internal if self.looks_like_vpn(address) => Some(Reason::VpnRange),
-            Class::Public | Class::Internal => Some(Reason::Internal),
-            Class::Restricted => (opened & Hit::SINGLE == 0).then_some(Reason::Restricted),
-            Class::Never => Some(Reason::Never),
+            Class::Restricted if address_rules.contains(Flags::SINGLE) => return Ok(screened),
+            Class::Restricted => Reason::Restricted,
+            Class::Never => Reason::Never,
         };
-        reason.map_or(Ok(Screened(SocketAddr::new(address, port))), |reason| {
-            Err(Denial {
-                reason,
-                by: self.by(),
-            })
+        Err(Denial {
+            reason,
+            by: self.by(),
         })
+    }
+
+    /// Fails if a rule denies `address`. Otherwise gives the flags of the rules that may open it.
+    #[inline]
+    fn apply_address_rules(&self, address: IpAddr) -> Result<Flags, Denial<'a>> {
+        let mut matches = Matches::default();
+        // A rule's limits on requests apply only when the target is that address itself. Reaching
+        // the address under another name would get around them.
+        let mut loses_limits = false;
+        for form in address::forms(address) {
+            self.policy.index.address(form, &mut |hit| {
+                matches.add(hit, self.target.port);
+                if self.is_limiting(hit) && self.target.host != Host::Address(form) {
+                    loses_limits = true;
+                }
+            });
+        }
+        if let Some(hit) = matches.deny {
+            return Err(Denial::denied_by(self.policy.decider(hit)));
+        }
+        let is_unlisted = self.rule.is_none();
+        if is_unlisted || loses_limits {
+            return Ok(Flags::empty());
+        }
+        Ok(matches.flags)
+    }
+
+    /// Whether the rule behind `hit` limits requests on the target's port.
+    fn is_limiting(&self, hit: Hit) -> bool {
+        hit.has(Flags::REQUESTS)
+            && hit.ports.contains(self.target.port)
+            && self.policy.rule_of(hit).requests.is_limited()
     }
 
     /// Whether the target's own rules or the options open an internal `address`.
     fn opens(&self, address: IpAddr, own: bool) -> bool {
         let options = &self.policy.options;
-        let by_name = match &self.target.host {
+        if self.flags.contains(Flags::PRIVATE) {
+            return true;
+        }
+        if options.allow_local_binding && self.rule.is_some() {
+            return true;
+        }
+        match &self.target.host {
+            // An exact rule for a localhost name can only mean loopback.
             Host::Name(name) if name.is_localhost() => {
-                self.flags & Hit::SINGLE != 0 && address.is_loopback()
+                self.flags.contains(Flags::SINGLE) && address.is_loopback()
             }
             Host::Name(_) => {
-                !own && options
-                    .vpn_ranges
-                    .iter()
-                    .any(|range| range.contains(&address))
+                let mut ranges = options.vpn_ranges.iter();
+                !own && ranges.any(|range| range.contains(&address))
             }
             Host::Address(_) => false,
-        };
-        by_name
-            || self.flags & Hit::PRIVATE != 0
-            || (options.allow_local_binding && self.rule.is_some())
+        }
     }
 
+    /// Whether a name resolved into 198.18.0.0/15, from which some VPNs answer every name.
     fn looks_like_vpn(&self, address: IpAddr) -> bool {
-        let benchmarking =
-            matches!(address, IpAddr::V4(ip) if matches!(ip.octets(), [198, 18 | 19, ..]));
-        benchmarking && matches!(self.target.host, Host::Name(_))
+        match (&self.target.host, address) {
+            (Host::Name(_), IpAddr::V4(address)) => address::BENCHMARKING.contains(&address),
+            _ => false,
+        }
     }
 
     /// The same permit for a forwarded port, which download-only leaves alone.
@@ -167,11 +188,11 @@ impl<'a> Permit<'a> {
 
     /// Whether each request to the target must be seen and judged.
     pub fn limits_requests(&self) -> bool {
-        let stated = self.request_rules();
-        stated
-            .iter()
-            .any(|rule| rule.requests != Requests::Uninspected)
-            || (self.download_only && stated.is_empty())
+        let rules = self.request_rules();
+        if rules.is_empty() {
+            return self.download_only;
+        }
+        rules.iter().any(|rule| rule.requests.is_limited())
     }
 
     /// Whether rules limit the requests to `other`, another name for the target, in a way that this
@@ -180,8 +201,13 @@ impl<'a> Permit<'a> {
         let Verdict::Allow(other) = self.policy.judge(other) else {
             return false;
         };
-        let (own, theirs) = (self.limits(), other.limits());
-        !theirs.is_empty() && (own.is_empty() || own.iter().any(|limit| !theirs.contains(limit)))
+        let their_limits = other.limits();
+        if their_limits.is_empty() {
+            return false;
+        }
+        // A request passes if it fits any one limit, so each limit that they lack lets more through.
+        let own_limits = self.limits();
+        own_limits.is_empty() || own_limits.iter().any(|limit| !their_limits.contains(limit))
     }
 
     fn limits(&self) -> Vec<&'a Requests> {
@@ -194,74 +220,91 @@ impl<'a> Permit<'a> {
 
     /// Whether a rule says that tunnels to the target must be left untouched.
     pub fn opts_out(&self) -> bool {
-        let stated = self.request_rules();
-        !stated.is_empty()
-            && stated
-                .iter()
-                .all(|rule| rule.requests == Requests::Uninspected)
+        let rules = self.request_rules();
+        if rules.is_empty() {
+            return false;
+        }
+        rules
+            .iter()
+            .all(|rule| rule.requests == Requests::Uninspected)
     }
 
     /// Judges one HTTP request to the target.
     pub fn admit(&self, request: &Request<'_>) -> Result<(), Denial<'a>> {
-        let refuse = |fault, by| Denial {
-            reason: Reason::Request(fault),
-            by,
-        };
-        if self.download_only {
-            request::check_download(request, || self.is_download_post(request))
-                .map_err(|f| refuse(f, self.by()))?;
-        }
-        let mut outcome = Ok(());
-        for rule in self
-            .request_rules()
-            .into_iter()
-            .filter(|rule| rule.requests != Requests::Uninspected)
+        if self.download_only
+            && let Err(fault) = self.check_download(request)
         {
-            match rule.requests.check(request) {
-                Ok(()) => return Ok(()),
-                Err(fault) => outcome = outcome.and(Err(refuse(fault, Decider::Rule(rule)))),
+            return Err(Denial {
+                reason: Reason::Request(fault),
+                by: self.by(),
+            });
+        }
+        // One rule that admits the request is enough. If none does, the first one gives the reason.
+        let mut first_denial = None;
+        for rule in self.request_rules() {
+            if !rule.requests.is_limited() {
+                continue;
+            }
+            let Err(fault) = rule.requests.check(request) else {
+                return Ok(());
+            };
+            if first_denial.is_none() {
+                first_denial = Some(Denial {
+                    reason: Reason::Request(fault),
+                    by: Decider::Rule(rule),
+                });
             }
         }
-        outcome
+        match first_denial {
+            Some(denial) => Err(denial),
+            None => Ok(()),
+        }
     }
 
     /// Whether `request` only reads, as download-only would judge it.
     pub fn is_download(&self, request: &Request<'_>) -> bool {
-        request::check_download(request, || self.is_download_post(request)).is_ok()
+        self.check_download(request).is_ok()
     }
 
+    fn check_download(&self, request: &Request<'_>) -> Result<(), RequestFault> {
+        request.check_download(|| self.is_download_post(request))
+    }
+
+    /// Whether an allow rule lists the request's path as one where a POST only reads.
     fn is_download_post(&self, request: &Request<'_>) -> bool {
-        let rules = self
-            .allow_hits()
+        let Ok(path) = request.parsed_path() else {
+            return false;
+        };
+        self.allow_hits()
             .into_iter()
-            .map(|hit| &self.policy.rules[hit.rule as usize]);
-        request.parsed_path().is_ok_and(|path| {
-            rules
-                .flat_map(|r| &r.download_posts)
-                .any(|glob| glob.matches(&path))
-        })
+            .flat_map(|hit| &self.policy.rule_of(hit).download_posts)
+            .any(|glob| glob.matches(&path))
     }
 
-    /// Of the allow rules that speak of requests, those that name the host most closely. A plain
-    /// allow never lifts a limit.
-    fn request_rules(&self) -> Vec<&'a std::sync::Arc<Rule>> {
-        if self.flags & Hit::REQUESTS == 0 {
+    /// The rules that decide about requests, in the order in which they were written.
+    ///
+    /// Only allow rules that say something about requests count, so a plain allow never lifts a
+    /// limit. Of those, the most specific rules apply.
+    fn request_rules(&self) -> Vec<&'a Arc<Rule>> {
+        if !self.flags.contains(Flags::REQUESTS) {
             return Vec::new();
         }
         let mut hits = self.allow_hits();
-        hits.retain(|hit| hit.is(Hit::REQUESTS));
+        hits.retain(|hit| hit.has(Flags::REQUESTS));
+        let highest_rank = hits.iter().map(|hit| hit.rank).max();
+        hits.retain(|hit| Some(hit.rank) == highest_rank);
         hits.sort_unstable_by_key(|hit| hit.rule);
-        let closest = hits.iter().map(|hit| hit.rank).max();
-        hits.iter()
-            .filter(|hit| Some(hit.rank) == closest)
-            .map(|hit| &self.policy.rules[hit.rule as usize])
-            .collect()
+        hits.iter().map(|&hit| self.policy.rule_of(hit)).collect()
     }
 
+    /// Every allow rule that matches the target.
     fn allow_hits(&self) -> Vec<Hit> {
         let mut hits = Vec::new();
-        self.policy.visit(&self.target.host, |hit| hits.push(hit));
-        hits.retain(|hit| hit.ports.contains(self.target.port) && !hit.is(Hit::DENY));
+        self.policy.visit(&self.target.host, |hit| {
+            if hit.ports.contains(self.target.port) && !hit.has(Flags::DENY) {
+                hits.push(hit);
+            }
+        });
         hits
     }
 }

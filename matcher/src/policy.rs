@@ -1,15 +1,15 @@
-//! The compiled policy and its verdict on a target.
+//! The compiled policy, and how it judges a target.
 
-use std::cmp::Reverse;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 
 use ipnet::IpNet;
 
-use crate::index::{Hit, Index};
+use crate::hit::{Flags, Hit, Matches};
+use crate::index::Index;
 use crate::{
-    Action, DenyList, Domain, Host, Hosts, Origin, Pattern, Permit, Ports, Question, RequestFault,
-    Rule, Target, address,
+    Decider, Denial, DenyList, Host, Hosts, Origin, Permit, Ports, Question, Reason, Rule, Target,
+    Verdict, address,
 };
 
 /// What happens to a target that no rule names.
@@ -61,86 +61,6 @@ pub enum PolicyError {
     Globs(String),
 }
 
-/// The policy's answer.
-#[derive(Debug)]
-#[must_use]
-pub enum Verdict<'a> {
-    /// The target may be resolved, screened and dialled.
-    Allow(Permit<'a>),
-    /// No rule names the target, and the policy leaves it to an approver.
-    Ask(Question<'a>),
-    /// The target is refused.
-    Deny(Denial<'a>),
-}
-
-/// A refusal and what caused it.
-#[derive(Clone, Copy, Debug)]
-pub struct Denial<'a> {
-    /// Which check refused.
-    pub reason: Reason,
-    /// The rule behind it. For the address guard, the allow rule that was not enough.
-    pub by: Decider<'a>,
-}
-
-/// The check that refused a target.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Reason {
-    /// No allow rule matches.
-    Unlisted,
-    /// A deny rule matches the host or one of its addresses.
-    Denied,
-    /// The address is internal, and nothing opens it.
-    Internal,
-    /// The address is in 198.18.0.0/15, from which some VPNs answer every name.
-    VpnRange,
-    /// The address is link-local or a metadata endpoint.
-    Restricted,
-    /// The address is unspecified, multicast or broadcast.
-    Never,
-    /// The host is allowed, but not this request.
-    Request(RequestFault),
-}
-
-/// What decided a verdict.
-#[derive(Clone, Copy, Debug)]
-pub enum Decider<'a> {
-    /// A rule.
-    Rule(&'a Arc<Rule>),
-    /// A name on a deny list, with its line.
-    List(&'a DenyList, &'a Domain, u32),
-    /// The policy's `unlisted` setting.
-    Unlisted,
-}
-
-/// The rules that match one target, reduced to what a verdict needs.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Matches {
-    pub(crate) deny: Option<Hit>,
-    pub(crate) allow: Option<Hit>,
-    /// The union of the allow rules' flags.
-    pub(crate) flags: u8,
-}
-
-impl Matches {
-    #[inline]
-    pub(crate) fn add(&mut self, hit: Hit, port: u16) {
-        if !hit.ports.contains(port) {
-            return;
-        }
-        let best = if hit.is(Hit::DENY) {
-            &mut self.deny
-        } else {
-            self.flags |= hit.flags();
-            &mut self.allow
-        };
-        // The closest rule is the one to name; of equals, the first written.
-        if best.is_none_or(|best| (hit.rank, Reverse(hit.rule)) > (best.rank, Reverse(best.rule))) {
-            *best = Some(hit);
-        }
-    }
-}
-
 impl Policy {
     /// Compiles `rules` with the default options.
     pub fn from_rules(rules: impl IntoIterator<Item = Rule>) -> Result<Self, PolicyError> {
@@ -152,21 +72,20 @@ impl Policy {
         rules: impl IntoIterator<Item = Rule>,
         options: Options,
     ) -> Result<Self, PolicyError> {
-        let listed = options
-            .deny_lists
-            .iter()
-            .flat_map(|list| list.rules.iter().cloned());
-        let rules: Vec<_> = rules.into_iter().chain(listed).map(Arc::new).collect();
-        if let Some(rule) = rules
-            .iter()
-            .find(|rule| rule.private && rule.pattern.hosts == Hosts::Any)
-        {
-            return Err(PolicyError::PrivateWildcard(rule.origin.clone()));
+        let mut rules: Vec<_> = rules.into_iter().map(Arc::new).collect();
+        for list in &options.deny_lists {
+            rules.extend(list.rules.iter().cloned().map(Arc::new));
         }
-        let index = Index::new(rules.iter().map(|rule| &**rule));
+        for rule in &rules {
+            if rule.private && rule.pattern.hosts == Hosts::Any {
+                return Err(PolicyError::PrivateWildcard(rule.origin.clone()));
+            }
+        }
+        let index = Index::new(rules.iter().map(Arc::as_ref))
+            .map_err(|error| PolicyError::Globs(error.kind().to_string()))?;
         Ok(Self {
-            index: index.map_err(|error| PolicyError::Globs(error.kind().to_string()))?,
             rules,
+            index,
             options,
         })
     }
@@ -177,26 +96,19 @@ impl Policy {
     pub fn judge<'a>(&'a self, target: &'a Target) -> Verdict<'a> {
         let mut matches = Matches::default();
         self.visit(&target.host, |hit| matches.add(hit, target.port));
-        if let Some(by) = matches
-            .deny
-            .map(|hit| self.decider(hit))
-            .or_else(|| self.listed(&target.host))
-        {
-            return Verdict::Deny(Denial {
-                reason: Reason::Denied,
-                by,
-            });
+        if let Some(hit) = matches.deny {
+            return Verdict::Deny(Denial::denied_by(self.decider(hit)));
+        }
+        if let Some(by) = self.find_in_deny_lists(&target.host) {
+            return Verdict::Deny(Denial::denied_by(by));
         }
         if matches.allow.is_none() && self.options.unlisted == Unlisted::Deny {
-            return Verdict::Deny(Denial {
-                reason: Reason::Unlisted,
-                by: Decider::Unlisted,
-            });
+            return Verdict::Deny(Denial::unlisted());
         }
+
         let permit = Permit::new(self, target, matches.allow, matches.flags);
-        if let Some(Err(denial)) = target
-            .known_address()
-            .map(|address| permit.screen(address, false))
+        if let Some(address) = target.known_address()
+            && let Err(denial) = permit.screen(address, false)
         {
             return Verdict::Deny(denial);
         }
@@ -216,36 +128,33 @@ impl Policy {
 
     /// Judges a host whose port is not known yet, as in a DNS query: some port must be open.
     pub fn check_host<'a>(&'a self, host: &'a Host) -> Result<(), Denial<'a>> {
-        let (mut denies, mut allows) = (Vec::new(), Vec::new());
+        if let Some(by) = self.find_in_deny_lists(host) {
+            return Err(Denial::denied_by(by));
+        }
+        let mut denies = Vec::new();
+        let mut allowed_ports = Vec::new();
         self.visit(host, |hit| {
-            if hit.is(Hit::DENY) {
-                denies.push(hit)
+            if hit.has(Flags::DENY) {
+                denies.push(hit);
             } else {
-                allows.push(hit.ports)
+                allowed_ports.push(hit.ports);
             }
         });
         if self.options.unlisted != Unlisted::Deny {
-            allows.push(Ports::ALL);
+            allowed_ports.push(Ports::ALL);
         }
-        let closing = |ports: Ports| denies.iter().find(|deny| deny.ports.covers(ports));
-        let denied = |by| {
-            Err(Denial {
-                reason: Reason::Denied,
-                by,
-            })
-        };
-        if let Some(by) = self.listed(host) {
-            return denied(by);
+
+        let deny_covering = |ports: Ports| denies.iter().find(|deny| deny.ports.covers(ports));
+        for &ports in &allowed_ports {
+            if deny_covering(ports).is_none() {
+                return Ok(());
+            }
         }
-        if allows.iter().any(|&ports| closing(ports).is_none()) {
-            return Ok(());
-        }
-        match closing(allows.first().copied().unwrap_or(Ports::ALL)) {
-            Some(&hit) => denied(self.decider(hit)),
-            None => Err(Denial {
-                reason: Reason::Unlisted,
-                by: Decider::Unlisted,
-            }),
+        // Name the deny rule that closes the first allow rule or, if there is none, the whole host.
+        let ports = allowed_ports.first().copied().unwrap_or(Ports::ALL);
+        match deny_covering(ports) {
+            Some(&hit) => Err(Denial::denied_by(self.decider(hit))),
+            None => Err(Denial::unlisted()),
         }
     }
 
@@ -269,12 +178,13 @@ impl Policy {
         }
     }
 
-    /// A carried IPv4 address can deny its carrier, but cannot allow it.
+    /// An IPv6 address can carry an IPv4 one. Rules for that can deny the carrier, but not allow it.
     #[inline(never)]
-    pub(crate) fn visit_address(&self, address: IpAddr, visit: &mut impl FnMut(Hit)) {
+    fn visit_address(&self, address: IpAddr, visit: &mut impl FnMut(Hit)) {
         for (position, form) in address::forms(address).enumerate() {
+            let is_carried = position > 0;
             self.index.address(form, &mut |hit| {
-                if position == 0 || hit.is(Hit::DENY) {
+                if !is_carried || hit.has(Flags::DENY) {
                     visit(hit);
                 }
             });
@@ -282,17 +192,27 @@ impl Policy {
     }
 
     #[inline]
-    pub(crate) fn decider(&self, hit: Hit) -> Decider<'_> {
-        Decider::Rule(&self.rules[hit.rule as usize])
+    pub(crate) fn rule_of(&self, hit: Hit) -> &Arc<Rule> {
+        &self.rules[hit.rule as usize]
     }
 
     #[inline]
-    fn listed<'a>(&'a self, host: &'a Host) -> Option<Decider<'a>> {
-        let Host::Name(name) = host else { return None };
-        self.options
-            .deny_lists
-            .iter()
-            .find_map(|list| Some(Decider::List(list, name, list.line_of(name)?)))
+    pub(crate) fn decider(&self, hit: Hit) -> Decider<'_> {
+        Decider::Rule(self.rule_of(hit))
+    }
+
+    /// Looks among the lists' plain names. Their other entries were compiled with the rules.
+    #[inline]
+    fn find_in_deny_lists<'a>(&'a self, host: &'a Host) -> Option<Decider<'a>> {
+        let Host::Name(name) = host else {
+            return None;
+        };
+        for list in &self.options.deny_lists {
+            if let Some(line) = list.line_of(name) {
+                return Some(Decider::List(list, name, line));
+            }
+        }
+        None
     }
 }
 
@@ -302,28 +222,8 @@ impl Target {
     fn known_address(&self) -> Option<IpAddr> {
         match &self.host {
             Host::Address(address) => Some(*address),
-            Host::Name(name) => name.is_localhost().then_some(IpAddr::from([127, 0, 0, 1])),
-        }
-    }
-}
-
-impl Decider<'_> {
-    /// The deciding rule. An entry of a deny list is given as the rule it stands for.
-    pub fn rule(self) -> Option<Arc<Rule>> {
-        match self {
-            Self::Rule(rule) => Some(rule.clone()),
-            Self::List(list, name, line) => {
-                let pattern = Pattern {
-                    hosts: Hosts::Exact(name.clone()),
-                    ports: Ports::ALL,
-                };
-                Some(Arc::new(Rule::new(
-                    Action::Deny,
-                    pattern,
-                    list.origin(line),
-                )))
-            }
-            Self::Unlisted => None,
+            Host::Name(name) if name.is_localhost() => Some(Ipv4Addr::LOCALHOST.into()),
+            Host::Name(_) => None,
         }
     }
 }

@@ -6,6 +6,7 @@ use percent_encoding::percent_decode_str;
 
 use crate::{AmbiguousPath, PathGlob, RequestPath};
 
+/// The methods that only read, as long as they have no body.
 const READS: &[&str] = &["GET", "HEAD", "OPTIONS"];
 
 /// What a rule says about requests.
@@ -73,6 +74,31 @@ impl<'a> Request<'a> {
         }
     }
 
+    /// Passes a request that only reads. `is_listed_post` is asked only about a POST, and says
+    /// whether a rule marks its path as one where a POST only reads.
+    pub(crate) fn check_download(
+        &self,
+        is_listed_post: impl FnOnce() -> bool,
+    ) -> Result<(), RequestFault> {
+        if self.overridden {
+            return Err(RequestFault::Override);
+        }
+        if self.upgrade {
+            return Err(RequestFault::Upgrade);
+        }
+        let only_reads = if READS.contains(&self.method) {
+            !self.has_body && !self.starts_git_push()
+        } else if self.method == "POST" && self.query.is_none() {
+            self.is_git_fetch() || is_listed_post()
+        } else {
+            false
+        };
+        if !only_reads {
+            return Err(RequestFault::NotDownload);
+        }
+        Ok(())
+    }
+
     pub(crate) fn parsed_path(&self) -> Result<RequestPath, AmbiguousPath> {
         RequestPath::parse(self.path)
     }
@@ -85,9 +111,11 @@ impl<'a> Request<'a> {
 
     /// A push starts with this GET. Refusing it there gives git an error that it can show.
     fn starts_git_push(&self) -> bool {
+        let Some(query) = self.query else {
+            return false;
+        };
         let is_push = |pair| percent_decode_str(pair).eq(*b"service=git-receive-pack");
-        self.query
-            .is_some_and(|query| query.split('&').any(is_push))
+        query.split('&').any(is_push)
     }
 }
 
@@ -96,6 +124,7 @@ impl Requests {
         matches!(self, Self::Limited { .. })
     }
 
+    /// Passes a request that fits the limits, if there are any.
     pub(crate) fn check(&self, request: &Request<'_>) -> Result<(), RequestFault> {
         let Self::Limited { methods, paths } = self else {
             return Ok(());
@@ -104,50 +133,38 @@ impl Requests {
             return Err(RequestFault::Override);
         }
         if let Some(methods) = methods {
-            if !methods.iter().any(|method| method == request.method) {
-                return Err(RequestFault::Method);
-            }
-            if request.upgrade {
-                return Err(RequestFault::Upgrade);
-            }
-            // A rule that lists only reads must not let data out in a GET's body.
-            if request.has_body
-                && methods
-                    .iter()
-                    .all(|method| READS.contains(&method.as_str()))
-            {
-                return Err(RequestFault::NotDownload);
-            }
+            check_method(request, methods)?;
         }
         if let Some(paths) = paths {
-            let path = request
-                .parsed_path()
-                .map_err(|_| RequestFault::AmbiguousPath)?;
-            if !paths.iter().any(|glob| glob.matches(&path)) {
-                return Err(RequestFault::Path);
-            }
+            check_path(request, paths)?;
         }
         Ok(())
     }
 }
 
-/// `listed_post` says whether a rule marks the path as a POST that only reads.
-pub(crate) fn check_download(
-    request: &Request<'_>,
-    listed_post: impl FnOnce() -> bool,
-) -> Result<(), RequestFault> {
-    let reads = match request.method {
-        _ if request.overridden => return Err(RequestFault::Override),
-        _ if request.upgrade => return Err(RequestFault::Upgrade),
-        method if READS.contains(&method) => !request.has_body && !request.starts_git_push(),
-        "POST" => request.query.is_none() && (request.is_git_fetch() || listed_post()),
-        _ => false,
-    };
-    if reads {
-        Ok(())
-    } else {
-        Err(RequestFault::NotDownload)
+fn check_method(request: &Request<'_>, methods: &[String]) -> Result<(), RequestFault> {
+    if !methods.iter().any(|method| method == request.method) {
+        return Err(RequestFault::Method);
     }
+    if request.upgrade {
+        return Err(RequestFault::Upgrade);
+    }
+    // A rule that lists only reads must not let data out in a GET's body.
+    let is_read = |method: &String| READS.contains(&method.as_str());
+    if request.has_body && methods.iter().all(is_read) {
+        return Err(RequestFault::NotDownload);
+    }
+    Ok(())
+}
+
+fn check_path(request: &Request<'_>, globs: &[PathGlob]) -> Result<(), RequestFault> {
+    let Ok(path) = request.parsed_path() else {
+        return Err(RequestFault::AmbiguousPath);
+    };
+    if !globs.iter().any(|glob| glob.matches(&path)) {
+        return Err(RequestFault::Path);
+    }
+    Ok(())
 }
 
 impl fmt::Display for RequestFault {

@@ -46,12 +46,11 @@ pub struct Rule {
 impl Rule {
     /// A rule with no options.
     pub fn new(action: Action, pattern: Pattern, origin: Origin) -> Self {
-        let requests = Requests::Unstated;
         Self {
             pattern,
             action,
             private: false,
-            requests,
+            requests: Requests::Unstated,
             download_posts: Box::default(),
             reason: None,
             origin,
@@ -60,16 +59,14 @@ impl Rule {
 
     /// Parses an allow rule.
     pub fn allow(pattern: &str) -> Result<Self, PatternError> {
-        Ok(Self::new(
-            Action::Allow,
-            pattern.parse()?,
-            Origin::default(),
-        ))
+        let pattern = pattern.parse()?;
+        Ok(Self::new(Action::Allow, pattern, Origin::default()))
     }
 
     /// Parses a deny rule.
     pub fn deny(pattern: &str) -> Result<Self, PatternError> {
-        Ok(Self::new(Action::Deny, pattern.parse()?, Origin::default()))
+        let pattern = pattern.parse()?;
+        Ok(Self::new(Action::Deny, pattern, Origin::default()))
     }
 
     /// The same rule, written somewhere else.
@@ -101,6 +98,9 @@ impl Origin {
 impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.source)?;
-        self.line.map_or(Ok(()), |line| write!(f, ":{line}"))
+        if let Some(line) = self.line {
+            write!(f, ":{line}")?;
+        }
+        Ok(())
     }
 }

@@ -1,0 +1,48 @@
+//! Finding the rules that match a target.
+
+use std::hint::black_box;
+use std::sync::Arc;
+
+use outgate_matcher::{DenyList, Options};
+
+use crate::{policy_with, target, twin};
+
+#[test]
+fn the_matcher_agrees_with_its_slow_twin() {
+    let mut allowed = 0;
+    for seed in 0..3000 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        allowed += twin::compare(&mut |bound| random.usize(..bound));
+    }
+    assert!(
+        (2000..40_000).contains(&allowed),
+        "the cases must have both outcomes: {allowed}"
+    );
+}
+
+#[test]
+fn a_lookup_allocates_nothing() {
+    let list = DenyList::parse("list", "bad.example").unwrap();
+    let mut options = Options::default();
+    options.deny_lists.push(Arc::new(list));
+    let rules = "**.example.com api-*.example.net 10.0.0.0/8 !ads.example.com";
+    let policy = policy_with(rules, options);
+    let hosts = [
+        "a.example.com",
+        "api-1.example.net",
+        "10.0.0.1",
+        "ads.example.com",
+        "bad.example",
+        "x",
+    ];
+    let targets = hosts.map(target);
+    let judge_all = || {
+        for target in &targets {
+            black_box(&policy.judge(target));
+        }
+    };
+
+    // The first glob match on a thread allocates the buffer that later ones reuse.
+    judge_all();
+    assert_eq!(allocation_counter::measure(judge_all).count_total, 0);
+}
