@@ -6,24 +6,41 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 
 use rustix::net::{
-    self, RecvAncillaryBuffer, RecvAncillaryMessage, SendAncillaryBuffer, SendAncillaryMessage,
+    self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags,
 };
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::Error;
 
-/// From the launcher, after the plan.
+/// What the launcher sends after the plan.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Order {
-    Start,
-    Signal { signal: i32, whole_group: bool },
+    Start(Attachment),
+    Signal(i32, Recipient),
 }
 
-/// From inside.
+/// How the command relates to the launcher's terminal.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Attachment {
+    /// The launcher does job control for it.
+    Job,
+    /// It has no controlling terminal.
+    Detached,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Recipient {
+    Command,
+    /// The command's whole process group, as a terminal would signal it.
+    Group,
+}
+
+/// What the launcher hears from inside.
 #[derive(Serialize, Deserialize)]
-pub(crate) enum Report {
-    /// Comes with a descriptor.
+pub(crate) enum Event {
+    /// It comes with a descriptor.
     Socket(Purpose),
     Notice(String),
     /// The sandbox is built. Init leads this process group, as the launcher numbers it.
@@ -33,26 +50,36 @@ pub(crate) enum Report {
     Failed(Error),
     /// The terminal sent this signal to the sandbox's process group.
     FromTerminal(i32),
+    /// This signal stopped the command.
     Stopped(i32),
     /// The command's status, as a shell would give it. Everything else inside is dead too.
     Exited(u8),
 }
 
+/// What a socket that was made inside is for.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) enum Purpose {
     Proxy,
     Captured,
     Dns,
     Forward(u16),
-    /// A channel on which init answers each `bool` with a TCP socket, IPv6 if true.
-    Sockets,
+    /// A channel on which init answers each [`Family`] with a new TCP socket.
+    SocketRequests,
 }
 
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) enum Family {
+    Ipv4,
+    Ipv6,
+}
+
+/// One end of a socket pair. Each message is its length and then its bytes.
 pub(crate) struct Channel(UnixStream);
 
 impl Channel {
     pub(crate) fn pair() -> io::Result<(Self, Self)> {
-        UnixStream::pair().map(|(one, other)| (Self(one), Self(other)))
+        let (one, other) = UnixStream::pair()?;
+        Ok((Self(one), Self(other)))
     }
 
     pub(crate) fn send(&self, message: &impl Serialize) -> io::Result<()> {
@@ -65,50 +92,55 @@ impl Channel {
         descriptor: Option<BorrowedFd<'_>>,
     ) -> io::Result<()> {
         let body = postcard::to_stdvec(message).map_err(io::Error::other)?;
-        let frame = [&(body.len() as u32).to_ne_bytes()[..], &body].concat();
+        let length = u32::try_from(body.len()).map_err(io::Error::other)?;
+        let frame = [&length.to_ne_bytes()[..], &body].concat();
+
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
         let mut control = SendAncillaryBuffer::new(&mut space);
         if descriptor.is_some() {
             control.push(SendAncillaryMessage::ScmRights(descriptor.as_slice()));
         }
-        let sent = net::sendmsg(
-            &self.0,
-            &[IoSlice::new(&frame)],
-            &mut control,
-            net::SendFlags::NOSIGNAL,
-        )?;
+        let slices = [IoSlice::new(&frame)];
+        let sent = net::sendmsg(&self.0, &slices, &mut control, SendFlags::NOSIGNAL)?;
         (&self.0).write_all(&frame[sent..])
     }
 
-    pub(crate) fn receive<T: DeserializeOwned>(&self) -> io::Result<(T, Option<OwnedFd>)> {
+    pub(crate) fn receive<T: DeserializeOwned>(&self) -> io::Result<T> {
+        let (message, _) = self.receive_with()?;
+        Ok(message)
+    }
+
+    /// Also gives the descriptor that came with the message, if one did.
+    pub(crate) fn receive_with<T: DeserializeOwned>(&self) -> io::Result<(T, Option<OwnedFd>)> {
         let mut length = [0; 4];
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
         let mut control = RecvAncillaryBuffer::new(&mut space);
-        let count = rustix::io::retry_on_intr(|| {
-            net::recvmsg(
-                &self.0,
-                &mut [IoSliceMut::new(&mut length)],
-                &mut control,
-                net::RecvFlags::CMSG_CLOEXEC,
-            )
+        let received = rustix::io::retry_on_intr(|| {
+            let mut slices = [IoSliceMut::new(&mut length)];
+            net::recvmsg(&self.0, &mut slices, &mut control, RecvFlags::CMSG_CLOEXEC)
         })?;
         let descriptor = control.drain().find_map(|message| match message {
             RecvAncillaryMessage::ScmRights(mut rights) => rights.next(),
             _ => None,
         });
-        (&self.0).read_exact(&mut length[count.bytes..])?;
+        (&self.0).read_exact(&mut length[received.bytes..])?;
+
         let mut body = vec![0; u32::from_ne_bytes(length) as usize];
         (&self.0).read_exact(&mut body)?;
-        Ok((
-            postcard::from_bytes(&body).map_err(io::Error::other)?,
-            descriptor,
-        ))
+        let message = postcard::from_bytes(&body).map_err(io::Error::other)?;
+        Ok((message, descriptor))
     }
 }
 
 impl From<OwnedFd> for Channel {
     fn from(descriptor: OwnedFd) -> Self {
         Self(descriptor.into())
+    }
+}
+
+impl From<Channel> for OwnedFd {
+    fn from(channel: Channel) -> Self {
+        channel.0.into()
     }
 }
 

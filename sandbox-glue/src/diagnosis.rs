@@ -1,40 +1,41 @@
 //! Why a sandbox could not be built, and the narrowest fix.
 
-use std::fmt;
 use std::path::PathBuf;
 
-use serde::{Deserialize, Serialize};
+use crate::{Error, Kernel, Stage};
 
 const OLDEST_KERNEL: (u32, u32) = (5, 13);
 
-/// The steps of building a sandbox, in order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[non_exhaustive]
-pub enum Stage {
-    /// Starting the helper and talking to it.
-    Launch,
-    /// Making the namespaces and mapping the user into them.
-    Namespaces,
-    /// Bringing up loopback and binding the listeners.
-    Network,
-    /// Making the mounts.
-    Files,
-    /// Mounting a `/proc` for the sandbox's own processes.
-    Proc,
-    /// Applying Landlock.
-    Landlock,
-    /// Dropping capabilities and loading the seccomp filter.
-    Seccomp,
+/// A kernel setting that switches namespaces off when it is 0.
+#[derive(Clone, Copy, Debug)]
+struct Switch {
+    name: &'static str,
+    working_value: u32,
 }
 
-/// A step that failed. The command has not run.
-#[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
-#[error("cannot {action}: {cause}")]
-pub struct Error {
-    stage: Stage,
-    action: String,
-    cause: String,
-}
+const SWITCHES: [Switch; 3] = [
+    Switch {
+        name: "kernel.unprivileged_userns_clone",
+        working_value: 1,
+    },
+    Switch {
+        name: "user.max_user_namespaces",
+        working_value: 10_000,
+    },
+    Switch {
+        name: "user.max_net_namespaces",
+        working_value: 10_000,
+    },
+];
+
+const MASKED_PROC_ADVICE: &str = "Parts of /proc are masked, as in a container, so the kernel \
+    refuses a new one. Start the container with `--security-opt systempaths=unconfined` (Docker) \
+    or `--security-opt unmask=/proc/*` (Podman), or police it from outside with `outgate serve`.";
+const NO_LANDLOCK_ADVICE: &str = "Landlock is off. Add `landlock` to the kernel's `lsm=` boot \
+    option or, in a container, allow the landlock_* system calls.";
+const SECCOMP_ADVICE: &str = "A seccomp filter, probably a container's, forbids namespaces or \
+    mounts. Give the container a profile that allows unshare, mount, mount_setattr, open_tree, \
+    move_mount, fsopen, fsconfig and fsmount, or police it from outside with `outgate serve`.";
 
 /// The facts about a machine that explain most failures.
 #[derive(Clone, Debug, Default)]
@@ -46,159 +47,171 @@ pub struct Machine {
     pub landlock_abi: u32,
     program: PathBuf,
     apparmor_restricts: bool,
-    disabling_sysctl: Option<&'static str>,
+    switched_off: Option<Switch>,
     under_seccomp: bool,
     proc_is_masked: bool,
 }
 
-impl Error {
-    pub(crate) fn new(stage: Stage, action: impl fmt::Display, cause: impl fmt::Display) -> Self {
-        Self {
-            stage,
-            action: action.to_string(),
-            cause: cause.to_string(),
-        }
-    }
-
-    /// Where it failed.
-    pub fn stage(&self) -> Stage {
-        self.stage
-    }
-}
-
-/// Names the step that a failure belongs to.
-pub(crate) trait During<T> {
-    fn during(self, stage: Stage, action: impl fmt::Display) -> Result<T, Error>;
-}
-
-impl<T, E: fmt::Display> During<T> for Result<T, E> {
-    fn during(self, stage: Stage, action: impl fmt::Display) -> Result<T, Error> {
-        self.map_err(|cause| Error::new(stage, action, cause))
-    }
-}
-
 impl Machine {
-    /// Looks at this machine.
+    /// Looks at this machine. It reads several files, so call it only when there is something to explain.
     pub fn inspect() -> Self {
-        let read = |path: &str| std::fs::read_to_string(path).unwrap_or_default();
-        let sysctl = |name: &str| {
-            read(&format!("/proc/sys/{}", name.replace('.', "/")))
-                .trim()
-                .to_owned()
-        };
-        let release = rustix::system::uname()
-            .release()
-            .to_string_lossy()
-            .into_owned();
-        let mut numbers = release
-            .split(|c: char| !c.is_ascii_digit())
-            .map(|number| number.parse().unwrap_or(0));
-        let is_mask = |point: &str| {
-            point.starts_with("/proc/") && !point.starts_with("/proc/sys/fs/binfmt_misc")
-        };
-        let limits = [
-            "kernel.unprivileged_userns_clone",
-            "user.max_user_namespaces",
-            "user.max_net_namespaces",
-        ];
         Self {
-            kernel: (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0)),
-            landlock_abi: Self::landlock_abi(),
+            kernel: kernel_version(),
+            landlock_abi: Kernel::probe().landlock_abi(),
             program: std::env::current_exe().unwrap_or_default(),
             apparmor_restricts: sysctl("kernel.apparmor_restrict_unprivileged_userns") == "1",
-            disabling_sysctl: limits.into_iter().find(|name| sysctl(name) == "0"),
-            under_seccomp: read("/proc/self/status").contains("\nSeccomp:\t2"),
-            proc_is_masked: read("/proc/self/mountinfo")
-                .lines()
-                .filter_map(|line| line.split(' ').nth(4))
-                .any(is_mask),
+            switched_off: SWITCHES
+                .into_iter()
+                .find(|switch| sysctl(switch.name) == "0"),
+            under_seccomp: read_fact("/proc/self/status").contains("\nSeccomp:\t2"),
+            proc_is_masked: proc_is_masked(),
         }
     }
 
     /// The kernel's Landlock version, or 0.
+    #[deprecated = "use `Kernel::probe`"]
     pub fn landlock_abi() -> u32 {
-        crate::sys::landlock_abi()
+        Kernel::probe().landlock_abi()
     }
 
     /// The likely cause of `error` on this machine, and the narrowest fix.
     pub fn advice(&self, error: &Error) -> Option<String> {
-        let (major, minor) = self.kernel;
+        if self.kernel < OLDEST_KERNEL {
+            let (major, minor) = self.kernel;
+            return Some(format!(
+                "This is Linux {major}.{minor}, and `outgate run` needs 5.13 or later. \
+                 `outgate serve` works here."
+            ));
+        }
+        if error.stage() == Stage::Namespaces
+            && let Some(Switch {
+                name,
+                working_value,
+            }) = self.switched_off
+        {
+            return Some(format!(
+                "The setting {name} is 0. An administrator can raise it: \
+                 sysctl {name}={working_value}"
+            ));
+        }
         // A namespace without capabilities fails at whichever step first needs one.
-        let denied = (Stage::Namespaces..=Stage::Files).contains(&error.stage)
-            && ["(os error 1)", "(os error 13)", "(os error 38)"]
-                .iter()
-                .any(|code| error.cause.contains(code));
-        Some(match (error.stage, self.disabling_sysctl) {
-            _ if self.kernel < OLDEST_KERNEL => {
-                format!(
-                    "This is Linux {major}.{minor}, and `outgate run` needs 5.13 or later. `outgate serve` works here."
-                )
-            }
-            (Stage::Namespaces, Some(name)) => {
-                format!("The setting {name} is 0. An administrator can raise it: sysctl {name}=10000")
-                    .replace("clone=10000", "clone=1")
-            }
-            (Stage::Proc, _) if self.proc_is_masked => {
-                "Parts of /proc are masked, as in a container, so the kernel refuses a \
-                new one. Start the container with `--security-opt systempaths=unconfined` (Docker) or \
-                `--security-opt unmask=/proc/*` (Podman), or police it from outside with `outgate serve`."
-                    .to_owned()
-            }
-            (Stage::Landlock, _) if self.landlock_abi == 0 => "Landlock is off. Add `landlock` to the kernel's `lsm=` \
-                boot option or, in a container, allow the landlock_* system calls."
-                .to_owned(),
-            _ if denied && self.under_seccomp => {
-                "A seccomp filter, probably a container's, forbids namespaces or mounts. \
-                Give the container a profile that allows unshare, mount, mount_setattr, open_tree, move_mount, fsopen, \
-                fsconfig and fsmount, or police it from outside with `outgate serve`."
-                    .to_owned()
-            }
-            _ if denied && self.apparmor_restricts => format!(
-                "AppArmor strips the capabilities of user namespaces, as on Ubuntu 24.04. Exempt this one binary: \
-                 save the profile below as /etc/apparmor.d/outgate, and run \
-                 `sudo apparmor_parser -r /etc/apparmor.d/outgate`.\n\n\
-                 abi <abi/4.0>,\ninclude <tunables/global>\n\nprofile outgate {:?} flags=(unconfined) {{\n  userns,\n}}",
-                self.program
-            ),
-            _ => return None,
-        })
+        let needs_capabilities = (Stage::Namespaces..=Stage::Files).contains(&error.stage());
+        let lacks_capabilities = needs_capabilities && error.was_refused();
+        match error.stage() {
+            Stage::Proc if self.proc_is_masked => Some(MASKED_PROC_ADVICE.to_owned()),
+            Stage::Landlock if self.landlock_abi == 0 => Some(NO_LANDLOCK_ADVICE.to_owned()),
+            _ if lacks_capabilities && self.under_seccomp => Some(SECCOMP_ADVICE.to_owned()),
+            _ if lacks_capabilities && self.apparmor_restricts => Some(self.apparmor_advice()),
+            _ => None,
+        }
     }
+
+    fn apparmor_advice(&self) -> String {
+        format!(
+            "AppArmor strips the capabilities of user namespaces, as on Ubuntu 24.04. \
+             Exempt this one binary: save the profile below as /etc/apparmor.d/outgate, and run \
+             `sudo apparmor_parser -r /etc/apparmor.d/outgate`.\n\n\
+             abi <abi/4.0>,\n\
+             include <tunables/global>\n\n\
+             profile outgate {:?} flags=(unconfined) {{\n  userns,\n}}",
+            self.program
+        )
+    }
+}
+
+fn kernel_version() -> (u32, u32) {
+    let system = rustix::system::uname();
+    let release = system.release().to_string_lossy();
+    let mut numbers = release
+        .split(|c: char| !c.is_ascii_digit())
+        .map(|number| number.parse().unwrap_or(0));
+    let major = numbers.next().unwrap_or(0);
+    let minor = numbers.next().unwrap_or(0);
+    (major, minor)
+}
+
+/// Whether something is mounted over a part of `/proc`, as container engines do.
+fn proc_is_masked() -> bool {
+    const MOUNT_POINT_FIELD: usize = 4;
+    read_fact("/proc/self/mountinfo")
+        .lines()
+        .filter_map(|line| line.split(' ').nth(MOUNT_POINT_FIELD))
+        .any(|point| point.starts_with("/proc/") && !point.starts_with("/proc/sys/fs/binfmt_misc"))
+}
+
+fn sysctl(name: &str) -> String {
+    let path = format!("/proc/sys/{}", name.replace('.', "/"));
+    read_fact(&path).trim().to_owned()
+}
+
+/// A fact that cannot be read only costs a piece of advice, so it counts as empty.
+fn read_fact(path: &str) -> String {
+    std::fs::read_to_string(path).unwrap_or_default()
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use rustix::io::Errno;
 
-    #[test]
-    fn each_cause_gets_its_own_fix() {
-        let fine = Machine {
+    use super::*;
+    use crate::error::During;
+
+    fn healthy() -> Machine {
+        Machine {
             kernel: (6, 8),
             landlock_abi: 4,
             program: "/opt/outgate".into(),
             ..Machine::default()
-        };
-        let with = |change: fn(&mut Machine)| {
-            let mut machine = fine.clone();
-            change(&mut machine);
-            machine
-        };
-        for (machine, stage, fix) in [
-            (
-                with(|m| m.apparmor_restricts = true),
-                Stage::Network,
-                "profile outgate \"/opt/outgate\" flags=(unconfined)",
-            ),
-            (with(|m| m.kernel = (5, 10)), Stage::Files, "needs 5.13"),
-            (with(|m| m.landlock_abi = 0), Stage::Landlock, "lsm="),
-            (
-                with(|m| m.disabling_sysctl = Some("user.max_user_namespaces")),
-                Stage::Namespaces,
-                "namespaces=10000",
-            ),
-        ] {
-            let error = Error::new(stage, "try", std::io::Error::from_raw_os_error(libc::EPERM));
-            assert!(machine.advice(&error).unwrap().contains(fix), "{fix}");
-            assert_eq!(fine.advice(&error), None);
         }
+    }
+
+    fn failure(stage: Stage, errno: Errno) -> Error {
+        Err::<(), _>(errno).during(stage, "try").unwrap_err()
+    }
+
+    /// The advice holds `fix`, and a healthy machine gets no advice for the same failure.
+    #[track_caller]
+    fn assert_advice(machine: &Machine, stage: Stage, fix: &str) {
+        let error = failure(stage, Errno::PERM);
+        let advice = machine.advice(&error).unwrap();
+        assert!(advice.contains(fix), "{advice}");
+        assert_eq!(healthy().advice(&error), None);
+    }
+
+    #[test]
+    fn apparmor_gets_a_profile_for_this_binary() {
+        let mut machine = healthy();
+        machine.apparmor_restricts = true;
+        let profile = "profile outgate \"/opt/outgate\" flags=(unconfined)";
+        assert_advice(&machine, Stage::Network, profile);
+    }
+
+    #[test]
+    fn an_old_kernel_is_told_the_version_that_works() {
+        let mut machine = healthy();
+        machine.kernel = (5, 10);
+        assert_advice(&machine, Stage::Files, "needs 5.13");
+    }
+
+    #[test]
+    fn missing_landlock_gets_the_boot_option() {
+        let mut machine = healthy();
+        machine.landlock_abi = 0;
+        assert_advice(&machine, Stage::Landlock, "lsm=");
+    }
+
+    #[test]
+    fn a_switch_that_is_off_gets_its_working_value() {
+        let mut machine = healthy();
+        machine.switched_off = Some(SWITCHES[1]);
+        assert_advice(&machine, Stage::Namespaces, "namespaces=10000");
+    }
+
+    #[test]
+    fn a_path_that_reads_like_an_error_number_gets_no_advice() {
+        let mut machine = healthy();
+        machine.apparmor_restricts = true;
+        let error = Error::new(Stage::Files, "mount", "no \"(os error 1)\" here");
+        assert_eq!(machine.advice(&error), None);
     }
 }

@@ -1,70 +1,23 @@
 //! Job control: makes the launcher and the command look like one job to the user's shell.
 //!
-//! The sandbox has a process group of its own, so each signal reaches it once and it cannot signal
-//! the launcher's. The launcher lends it the terminal's foreground, and mirrors its stops.
+//! The sandbox has a process group of its own, so that each signal reaches it once and it cannot
+//! signal the launcher's group. The launcher lends it the terminal's foreground, and stops when
+//! the command stops.
 
 use std::fs::File;
 use std::io::{self, IsTerminal};
-use std::os::fd::{AsFd, BorrowedFd};
 
-use nix::sys::signal::Signal::{self, *};
-use nix::sys::signal::{SigSet, SigmaskHow, kill, raise};
-use nix::sys::signalfd::{SfdFlags, SignalFd, siginfo};
+use nix::sys::signal::Signal::{
+    self, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGSTOP, SIGTSTP, SIGTTIN, SIGTTOU, SIGWINCH,
+};
+use nix::sys::signal::{SigSet, kill, raise};
+use nix::sys::signalfd::siginfo;
 use rustix::process::{Pid, getpid, test_kill_process_group};
-use rustix::termios::{tcgetpgrp, tcsetpgrp};
+use rustix::termios::{tcgetattr, tcgetpgrp, tcsetpgrp};
 
-use crate::PrivateTerminal;
-use crate::channel::{Channel, Order};
-
-const HANDLED: [Signal; 12] = [
-    SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH, SIGTSTP, SIGTTIN,
-    SIGTTOU, SIGCONT,
-];
-/// To `kill`, this is the caller's process group.
-pub(crate) const OWN_GROUP: nix::unistd::Pid = nix::unistd::Pid::from_raw(0);
-
-/// Holds back the signals that are the command's. Make it before any thread, so that all inherit it.
-pub struct Signals {
-    queue: SignalFd,
-    before: SigSet,
-}
-
-impl Signals {
-    /// Holds them back until dropped.
-    pub fn hold() -> io::Result<Self> {
-        let set = SigSet::from_iter(HANDLED);
-        let queue = SignalFd::with_flags(&set, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
-        Ok(Self {
-            queue,
-            before: set.thread_swap_mask(SigmaskHow::SIG_BLOCK)?,
-        })
-    }
-
-    pub(crate) fn next(&self) -> Option<siginfo> {
-        self.queue.read_signal().ok().flatten()
-    }
-}
-
-impl AsFd for Signals {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.queue.as_fd()
-    }
-}
-
-impl Drop for Signals {
-    fn drop(&mut self) {
-        let _ = self.before.thread_set_mask();
-    }
-}
-
-/// A group whose leader is outside the launcher's PID namespace has no number here.
-fn own_group() -> Option<Pid> {
-    Pid::from_raw(nix::unistd::getpgrp().as_raw())
-}
-
-pub(crate) fn is_foreground(terminal: &File) -> bool {
-    tcgetpgrp(terminal).ok() == own_group()
-}
+use crate::channel::{Channel, Order, Recipient};
+use crate::pty::{PrivateTerminal, is_foreground, own_group};
+use crate::signals::OWN_GROUP;
 
 pub(crate) struct Job<'a> {
     channel: &'a Channel,
@@ -73,8 +26,9 @@ pub(crate) struct Job<'a> {
     private: Option<&'a PrivateTerminal>,
     /// The sandbox's process group that last had the foreground, or is to get it.
     group: Option<Pid>,
+    /// The sandbox has the terminal's foreground.
     lent: bool,
-    /// The launcher was told to stop, and passed that on.
+    /// The launcher was told to stop, and has passed that on.
     stopping: bool,
 }
 
@@ -92,94 +46,152 @@ impl<'a> Job<'a> {
             lent: false,
             stopping: false,
         };
-        // In a pipeline or a script, others may need the terminal; there it is lent when first used.
-        if own_group() == Some(getpid()) && io::stdin().is_terminal() && io::stdout().is_terminal()
-        {
+        // In a pipeline or a script, other programs may need the terminal. There it is lent only
+        // when the command first uses it.
+        let leads_its_job = own_group() == Some(getpid());
+        if leads_its_job && io::stdin().is_terminal() && io::stdout().is_terminal() {
             job.lend();
         }
-        private.inspect(|private| private.resume());
+        if let Some(private) = private {
+            private.resume();
+        }
         job
     }
 
+    /// Handles a signal that was sent to the launcher.
     pub(crate) fn signalled(&mut self, info: &siginfo, on_sighup: &mut impl FnMut()) {
-        let Ok(signal) = Signal::try_from(info.ssi_signo as i32) else {
+        let Ok(signal) = Signal::try_from(info.ssi_signo.cast_signed()) else {
             return;
         };
-        let hung_up = || {
-            self.terminal
-                .as_ref()
-                .is_some_and(|terminal| rustix::termios::tcgetattr(terminal).is_err())
-        };
+        // The launcher signals its own group on the command's behalf, and so hears itself.
+        if info.ssi_pid == std::process::id() {
+            return;
+        }
         match signal {
-            _ if info.ssi_pid == std::process::id() => {}
-            SIGHUP if info.ssi_code != libc::SI_KERNEL && !hung_up() => on_sighup(),
-            SIGWINCH if self.private.inspect(|private| private.resize()).is_some() => {}
-            // Another program of the launcher's job wants the terminal.
-            SIGTTIN | SIGTTOU if self.take_back() => drop(kill(OWN_GROUP, SIGCONT)),
-            SIGTTIN | SIGTTOU if self.in_foreground() => {}
-            SIGTSTP | SIGTTIN | SIGTTOU => {
-                self.stopping = true;
-                self.pass_on(SIGTSTP, true);
-            }
-            SIGCONT => self.resume(false),
-            SIGHUP | SIGINT | SIGQUIT | SIGWINCH => self.pass_on(signal, true),
-            _ => self.pass_on(signal, false),
+            SIGHUP if info.ssi_code != libc::SI_KERNEL && !self.has_hung_up() => on_sighup(),
+            SIGWINCH => match self.private {
+                Some(private) => private.resize(),
+                None => self.pass_on(SIGWINCH, Recipient::Group),
+            },
+            SIGTTIN | SIGTTOU => self.neighbour_wants_terminal(),
+            SIGTSTP => self.stop_command(),
+            SIGCONT => self.resume(),
+            SIGHUP | SIGINT | SIGQUIT => self.pass_on(signal, Recipient::Group),
+            _ => self.pass_on(signal, Recipient::Command),
         }
     }
 
-    /// The rest of the launcher's job would have got this too, had the terminal not been lent.
+    /// Handles a signal that the terminal sent to the sandbox.
     pub(crate) fn terminal_signalled(&mut self, signal: i32) {
         match Signal::try_from(signal) {
+            // The rest of the launcher's job would have got this too, had the terminal not been lent.
             Ok(signal @ (SIGINT | SIGQUIT | SIGWINCH)) if self.lent => {
-                drop(kill(OWN_GROUP, signal))
+                let _ = kill(OWN_GROUP, signal);
             }
-            Ok(SIGTTIN | SIGTTOU) if self.lend() => self.pass_on(SIGCONT, true),
+            Ok(SIGTTIN | SIGTTOU) => self.give_terminal_and_continue(),
             _ => {}
         }
     }
 
+    /// Stops the launcher too, so that the user's shell sees the job stop.
     pub(crate) fn command_stopped(&mut self, signal: i32) {
         let signal = Signal::try_from(signal).unwrap_or(SIGSTOP);
         let wants_terminal = matches!(signal, SIGTTIN | SIGTTOU);
-        if wants_terminal && (self.lend() || self.lent) {
-            return self.pass_on(SIGCONT, true);
+        if wants_terminal {
+            self.lend();
+            if self.lent {
+                return self.pass_on(SIGCONT, Recipient::Group);
+            }
         }
-        let (told, had_terminal) = (std::mem::take(&mut self.stopping), self.take_back());
-        // A command that stops itself with no terminal in play must not stop the proxy.
-        if !(told
-            || had_terminal
-            || self.private.is_some()
-            || (wants_terminal && self.terminal.is_some()))
-        {
+        let was_told = std::mem::take(&mut self.stopping);
+        let had_terminal = self.take_back();
+        let involves_terminal =
+            had_terminal || self.private.is_some() || (wants_terminal && self.terminal.is_some());
+        // A command that stops itself, with no terminal involved, must not stop the proxy.
+        if !was_told && !involves_terminal {
             return;
         }
-        self.private.inspect(|private| private.suspend());
+        if let Some(private) = self.private {
+            private.suspend();
+        }
         let signal = if wants_terminal { signal } else { SIGTSTP };
-        let _ = if told {
-            raise(signal)
+        if was_told {
+            let _ = raise(signal);
         } else {
-            kill(OWN_GROUP, signal)
-        };
-        // The launcher stops here, until the shell continues it.
+            let _ = kill(OWN_GROUP, signal);
+        }
+        // The launcher stops as soon as the signal is let through, until the shell continues it.
         let only = SigSet::from(signal);
-        let _ = only.thread_unblock().and(only.thread_block());
-        self.resume(had_terminal);
-    }
-
-    fn resume(&mut self, with_terminal: bool) {
-        if with_terminal {
+        let _ = only.thread_unblock();
+        let _ = only.thread_block();
+        if had_terminal {
             self.lend();
         }
-        self.private.inspect(|private| private.resume());
-        self.pass_on(SIGCONT, true);
+        self.resume();
     }
 
-    fn pass_on(&self, signal: Signal, whole_group: bool) {
-        // If init is gone, its last report says why.
-        let _ = self.channel.send(&Order::Signal {
-            signal: signal as i32,
-            whole_group,
-        });
+    /// Another program of the launcher's job was stopped for using the terminal.
+    fn neighbour_wants_terminal(&mut self) {
+        if self.take_back() {
+            let _ = kill(OWN_GROUP, SIGCONT);
+        } else if !self.in_foreground() {
+            self.stop_command();
+        }
+    }
+
+    fn give_terminal_and_continue(&mut self) {
+        if self.lend() {
+            self.pass_on(SIGCONT, Recipient::Group);
+        }
+    }
+
+    fn stop_command(&mut self) {
+        self.stopping = true;
+        self.pass_on(SIGTSTP, Recipient::Group);
+    }
+
+    fn resume(&mut self) {
+        if let Some(private) = self.private {
+            private.resume();
+        }
+        self.pass_on(SIGCONT, Recipient::Group);
+    }
+
+    fn pass_on(&self, signal: Signal, recipient: Recipient) {
+        // If init is gone, its last event says why.
+        let _ = self.channel.send(&Order::Signal(signal as i32, recipient));
+    }
+
+    /// Gives the terminal's foreground to the sandbox. Returns whether that happened just now.
+    fn lend(&mut self) -> bool {
+        if self.private.is_some() || !self.in_foreground() {
+            return false;
+        }
+        let has_lent = self.set_foreground(self.group);
+        self.lent |= has_lent;
+        has_lent
+    }
+
+    /// Takes the terminal's foreground back. Returns whether that happened just now.
+    fn take_back(&mut self) -> bool {
+        if !self.lent {
+            return false;
+        }
+        self.lent = false;
+        // A shell inside may have handed the foreground on to one of its own jobs.
+        if let Some(group) = self.foreground()
+            && Some(group) != own_group()
+        {
+            self.group = Some(group);
+        }
+        self.set_foreground(own_group())
+    }
+
+    fn set_foreground(&self, group: Option<Pid>) -> bool {
+        match (&self.terminal, group) {
+            (Some(terminal), Some(group)) => tcsetpgrp(terminal, group).is_ok(),
+            _ => false,
+        }
     }
 
     fn foreground(&self) -> Option<Pid> {
@@ -190,35 +202,18 @@ impl<'a> Job<'a> {
         self.terminal.as_ref().is_some_and(is_foreground)
     }
 
-    fn lend(&mut self) -> bool {
-        let may_lend = self.private.is_none() && self.in_foreground();
-        let lending = self.terminal.as_ref().zip(self.group).filter(|_| may_lend);
-        let lent = lending.is_some_and(|(terminal, group)| tcsetpgrp(terminal, group).is_ok());
-        self.lent |= lent;
-        lent
-    }
-
-    fn take_back(&mut self) -> bool {
-        if !std::mem::take(&mut self.lent) {
-            return false;
-        }
-        self.group = self
-            .foreground()
-            .filter(|&group| Some(group) != own_group())
-            .or(self.group);
-        self.terminal
-            .as_ref()
-            .zip(own_group())
-            .is_some_and(|(terminal, own)| tcsetpgrp(terminal, own).is_ok())
+    fn has_hung_up(&self) -> bool {
+        let terminal = self.terminal.as_ref();
+        terminal.is_some_and(|terminal| tcgetattr(terminal).is_err())
     }
 }
 
 impl Drop for Job<'_> {
     fn drop(&mut self) {
-        // The command may have taken the foreground without asking.
-        self.lent |= self.foreground().is_some_and(|group| {
-            Some(group) == self.group || test_kill_process_group(group).is_err()
-        });
+        // The command may have taken the foreground without asking. Its group is dead by now.
+        if let Some(group) = self.foreground() {
+            self.lent |= Some(group) == self.group || test_kill_process_group(group).is_err();
+        }
         self.take_back();
     }
 }

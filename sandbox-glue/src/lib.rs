@@ -1,9 +1,17 @@
-//! Confines a command and hands its listeners out. Knows no HTTP.
+//! Confines a command and hands its listeners out. It knows no HTTP.
 //!
-//! A [`Plan`] is plain data. [`Sandbox::begin`] starts this same program again with an empty
-//! environment, so that nothing of the launcher's memory is inside; `main` must therefore call
-//! [`enter_if_helper`] first. That process, the keeper, makes the namespaces and forks their init,
-//! which applies the plan and forks the command:
+//! A sandbox is made in three steps:
+//!
+//! 1. The caller says what the command may do, as [`Rules`]. They are plain data, and say nothing
+//!    about how they will be enforced.
+//! 2. [`CheckedPlan::new`] lowers the rules to what this [`Kernel`] offers: mounts and Landlock
+//!    grants. It fails if a rule cannot be enforced.
+//! 3. A [`Sandbox`] applies the plan and runs the command.
+//!
+//! [`Sandbox::begin`] starts this same program again with an empty environment, so that nothing of
+//! the launcher's memory is inside. `main` must therefore call [`enter_if_helper`] first. The new
+//! process is the keeper. It makes the namespaces and forks their init, which applies the plan and
+//! forks the command:
 //!
 //! ```text
 //! launcher ── keeper ── init (PID 1) ── command
@@ -14,21 +22,34 @@
 #![cfg(target_os = "linux")]
 
 mod channel;
+mod deprecated;
 mod diagnosis;
+mod error;
 mod inside;
 mod job;
+mod kernel;
 mod launch;
-mod layout;
+mod listeners;
+mod lower;
 mod paths;
 mod plan;
 mod pty;
+mod rules;
+mod signals;
 mod sys;
+mod view;
 
-pub use diagnosis::{Error, Machine, Stage};
+#[expect(deprecated, reason = "released programs use them")]
+pub use deprecated::{Layout, Plan};
+pub use diagnosis::Machine;
+pub use error::{Error, Stage};
 pub use inside::enter_if_helper;
-pub use job::Signals;
-pub use launch::{Inner, Listeners, Sandbox};
-pub use layout::{Access, Layout, Rank};
+pub use kernel::Kernel;
+pub use launch::Sandbox;
+pub use listeners::{Inner, Listeners};
 pub use paths::{Resolved, resolve};
-pub use plan::{Network, Plan, View};
+pub use plan::CheckedPlan;
 pub use pty::PrivateTerminal;
+pub use rules::{Access, Effect, Network, PathRules, Rank, Rules, Sharing};
+pub use signals::Signals;
+pub use view::View;

@@ -23,7 +23,9 @@ pub fn resolve(path: &Path) -> Resolved {
     Survey::default().resolve(path)
 }
 
-/// Looks at each path once. A plan names hundreds, and most share their folders or do not exist.
+/// Remembers what is at each path, so that each is looked at only once.
+///
+/// A sandbox's rules name hundreds of paths, and most of them share their folders or do not exist.
 #[derive(Debug, Default)]
 pub(crate) struct Survey(HashMap<OsString, Option<FileType>>);
 
@@ -42,13 +44,13 @@ impl Survey {
         if let Some(&kind) = self.0.get(path.as_os_str()) {
             return kind;
         }
-        let in_folder = path
+        let folder_exists = path
             .parent()
             .is_none_or(|parent| self.kind(parent).is_some());
-        let kind = in_folder
-            .then(|| path.symlink_metadata().ok())
-            .flatten()
-            .map(|metadata| metadata.file_type());
+        let mut kind = None;
+        if folder_exists && let Ok(metadata) = path.symlink_metadata() {
+            kind = Some(metadata.file_type());
+        }
         self.0.insert(path.into(), kind);
         kind
     }
@@ -57,22 +59,29 @@ impl Survey {
         for component in path.components() {
             match component {
                 Component::RootDir => so_far.path = PathBuf::from("/"),
-                Component::ParentDir => drop(so_far.path.pop()),
+                Component::ParentDir => {
+                    so_far.path.pop();
+                }
                 Component::CurDir | Component::Prefix(_) => {}
                 Component::Normal(name) => {
                     so_far.path.push(name);
-                    let is_link = self
-                        .kind(&so_far.path)
-                        .is_some_and(|kind| kind.is_symlink());
-                    if let Some(Ok(target)) =
-                        (is_link && so_far.links.len() < MAX_LINKS).then(|| so_far.path.read_link())
-                    {
-                        so_far.links.push(so_far.path.clone());
-                        so_far.path.pop();
-                        self.follow(&target, so_far);
-                    }
+                    self.follow_if_link(so_far);
                 }
             }
+        }
+    }
+
+    fn follow_if_link(&mut self, so_far: &mut Resolved) {
+        let is_link = self
+            .kind(&so_far.path)
+            .is_some_and(|kind| kind.is_symlink());
+        if !is_link || so_far.links.len() >= MAX_LINKS {
+            return;
+        }
+        if let Ok(target) = so_far.path.read_link() {
+            so_far.links.push(so_far.path.clone());
+            so_far.path.pop();
+            self.follow(&target, so_far);
         }
     }
 }

@@ -1,122 +1,116 @@
-//! What a sandbox is to be, as plain data.
+//! Rules that this kernel can enforce, lowered and ready to apply.
 
-use std::ffi::OsString;
-use std::path::PathBuf;
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-/// Everything that the sandbox's init needs.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Plan {
-    /// The program and its arguments. With none, the sandbox is built and exits with 0.
-    pub command: Vec<OsString>,
-    /// The command's whole environment.
-    pub environment: Vec<(OsString, OsString)>,
-    /// Where the command starts.
-    pub directory: PathBuf,
-    /// What the files look like inside.
-    pub view: View,
-    /// What listens inside.
-    pub network: Network,
-    /// The folder that keeps the caches' layers. With none, they last for this run.
-    pub layer_store: Option<PathBuf>,
-    /// Set inside another sandbox, whose Landlock forbids mounts. The view is then enforced by
-    /// Landlock alone, and whatever that cannot do must already hold.
-    pub nested: bool,
-    /// The Landlock version to use, at most the kernel's.
-    pub landlock_abi: u32,
-    /// The command's soft limit on descriptors, if the launcher has raised its own.
-    pub descriptor_limit: Option<u64>,
+use crate::lower::{Enforcement, lower};
+use crate::{Error, Kernel, Network, Rules, View, resolve};
+
+const TEMPORARY_FOLDER_VARIABLES: [&str; 3] = ["TMPDIR", "TMP", "TEMP"];
+
+/// A plan for a sandbox. Having one proves that the kernel can enforce all of its rules.
+#[derive(Clone, Debug)]
+pub struct CheckedPlan {
+    pub(crate) view: View,
+    pub(crate) instructions: Instructions,
 }
 
-/// The sandbox's own listeners, all on loopback.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Network {
-    /// The port for programs that use a proxy.
-    pub proxy_port: u16,
-    /// The port that direct TCP and DNS are redirected to, if they are.
-    pub capture_port: Option<u16>,
-    /// Also redirects DNS for 127.0.0.1, where the C library asks when it has no `resolv.conf`.
-    pub capture_loopback_dns: bool,
-    /// Ports that stand for the machine's own.
-    pub forwards: Vec<u16>,
+/// Everything that the keeper and init need.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Instructions {
+    pub(crate) command: Vec<OsString>,
+    pub(crate) environment: Vec<(OsString, OsString)>,
+    pub(crate) directory: PathBuf,
+    pub(crate) descriptor_limit: Option<u64>,
+    pub(crate) files: Enforcement,
+    pub(crate) layer_store: Option<PathBuf>,
+    pub(crate) network: Network,
+    pub(crate) kernel: Kernel,
 }
 
-/// The files as the command will see them. A [`Layout`](crate::Layout) makes one.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct View {
-    pub(crate) writable_root: bool,
-    /// Parents come before their children.
-    pub(crate) mounts: Vec<Mount>,
-    /// Hidden paths that do not exist yet, which only Landlock can cover.
-    pub(crate) absent_secrets: Vec<PathBuf>,
-    pub(crate) sockets: Vec<PathBuf>,
-    pub(crate) exposed: Vec<PathBuf>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Mount {
-    pub(crate) path: PathBuf,
-    pub(crate) source: Source,
-    pub(crate) point: Point,
-}
-
-/// What to do when the mount point is missing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Point {
-    /// Fail.
-    Existing,
-    /// Skip the mount: a cache's layer has removed what it would cover.
-    Optional,
-    /// Make it: its folder is one of the sandbox's own.
-    Made,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Source {
-    /// The machine's own file or tree at the same path.
-    Real {
-        writable: bool,
-    },
-    /// A device node, from the path given.
-    Device(PathBuf),
-    /// An empty read-only folder. `secret` says that it covers something hidden.
-    Folder {
-        secret: bool,
-    },
-    /// An empty writable folder.
-    Private,
-    /// A read-only file.
-    File {
-        content: Vec<u8>,
-        secret: bool,
-    },
-    /// A writable layer, over the machine's folder if `warm`.
-    Layer {
-        warm: bool,
-    },
-    Symlink(PathBuf),
-    Terminals,
-    Proc,
-}
-
-impl View {
-    /// Protected paths in folders that the command can write. A mount needs something to stand on,
-    /// so check afterwards whether one has appeared, or was replaced from outside.
-    pub fn exposed(&self) -> &[PathBuf] {
-        &self.exposed
+impl CheckedPlan {
+    /// Plans to run `command`, which is a program and its arguments, under `rules`.
+    ///
+    /// With an empty command, the sandbox is built and then exits with 0.
+    pub fn new(command: Vec<OsString>, mut rules: Rules, kernel: Kernel) -> Result<Self, Error> {
+        let view = View::new(rules.paths)?;
+        let files = lower(&view, kernel)?;
+        redirect_temporary_files(&mut rules.variables, &view, &rules.directory);
+        let instructions = Instructions {
+            command,
+            environment: rules.variables.into_iter().collect(),
+            directory: rules.directory,
+            descriptor_limit: rules.descriptor_limit,
+            files,
+            layer_store: rules.layer_store,
+            network: rules.ports,
+            kernel,
+        };
+        Ok(Self { view, instructions })
     }
 
-    /// Whether the command can change the machine's own folder at `path`, which must be resolved.
-    pub fn is_writable(&self, path: &std::path::Path) -> bool {
-        let closest = self
-            .mounts
-            .iter()
-            .rfind(|mount| path.starts_with(&mount.path));
-        closest.map_or(self.writable_root, |mount| {
-            mount.source == Source::Real { writable: true }
-        })
+    /// The files as the command will see them.
+    pub fn view(&self) -> &View {
+        &self.view
+    }
+}
+
+/// A variable that names a temporary folder which the command cannot write gets `/tmp` instead.
+fn redirect_temporary_files(
+    variables: &mut BTreeMap<OsString, OsString>,
+    view: &View,
+    directory: &Path,
+) {
+    for name in TEMPORARY_FOLDER_VARIABLES {
+        if let Some(folder) = variables.get_mut(OsStr::new(name))
+            && !view.is_writable(&resolve(&directory.join(&folder)).path)
+        {
+            *folder = "/tmp".into();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Access, Effect, Rank, Stage};
+
+    fn kernel(landlock_abi: u32) -> Kernel {
+        Kernel {
+            landlock_abi,
+            is_nested: false,
+        }
+    }
+
+    fn failing_stage(rules: Rules, kernel: Kernel) -> Option<Stage> {
+        let plan = CheckedPlan::new(Vec::new(), rules, kernel);
+        plan.err().map(|error| error.stage())
+    }
+
+    #[test]
+    fn there_is_no_plan_without_landlock() {
+        assert_eq!(failing_stage(Rules::default(), kernel(1)), None);
+        assert_eq!(
+            failing_stage(Rules::default(), kernel(0)),
+            Some(Stage::Landlock)
+        );
+    }
+
+    #[test]
+    fn there_is_no_plan_that_passes_a_socket_in_before_landlock_9() {
+        let mut rules = Rules::default();
+        rules.paths.add("/run/example.sock", Effect::Socket);
+        assert_eq!(failing_stage(rules.clone(), kernel(9)), None);
+        assert_eq!(failing_stage(rules, kernel(8)), Some(Stage::Landlock));
+    }
+
+    #[test]
+    fn there_is_no_plan_that_hides_the_root() {
+        let mut rules = Rules::default();
+        rules.paths.access("/", Access::DenyRead, Rank::User);
+        assert_eq!(failing_stage(rules, kernel(9)), Some(Stage::Files));
     }
 }

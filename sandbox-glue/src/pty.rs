@@ -6,27 +6,48 @@
 use std::fs::File;
 use std::io::{self, IsTerminal, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::process::Stdio;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::panic::RefUnwindSafe;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
 
+use parking_lot::{Mutex, MutexGuard};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::Pid;
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
-use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr, tcsetwinsize};
+use rustix::termios::{
+    OptionalActions, Termios, tcgetattr, tcgetpgrp, tcgetwinsize, tcsetattr, tcsetwinsize,
+};
 
 /// How soon the relay notices that it may read the keyboard again.
 const TICK: Timespec = Timespec {
     tv_sec: 0,
     tv_nsec: 50_000_000,
 };
+/// Long enough to wait out one of the relay's turns, and much shorter than a question.
+const RELAY_TURN: Duration = Duration::from_millis(200);
+/// How much output one turn shows. A command that never stops printing must not keep the lock.
+const OUTPUT_PER_TURN: u64 = 128 * 1024;
 
 /// The command's terminal, and the relay between it and the user's.
 pub struct PrivateTerminal {
     user: File,
     master: File,
     inner: OwnedFd,
-    settings: Termios,
-    /// Whether keys go to the command. Whoever holds the lock has the user's terminal to itself.
-    relaying_keys: Mutex<bool>,
+    usual_mode: Termios,
+    /// Whoever holds this lock has the user's terminal to itself.
+    keys: Mutex<Keys>,
+}
+
+// The lock guards one plain value, which a panic cannot leave half-changed.
+impl RefUnwindSafe for PrivateTerminal {}
+
+/// What happens to the keys that the user types.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Keys {
+    /// They go to the command, and the user's terminal is in raw mode.
+    Relayed,
+    /// They are left for other programs.
+    Left,
 }
 
 impl PrivateTerminal {
@@ -36,38 +57,43 @@ impl PrivateTerminal {
         let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
         let master = File::from(openpt(flags)?);
         unlockpt(&master)?;
-        let (inner, settings) = (ioctl_tiocgptpeer(&master, flags)?, tcgetattr(&user)?);
-        tcsetattr(&inner, OptionalActions::Now, &settings)?;
+        let inner = ioctl_tiocgptpeer(&master, flags)?;
+        let usual_mode = tcgetattr(&user)?;
+        tcsetattr(&inner, OptionalActions::Now, &usual_mode)?;
         rustix::io::ioctl_fionbio(&master, true)?;
+
         let terminal = Arc::new(Self {
             user,
             master,
             inner,
-            settings,
-            relaying_keys: Mutex::new(false),
+            usual_mode,
+            keys: Mutex::new(Keys::Left),
         });
         terminal.resize();
         let relayed = Arc::downgrade(&terminal);
         std::thread::Builder::new()
             .name("terminal".into())
-            .spawn(move || {
-                let mut keys = Vec::new();
-                while relayed
-                    .upgrade()
-                    .is_some_and(|terminal| terminal.relay(&mut keys).is_ok())
-                {}
-            })?;
+            .spawn(move || relay_while_open(&relayed))?;
         Ok(terminal)
     }
 
     /// Runs `talk` with the user's terminal in its usual mode, and the command cut off from it.
     pub fn paused<T>(&self, talk: impl FnOnce() -> T) -> T {
-        let relaying_keys = self.lock();
+        let keys = self.keys.lock();
         self.show_output();
-        self.set_raw(false, *relaying_keys);
+        if *keys == Keys::Relayed {
+            self.set_mode(&self.usual_mode);
+        }
         let outcome = talk();
-        self.set_raw(true, *relaying_keys);
+        if *keys == Keys::Relayed {
+            self.set_mode(&self.raw_mode());
+        }
         outcome
+    }
+
+    /// Puts the user's terminal back as it was. Call it last, when no question is open.
+    pub fn restore(&self) {
+        self.stop_relaying(&mut self.keys.lock());
     }
 
     pub(crate) fn inner(&self) -> BorrowedFd<'_> {
@@ -75,102 +101,115 @@ impl PrivateTerminal {
     }
 
     /// What the command gets for one of the launcher's standard streams.
-    pub(crate) fn stand_in(&self, stream: impl IsTerminal) -> io::Result<Stdio> {
-        Ok(if stream.is_terminal() {
-            self.inner.try_clone()?.into()
+    pub(crate) fn stand_in_for<'a>(&'a self, stream: BorrowedFd<'a>) -> BorrowedFd<'a> {
+        if stream.is_terminal() {
+            self.inner()
         } else {
-            Stdio::inherit()
-        })
+            stream
+        }
     }
 
     pub(crate) fn resize(&self) {
-        let _ = tcgetwinsize(&self.user).and_then(|size| tcsetwinsize(&self.master, size));
+        if let Ok(size) = tcgetwinsize(&self.user) {
+            let _ = tcsetwinsize(&self.master, size);
+        }
     }
 
     pub(crate) fn resume(&self) {
         // A question that is open holds the lock, and puts the mode back itself.
-        if let Some(mut relaying_keys) = self.lock_soon() {
-            *relaying_keys = io::stdin().is_terminal() && crate::job::is_foreground(&self.user);
-            self.set_raw(true, *relaying_keys);
+        if let Some(mut keys) = self.keys.try_lock_for(RELAY_TURN) {
+            if io::stdin().is_terminal() && is_foreground(&self.user) {
+                *keys = Keys::Relayed;
+                self.set_mode(&self.raw_mode());
+            } else {
+                *keys = Keys::Left;
+            }
         }
         self.resize();
     }
 
     pub(crate) fn suspend(&self) {
-        if let Some(mut relaying_keys) = self.lock_soon() {
-            self.show_output();
-            self.set_raw(false, std::mem::take(&mut *relaying_keys));
+        if let Some(mut keys) = self.keys.try_lock_for(RELAY_TURN) {
+            self.stop_relaying(&mut keys);
         }
     }
 
-    /// Puts the user's terminal back as it was. Call it last, when no question is open.
-    pub fn restore(&self) {
-        let mut relaying_keys = self.lock();
+    fn stop_relaying(&self, keys: &mut Keys) {
         self.show_output();
-        self.set_raw(false, std::mem::take(&mut *relaying_keys));
+        if *keys == Keys::Relayed {
+            self.set_mode(&self.usual_mode);
+        }
+        *keys = Keys::Left;
     }
 
-    fn relay(&self, keys: &mut Vec<u8>) -> io::Result<()> {
-        let wanted = if *self.lock() && keys.is_empty() {
-            PollFlags::IN
-        } else {
-            PollFlags::empty()
-        };
+    /// Waits for keys or output, and passes them on. `typed` holds the keys that the command has
+    /// not taken yet.
+    fn relay_one_turn(&self, typed: &mut Vec<u8>) -> io::Result<()> {
+        let wants_keys = |keys: Keys, typed: &[u8]| keys == Keys::Relayed && typed.is_empty();
+        let mut from_user = PollFlags::empty();
+        if wants_keys(*self.keys.lock(), typed) {
+            from_user = PollFlags::IN;
+        }
         let mut watched = [
-            PollFd::new(&self.user, wanted),
+            PollFd::new(&self.user, from_user),
             PollFd::new(&self.master, PollFlags::IN),
         ];
         let _ = poll(&mut watched, Some(&TICK));
-        let relaying_keys = self.lock();
+
+        let keys = self.keys.lock();
         // A question may have taken the keys in the meantime, so look again.
         let mut watched = [PollFd::new(&self.user, PollFlags::IN)];
-        let typed = poll(&mut watched, Some(&Timespec::default()))
-            .map_or(PollFlags::empty(), |_| watched[0].revents());
-        if typed.intersects(PollFlags::HUP | PollFlags::ERR) {
+        let _ = poll(&mut watched, Some(&Timespec::default()));
+        let state = watched[0].revents();
+        if state.intersects(PollFlags::HUP | PollFlags::ERR) {
             return Err(io::ErrorKind::BrokenPipe.into());
         }
-        if *relaying_keys && keys.is_empty() && typed.contains(PollFlags::IN) {
+        if wants_keys(*keys, typed) && state.contains(PollFlags::IN) {
             let mut buffer = [0; 4096];
             let count = (&self.user).read(&mut buffer)?;
-            keys.extend(&buffer[..count]);
+            typed.extend(&buffer[..count]);
         }
-        keys.drain(..(&self.master).write(keys).unwrap_or(0));
+        let taken = (&self.master).write(typed).unwrap_or(0);
+        typed.drain(..taken);
         self.show_output();
-        drop(relaying_keys);
-        std::thread::yield_now();
+        MutexGuard::unlock_fair(keys);
         Ok(())
     }
 
-    /// Bounded, so that a command that never stops printing cannot keep the lock.
     fn show_output(&self) {
-        let _ = io::copy(&mut (&self.master).take(128 * 1024), &mut &self.user);
+        let mut output = (&self.master).take(OUTPUT_PER_TURN);
+        // The copy ends with an error as soon as nothing more is waiting.
+        let _ = io::copy(&mut output, &mut &self.user);
     }
 
-    fn set_raw(&self, raw: bool, applies: bool) {
-        let mut settings = self.settings.clone();
-        if raw {
-            settings.make_raw();
-            // The launcher and others in its pipeline still write plain newlines.
-            settings.output_modes = self.settings.output_modes;
+    fn raw_mode(&self) -> Termios {
+        let mut mode = self.usual_mode.clone();
+        mode.make_raw();
+        // The launcher and others in its pipeline still write plain newlines.
+        mode.output_modes = self.usual_mode.output_modes;
+        mode
+    }
+
+    fn set_mode(&self, mode: &Termios) {
+        let _ = tcsetattr(&self.user, OptionalActions::Now, mode);
+    }
+}
+
+fn relay_while_open(terminal: &Weak<PrivateTerminal>) {
+    let mut typed = Vec::new();
+    while let Some(terminal) = terminal.upgrade() {
+        if terminal.relay_one_turn(&mut typed).is_err() {
+            return;
         }
-        if applies {
-            let _ = tcsetattr(&self.user, OptionalActions::Now, &settings);
-        }
     }
+}
 
-    fn lock(&self) -> MutexGuard<'_, bool> {
-        self.relaying_keys
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-    }
+/// The launcher's process group. If its leader is outside the launcher's PID namespace, it has no
+/// number here.
+pub(crate) fn own_group() -> Option<Pid> {
+    Pid::from_raw(nix::unistd::getpgrp().as_raw())
+}
 
-    /// Waits out the relay's short turns, but not a question.
-    fn lock_soon(&self) -> Option<MutexGuard<'_, bool>> {
-        (0..200).find_map(|_| {
-            self.relaying_keys
-                .try_lock()
-                .inspect_err(|_| std::thread::sleep(std::time::Duration::from_millis(1)))
-                .ok()
-        })
-    }
+pub(crate) fn is_foreground(terminal: &File) -> bool {
+    tcgetpgrp(terminal).ok() == own_group()
 }

@@ -2,56 +2,52 @@
 #![allow(unsafe_code)]
 
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsRawFd, BorrowedFd};
 
 use nix::sys::signal::{SigHandler, Signal};
 use rustix::mount::MountAttrFlags;
 use rustix::process::Pid;
 use rustix::thread::UnshareFlags;
 
-/// Forks, and gives the parent the child's pid. Only the helper calls it, which never starts a thread.
+/// Which mounts a change applies to.
+#[derive(Clone, Copy)]
+pub(crate) enum Reach {
+    OneMount,
+    WholeTree,
+}
+
+/// Forks, and gives the parent the child's pid. Only the helper calls it, which starts no thread.
 pub(crate) fn fork() -> io::Result<Option<Pid>> {
     // SAFETY: with one thread, no lock can be held by a thread that the child lacks.
-    check(unsafe { libc::fork() }.into()).map(|pid| Pid::from_raw(pid as i32))
+    let pid = unsafe { libc::fork() };
+    check(pid.into())?;
+    Ok(Pid::from_raw(pid))
 }
 
 pub(crate) fn unshare(namespaces: UnshareFlags) -> io::Result<()> {
     // SAFETY: only unsharing the descriptor table could break I/O safety, and that flag is removed.
-    Ok(unsafe { rustix::thread::unshare_unsafe(namespaces - UnshareFlags::FILES) }?)
+    unsafe { rustix::thread::unshare_unsafe(namespaces - UnshareFlags::FILES) }?;
+    Ok(())
 }
 
-/// Takes the inherited descriptor `keep`, and closes every other one above standard error. Call it
-/// once, before the process has opened anything.
-pub(crate) fn keep_only(keep: RawFd) -> io::Result<OwnedFd> {
-    let keep = u32::try_from(keep)
-        .ok()
-        .filter(|&keep| keep > 2)
-        .ok_or(io::ErrorKind::InvalidInput)?;
-    for (first, last) in [(3, keep - 1), (keep + 1, u32::MAX)]
-        .into_iter()
-        .filter(|(first, last)| first <= last)
-    {
-        // SAFETY: nothing in this process owns or borrows an inherited descriptor yet.
-        check(unsafe { libc::syscall(libc::SYS_close_range, first, last, 0) })?;
-    }
-    // SAFETY: `fcntl` takes any number, and fails unless it is an open descriptor.
-    check(unsafe { libc::fcntl(keep as RawFd, libc::F_SETFD, libc::FD_CLOEXEC) }.into())?;
-    // SAFETY: it is open, as just shown, and nothing else owns it.
-    Ok(unsafe { OwnedFd::from_raw_fd(keep as RawFd) })
+/// Closes every descriptor above standard error. Call it before the process has opened anything.
+pub(crate) fn close_inherited_descriptors() -> io::Result<()> {
+    // SAFETY: nothing in this process owns or borrows an inherited descriptor yet.
+    check(unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) })
 }
 
-/// An inherited "ignore" would make the kernel discard children's exit statuses.
-pub(crate) fn wait_for_children() -> io::Result<()> {
+/// Undoes an inherited "ignore" for `SIGCHLD`, under which the kernel discards exit statuses.
+pub(crate) fn keep_childrens_statuses() -> io::Result<()> {
     // SAFETY: the default disposition runs no code of ours.
     unsafe { nix::sys::signal::signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
     Ok(())
 }
 
-/// Adds `attributes` to the mount that `mount` refers to, and with `recursive` to those under it.
+/// Adds `attributes` to the mount that `mount` refers to.
 pub(crate) fn restrict_mount(
     mount: BorrowedFd<'_>,
     attributes: MountAttrFlags,
-    recursive: bool,
+    reach: Reach,
 ) -> io::Result<()> {
     let change = libc::mount_attr {
         attr_set: attributes.bits().into(),
@@ -59,41 +55,42 @@ pub(crate) fn restrict_mount(
         propagation: 0,
         userns_fd: 0,
     };
-    let flags = libc::AT_EMPTY_PATH | if recursive { libc::AT_RECURSIVE } else { 0 };
-    let (descriptor, size) = (mount.as_raw_fd(), size_of_val(&change));
-    // SAFETY: the kernel only reads the empty string and `size` bytes of `change`, and both outlive the call.
+    let flags = match reach {
+        Reach::OneMount => libc::AT_EMPTY_PATH,
+        Reach::WholeTree => libc::AT_EMPTY_PATH | libc::AT_RECURSIVE,
+    };
+    // SAFETY: the kernel only reads the empty string and `change`, and both outlive the call.
     check(unsafe {
         libc::syscall(
             libc::SYS_mount_setattr,
-            descriptor,
+            mount.as_raw_fd(),
             c"".as_ptr(),
             flags,
             &change,
-            size,
+            size_of_val(&change),
         )
     })
-    .map(drop)
 }
 
 /// The kernel's Landlock version, or 0 if it has none. The `landlock` crate keeps its own private.
 pub(crate) fn landlock_abi() -> u32 {
-    const VERSION: u32 = 1;
+    const ASK_VERSION: u32 = 1;
+    let nothing = std::ptr::null::<u8>();
     // SAFETY: with this flag the kernel takes a null pointer and touches no memory.
     let version = unsafe {
         libc::syscall(
             libc::SYS_landlock_create_ruleset,
-            std::ptr::null::<u8>(),
+            nothing,
             0usize,
-            VERSION,
+            ASK_VERSION,
         )
     };
     version.try_into().unwrap_or(0)
 }
 
-fn check(result: libc::c_long) -> io::Result<libc::c_long> {
+fn check(result: libc::c_long) -> io::Result<()> {
     if result < 0 {
-        Err(io::Error::last_os_error())
-    } else {
-        Ok(result)
+        return Err(io::Error::last_os_error());
     }
+    Ok(())
 }

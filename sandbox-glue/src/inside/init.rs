@@ -1,6 +1,8 @@
 //! PID 1: starts the command, reaps orphans, passes signals on, and ends everything at the end.
 
 use std::convert::Infallible;
+use std::fs::File;
+use std::io;
 use std::os::fd::AsFd;
 
 use nix::sys::signal::{SigSet, Signal, kill};
@@ -9,116 +11,145 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{self, Pid, WaitOptions};
 use socket2::{Domain, Socket, Type};
 
-use crate::channel::{Channel, Order, Report};
-use crate::diagnosis::During;
-use crate::job::OWN_GROUP;
+use crate::channel::{Attachment, Channel, Event, Family, Order, Recipient};
+use crate::error::During;
+use crate::signals::OWN_GROUP;
 use crate::{Error, Stage, sys};
 
+/// To `kill`, this is every other process in the PID namespace.
 const EVERYONE: nix::unistd::Pid = nix::unistd::Pid::from_raw(-1);
+/// A shell adds this to the number of the signal that ended a command.
+const SIGNALLED: i32 = 128;
 
+/// `exec` runs in the command's process, and returns only if it fails.
 pub(super) fn run(
-    channel: &Channel,
+    launcher: &Channel,
     keeper: &Channel,
-    sockets: Channel,
-    exec: impl FnOnce() -> Result<Infallible, Error>,
+    socket_requests: Channel,
+    exec: impl FnOnce(Attachment) -> Result<Infallible, Error>,
 ) -> Result<(), Error> {
     let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
     let signals =
         SignalFd::with_flags(&SigSet::all(), flags).during(Stage::Launch, "watch signals")?;
-    let Ok((Order::Start, _)) = channel.receive() else {
+    let Ok(Order::Start(attachment)) = launcher.receive() else {
         return Ok(());
     };
     let Some(command) = sys::fork().during(Stage::Launch, "start the command")? else {
-        return exec().map(drop);
+        let Err(error) = exec(attachment);
+        return Err(error);
     };
-    // Whoever reads the command's output must see its end when the command closes it.
-    if let Ok(null) = std::fs::File::options()
-        .read(true)
-        .write(true)
-        .open("/dev/null")
-    {
-        let _ = (
-            rustix::stdio::dup2_stdin(&null),
-            rustix::stdio::dup2_stdout(&null),
-        );
-    }
-    let mut sockets = Some(sockets);
-    let status = loop {
-        let mut watched = vec![
-            PollFd::new(channel, PollFlags::IN),
-            PollFd::new(&signals, PollFlags::IN),
-        ];
-        watched.extend(
-            sockets
-                .as_ref()
-                .map(|sockets| PollFd::new(sockets, PollFlags::IN)),
-        );
-        let _ = poll(&mut watched, None);
-        let [ordered, asked] = [0, 2].map(|place| {
-            watched
-                .get(place)
-                .is_some_and(|it| !it.revents().is_empty())
-        });
-        while let Ok(Some(info)) = signals.read_signal() {
-            // No process can forge this code in a signal to another.
-            if info.ssi_code == libc::SI_KERNEL {
-                let _ = channel.send(&Report::FromTerminal(info.ssi_signo as i32));
-            }
-        }
-        if let Some(status) = reap(command, channel) {
-            break status;
-        }
-        match ordered.then(|| channel.receive()) {
-            Some(Ok((
-                Order::Signal {
-                    signal,
-                    whole_group,
-                },
-                _,
-            ))) => pass_on(command, signal, whole_group),
-            Some(_) => return Ok(()),
-            None => {}
-        }
-        sockets = sockets.filter(|sockets| !asked || make_socket(sockets).is_ok());
+    let_go_of_streams();
+
+    let Some(status) = supervise(command, launcher, &signals, socket_requests) else {
+        return Ok(());
     };
-    while kill(EVERYONE, Signal::SIGKILL).is_ok() && process::wait(WaitOptions::empty()).is_ok() {}
-    let _ = (keeper.send(&()), channel.send(&Report::Exited(status)));
+    end_all_others();
+    let _ = keeper.send(&());
+    let _ = launcher.send(&Event::Exited(status));
     Ok(())
 }
 
-fn reap(command: Pid, channel: &Channel) -> Option<u8> {
-    while let Ok(Some((pid, status))) = process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
-        match status.stopping_signal() {
-            _ if pid != command => {}
-            Some(signal) => drop(channel.send(&Report::Stopped(signal))),
-            None => {
-                return status
-                    .exit_status()
-                    .or(status.terminating_signal().map(|n| 128 + n))
-                    .map(|n| n as u8);
-            }
+/// Whoever reads the command's output must see its end as soon as the command closes it.
+fn let_go_of_streams() {
+    if let Ok(null) = File::options().read(true).write(true).open("/dev/null") {
+        let _ = rustix::stdio::dup2_stdin(&null);
+        let _ = rustix::stdio::dup2_stdout(&null);
+    }
+}
+
+/// Gives the command's status, or `None` if the launcher goes away first.
+fn supervise(
+    command: Pid,
+    launcher: &Channel,
+    signals: &SignalFd,
+    socket_requests: Channel,
+) -> Option<u8> {
+    let mut socket_requests = Some(socket_requests);
+    loop {
+        let mut watched = vec![
+            PollFd::new(signals, PollFlags::IN),
+            PollFd::new(launcher, PollFlags::IN),
+        ];
+        if let Some(requests) = &socket_requests {
+            watched.push(PollFd::new(requests, PollFlags::IN));
         }
+        let _ = poll(&mut watched, None);
+        let is_ready = |watch: &PollFd<'_>| !watch.revents().is_empty();
+        let has_order = is_ready(&watched[1]);
+        let has_request = watched.get(2).is_some_and(is_ready);
+
+        report_terminal_signals(signals, launcher);
+        if let Some(status) = reap(command, launcher) {
+            return Some(status);
+        }
+        if has_order {
+            let Ok(Order::Signal(signal, recipient)) = launcher.receive() else {
+                return None;
+            };
+            pass_on(command, signal, recipient);
+        }
+        if has_request
+            && let Some(requests) = &socket_requests
+            && make_socket(requests).is_err()
+        {
+            socket_requests = None;
+        }
+    }
+}
+
+fn report_terminal_signals(signals: &SignalFd, launcher: &Channel) {
+    while let Ok(Some(info)) = signals.read_signal() {
+        // No process can forge this code in a signal to another.
+        if info.ssi_code == libc::SI_KERNEL {
+            let _ = launcher.send(&Event::FromTerminal(info.ssi_signo.cast_signed()));
+        }
+    }
+}
+
+/// Collects the children that have ended. Gives the command's status if it is among them.
+fn reap(command: Pid, launcher: &Channel) -> Option<u8> {
+    while let Ok(Some((pid, status))) = process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
+        if pid != command {
+            continue;
+        }
+        if let Some(signal) = status.stopping_signal() {
+            let _ = launcher.send(&Event::Stopped(signal));
+            continue;
+        }
+        let code = match status.terminating_signal() {
+            Some(signal) => SIGNALLED + signal,
+            None => status.exit_status()?,
+        };
+        return Some(code as u8);
     }
     None
 }
 
-fn pass_on(command: Pid, signal: i32, whole_group: bool) {
-    let target = match process::getpgid(Some(command)).ok().filter(|_| whole_group) {
-        // Group 1 cannot be written as -1, which means every process.
-        Some(group) if group.is_init() => OWN_GROUP,
-        Some(group) => nix::unistd::Pid::from_raw(-group.as_raw_pid()),
-        None => nix::unistd::Pid::from_raw(command.as_raw_pid()),
+fn pass_on(command: Pid, signal: i32, recipient: Recipient) {
+    let target = match (recipient, process::getpgid(Some(command))) {
+        // A group is named by its negated number, but -1 means every process.
+        (Recipient::Group, Ok(group)) if group.is_init() => OWN_GROUP,
+        (Recipient::Group, Ok(group)) => nix::unistd::Pid::from_raw(-group.as_raw_pid()),
+        _ => nix::unistd::Pid::from_raw(command.as_raw_pid()),
     };
     let _ = kill(target, Signal::try_from(signal).ok());
 }
 
-fn make_socket(sockets: &Channel) -> std::io::Result<()> {
-    let (ipv6, _) = sockets.receive()?;
-    let socket = Socket::new(
-        if ipv6 { Domain::IPV6 } else { Domain::IPV4 },
-        Type::STREAM,
-        None,
-    )
-    .ok();
-    sockets.send_with(&(), socket.as_ref().map(AsFd::as_fd))
+fn make_socket(requests: &Channel) -> io::Result<()> {
+    let domain = match requests.receive()? {
+        Family::Ipv4 => Domain::IPV4,
+        Family::Ipv6 => Domain::IPV6,
+    };
+    // An answer with no descriptor says that the socket could not be made.
+    let socket = Socket::new(domain, Type::STREAM, None).ok();
+    requests.send_with(&(), socket.as_ref().map(AsFd::as_fd))
+}
+
+/// The kill is repeated, because a process may have forked just before it.
+fn end_all_others() {
+    while kill(EVERYONE, Signal::SIGKILL).is_ok() {
+        if process::wait(WaitOptions::empty()).is_err() {
+            return;
+        }
+    }
 }

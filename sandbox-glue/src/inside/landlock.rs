@@ -1,11 +1,13 @@
-//! The second layer behind the mounts.
+//! Turns the grants into a Landlock ruleset.
 //!
-//! It closes what a read-only mount leaves open: the machine's Unix sockets and FIFOs. It also keeps
-//! a secret hidden if it appears during the run, or if it is replaced, which detaches its mask.
+//! A Landlock rule belongs to a file, not to a path. So this runs after the mounts are made, and
+//! opens each path as the command will see it.
 
 use std::collections::BTreeSet;
+use std::io;
+use std::ops::Bound::{Excluded, Unbounded};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use landlock::{
     ABI, Access, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr,
@@ -13,199 +15,157 @@ use landlock::{
 };
 use rustix::fs::{FileType, Mode, OFlags};
 
-use super::nested;
-use crate::diagnosis::During;
-use crate::plan::{Source, View};
-use crate::{Error, Plan, Stage};
+use crate::error::During;
+use crate::lower::grants::Grants;
+use crate::{Error, Kernel, Stage};
 
-/// The first version that tells the command's Unix sockets from the machine's.
-pub(super) const UNIX_SOCKET_ABI: u32 = 9;
-const READ: BitFlags<AccessFs> = make_bitflags!(AccessFs::{ReadFile | Execute});
-const WRITE: BitFlags<AccessFs> = make_bitflags!(AccessFs::{WriteFile | Truncate});
+type Rights = BitFlags<AccessFs>;
 
-struct Rules {
+const READ: Rights = make_bitflags!(AccessFs::{ReadFile | Execute});
+const WRITE: Rights = make_bitflags!(AccessFs::{WriteFile | Truncate});
+/// Even in a writable folder, the command may not use the machine's sockets or make a device.
+const NEVER_IMPLIED: Rights = make_bitflags!(AccessFs::{ResolveUnix | MakeChar | MakeBlock});
+
+struct RulesetBuilder<'a> {
     ruleset: RulesetCreated,
     abi: ABI,
+    grants: &'a Grants,
 }
 
-pub(super) fn ruleset(plan: &Plan) -> Result<RulesetCreated, Error> {
-    if plan.landlock_abi == 0 {
-        return Err(Error::new(
-            Stage::Landlock,
-            "apply Landlock",
-            "the kernel does not offer it",
-        ));
-    }
-    if plan.landlock_abi < UNIX_SOCKET_ABI && !plan.view.sockets.is_empty() {
-        let cause = "this kernel's Landlock cannot open one socket without opening them all (it needs version 9)";
-        return Err(Error::new(Stage::Landlock, "pass a socket in", cause));
-    }
-    build(
-        &plan.view,
-        plan.nested,
-        ABI::from(plan.landlock_abi.min(UNIX_SOCKET_ABI) as i32),
-    )
-    .during(Stage::Landlock, "build the Landlock rules")
+pub(super) fn ruleset(grants: &Grants, kernel: Kernel) -> Result<RulesetCreated, Error> {
+    build(grants, kernel.usable_landlock())
+        .map_err(io::Error::other)
+        .during(Stage::Landlock, "build the Landlock rules")
 }
 
-fn build(view: &View, is_nested: bool, abi: ABI) -> Result<RulesetCreated, RulesetError> {
-    // The crate's default would enforce what it can and call that success.
-    let mut ruleset = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
-    ruleset = ruleset.handle_access(AccessFs::from_all(abi))?;
-    if !Scope::from_all(abi).is_empty() {
-        ruleset = ruleset.scope(Scope::from_all(abi))?;
-    }
-    let mut rules = Rules {
-        ruleset: ruleset.create()?,
+fn build(grants: &Grants, abi: ABI) -> Result<RulesetCreated, RulesetError> {
+    let mut builder = RulesetBuilder {
+        ruleset: deny_everything(abi)?,
         abi,
+        grants,
     };
-    let change =
-        AccessFs::from_all(abi) & !make_bitflags!(AccessFs::{ResolveUnix | MakeChar | MakeBlock});
     let root = Path::new("/");
-    rules.allow(
-        root,
-        if view.writable_root {
-            change
-        } else {
-            AccessFs::ReadDir.into()
-        },
-    )?;
-
-    let mut closed: BTreeSet<&Path> = view.absent_secrets.iter().map(AsRef::as_ref).collect();
-    let mut masked = BTreeSet::new();
-    for mount in &view.mounts {
-        match mount.source {
-            Source::Folder { secret: true } | Source::File { secret: true, .. } => {
-                let stands_in = !is_nested || nested::is_already_masked(mount);
-                if stands_in { &mut masked } else { &mut closed }.insert(mount.path.as_path());
-            }
-            _ if is_nested
-                && !nested::is_writable(mount)
-                && matches!(mount.source, Source::Layer { .. }) => {}
-            Source::Real { writable: true } | Source::Private | Source::Layer { .. } => {
-                rules.allow(&mount.path, change)?
-            }
-            Source::Real { writable: false }
-                if is_nested && !closed.iter().any(|secret| mount.path.starts_with(secret)) => {}
-            Source::Real { writable: false } if is_nested => {
-                rules.allow_reading(&mount.path, &closed, &masked)?
-            }
-            Source::Device(_) | Source::Terminals | Source::Proc => {
-                rules.allow(&mount.path, READ | WRITE | AccessFs::IoctlDev)?
-            }
-            _ => {}
-        }
+    let change = AccessFs::from_all(abi) & !NEVER_IMPLIED;
+    if grants.writable_root {
+        builder.allow(root, change)?;
+    } else {
+        builder.allow(root, AccessFs::ReadDir.into())?;
     }
-    rules.allow_reading(root, &closed, &masked)?;
-    // A folder that cannot be listed gave no rules above.
-    for mount in view
-        .mounts
-        .iter()
-        .filter(|mount| !is_nested && mount.source == Source::Real { writable: false })
-    {
-        if mount.point != crate::plan::Point::Made {
-            rules.allow_reading(&mount.path, &closed, &masked)?;
-        }
+    builder.allow_reading(root)?;
+    for path in &grants.reopened {
+        builder.allow_reading(path)?;
     }
-    view.sockets
-        .iter()
-        .try_for_each(|socket| rules.allow(socket, AccessFs::ResolveUnix.into()))?;
-    [
+    for path in &grants.writable {
+        builder.allow(path, change)?;
+    }
+    for device in &grants.devices {
+        builder.allow(device, READ | WRITE | AccessFs::IoctlDev)?;
+    }
+    for socket in &grants.sockets {
+        builder.allow(socket, AccessFs::ResolveUnix.into())?;
+    }
+    for stream in [
         rustix::stdio::stdin(),
         rustix::stdio::stdout(),
         rustix::stdio::stderr(),
-    ]
-    .into_iter()
-    .for_each(|it| rules.reopen(it));
-    Ok(rules.ruleset)
+    ] {
+        builder.allow_reopening(stream);
+    }
+    Ok(builder.ruleset)
 }
 
-impl Rules {
-    /// A rule covers everything under it and none can be taken back. So each folder on the way to a
-    /// secret gets none, and its other entries get one each.
-    fn allow_reading(
-        &mut self,
-        path: &Path,
-        closed: &BTreeSet<&Path>,
-        masked: &BTreeSet<&Path>,
-    ) -> Result<(), RulesetError> {
-        use std::ops::Bound::{Excluded, Unbounded};
-        let leads_to = |secrets: &BTreeSet<&Path>| {
-            secrets
-                .range::<Path, _>((Excluded(path), Unbounded))
-                .next()
-                .is_some_and(|secret| secret.starts_with(path))
-        };
-        if closed.contains(path) {
+fn deny_everything(abi: ABI) -> Result<RulesetCreated, RulesetError> {
+    // The crate's default would enforce what it can, and call that success.
+    let mut ruleset = Ruleset::default()
+        .set_compatibility(CompatLevel::HardRequirement)
+        .handle_access(AccessFs::from_all(abi))?;
+    let scopes = Scope::from_all(abi);
+    if !scopes.is_empty() {
+        ruleset = ruleset.scope(scopes)?;
+    }
+    ruleset.create()
+}
+
+impl RulesetBuilder<'_> {
+    /// Lets the command read `path` and what is under it, apart from the secrets.
+    ///
+    /// A rule covers everything under its path, and none can be taken back. So a folder on the way
+    /// to a secret gets no rule, and each of its other entries gets one.
+    fn allow_reading(&mut self, path: &Path) -> Result<(), RulesetError> {
+        if self.grants.closed.contains(path) {
             return Ok(());
         }
-        match (leads_to(closed) || leads_to(masked)).then(|| path.read_dir()) {
-            None => self.allow(path, READ),
-            Some(Ok(entries)) => {
-                let entries = entries
-                    .flatten()
-                    .filter(|entry| entry.file_type().is_ok_and(|kind| !kind.is_symlink()));
-                entries
-                    .into_iter()
-                    .try_for_each(|entry| self.allow_reading(&entry.path(), closed, masked))
-            }
-            Some(Err(_)) if !path.is_dir() => self.allow(path, READ),
-            // It cannot be listed, as /home sometimes cannot, so only the known ways through it are taken.
-            Some(Err(_)) => {
-                let below = closed
-                    .iter()
-                    .chain(masked)
-                    .filter_map(|secret| secret.strip_prefix(path).ok()?.iter().next());
-                below
-                    .collect::<BTreeSet<_>>()
-                    .into_iter()
-                    .try_for_each(|name| self.allow_reading(&path.join(name), closed, masked))
-            }
+        if self.secrets_under(path).next().is_none() {
+            return self.allow(path, READ);
         }
+        let entries: BTreeSet<PathBuf> = match path.read_dir() {
+            Ok(entries) => entries
+                .flatten()
+                .filter(|entry| entry.file_type().is_ok_and(|kind| !kind.is_symlink()))
+                .map(|entry| entry.path())
+                .collect(),
+            Err(_) if !path.is_dir() => return self.allow(path, READ),
+            // Some machines do not let /home be listed. Only the known ways through it are taken.
+            Err(_) => self
+                .secrets_under(path)
+                .filter_map(|secret| secret.ancestors().find(|step| step.parent() == Some(path)))
+                .map(Path::to_owned)
+                .collect(),
+        };
+        for entry in entries {
+            self.allow_reading(&entry)?;
+        }
+        Ok(())
+    }
+
+    fn secrets_under(&self, folder: &Path) -> impl Iterator<Item = &PathBuf> {
+        // In a sorted set, the paths under a folder come right after it.
+        [&self.grants.closed, &self.grants.masked]
+            .into_iter()
+            .flat_map(move |secrets| {
+                secrets
+                    .range::<Path, _>((Excluded(folder), Unbounded))
+                    .take_while(move |secret| secret.starts_with(folder))
+            })
     }
 
     /// A path that cannot be opened gets no rule, and so stays closed.
-    fn allow(&mut self, path: &Path, access: BitFlags<AccessFs>) -> Result<(), RulesetError> {
-        match rustix::fs::open(
-            path,
-            OFlags::PATH | OFlags::CLOEXEC | OFlags::NOFOLLOW,
-            Mode::empty(),
-        ) {
-            Ok(opened) => self.allow_opened(opened.as_fd(), access),
+    fn allow(&mut self, path: &Path, rights: Rights) -> Result<(), RulesetError> {
+        let flags = OFlags::PATH | OFlags::CLOEXEC | OFlags::NOFOLLOW;
+        match rustix::fs::open(path, flags, Mode::empty()) {
+            Ok(opened) => self.allow_opened(opened.as_fd(), rights),
             Err(_) => Ok(()),
         }
     }
 
-    fn allow_opened(
-        &mut self,
-        opened: BorrowedFd<'_>,
-        access: BitFlags<AccessFs>,
-    ) -> Result<(), RulesetError> {
-        let is_folder = access != READ
-            && rustix::fs::fstat(opened)
-                .is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode).is_dir());
-        let access = access
-            & if is_folder {
-                AccessFs::from_all(self.abi)
-            } else {
-                AccessFs::from_file(self.abi)
-            };
-        (&mut self.ruleset)
-            .add_rule(PathBeneath::new(opened, access))
-            .map(drop)
+    fn allow_opened(&mut self, opened: BorrowedFd<'_>, rights: Rights) -> Result<(), RulesetError> {
+        // The kernel refuses a rule that gives a file a right which only folders can have.
+        let for_files = AccessFs::from_file(self.abi);
+        let possible = if for_files.contains(rights) || !is_folder(opened) {
+            for_files
+        } else {
+            AccessFs::from_all(self.abi)
+        };
+        (&mut self.ruleset).add_rule(PathBeneath::new(opened, rights & possible))?;
+        Ok(())
     }
 
     /// Lets `/dev/stdout` and its kin be opened again, with no more access than they came with.
-    fn reopen(&mut self, stream: BorrowedFd<'_>) {
-        let access = match rustix::fs::fcntl_getfl(stream)
-            .map(|flags| flags & (OFlags::RWMODE | OFlags::PATH))
-        {
-            Ok(OFlags::RDONLY) => AccessFs::ReadFile.into(),
-            Ok(OFlags::WRONLY) => WRITE,
-            Ok(OFlags::RDWR) => WRITE | AccessFs::ReadFile | AccessFs::IoctlDev,
+    fn allow_reopening(&mut self, stream: BorrowedFd<'_>) {
+        let Ok(flags) = rustix::fs::fcntl_getfl(stream) else {
+            return;
+        };
+        let rights = match flags & (OFlags::RWMODE | OFlags::PATH) {
+            OFlags::RDONLY => AccessFs::ReadFile.into(),
+            OFlags::WRONLY => WRITE,
+            OFlags::RDWR => WRITE | AccessFs::ReadFile | AccessFs::IoctlDev,
             _ => return,
         };
         // Pipes and sockets take no rule, and need none.
-        let _ = self.allow_opened(stream, access);
+        let _ = self.allow_opened(stream, rights);
     }
+}
+
+fn is_folder(opened: BorrowedFd<'_>) -> bool {
+    rustix::fs::fstat(opened).is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode).is_dir())
 }

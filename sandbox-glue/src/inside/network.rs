@@ -7,18 +7,21 @@ use std::os::fd::{AsFd, OwnedFd};
 use netlink_bindings::rt_link;
 use netlink_socket2::NetlinkSocket;
 
-use super::capture;
-use crate::channel::{Channel, Purpose, Report};
-use crate::diagnosis::During;
+use super::capture::{self, LOOPBACK_INDEX};
+use crate::channel::{Channel, Event, Purpose};
+use crate::error::During;
 use crate::{Error, Network, Stage};
 
-pub(super) const LOOPBACK_INDEX: u32 = 1;
-const SETTINGS: &[(&str, &str)] = &[
-    // The machine's choice is inherited, and one that paces halves throughput on loopback.
+const IPV4_LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
+const IPV6_LOOPBACK: IpAddr = IpAddr::V6(Ipv6Addr::LOCALHOST);
+
+const TCP_SETTINGS: &[(&str, &str)] = &[
+    // The machine's algorithm is inherited, and one that paces halves throughput on loopback.
     ("tcp_congestion_control", "reno"),
-    // Loopback has no stray packets to wait out, and closed connections would slow the search for a free port.
+    // Loopback has no stray packets to wait out, and closed connections would slow the search for
+    // a free port.
     ("tcp_max_tw_buckets", "1024"),
-    // The command has no capabilities, and the ports are all its own.
+    // The command has no capabilities, but the ports are all its own.
     ("ip_unprivileged_port_start", "0"),
 ];
 
@@ -26,53 +29,60 @@ const SETTINGS: &[(&str, &str)] = &[
 pub(super) fn set_up(
     netlink: &mut NetlinkSocket,
     network: &Network,
-    channel: &Channel,
+    launcher: &Channel,
 ) -> Result<(), Error> {
-    for (name, value) in SETTINGS {
-        // Containers mount these read-only, and the sandbox is as closed without them.
+    for (name, value) in TCP_SETTINGS {
+        // Containers mount these read-only, and the sandbox is just as closed without them.
         let _ = std::fs::write(format!("/proc/sys/net/ipv4/{name}"), value);
     }
     bring_up_loopback(netlink).during(Stage::Network, "bring up loopback")?;
+    let mut loopbacks = vec![IPV4_LOOPBACK];
+    if UdpSocket::bind((IPV6_LOOPBACK, 0)).is_ok() {
+        loopbacks.push(IPV6_LOOPBACK);
+    }
 
-    let hand_out = |purpose, port, families: &[IpAddr]| {
-        for &address in families {
-            let socket: io::Result<OwnedFd> = match purpose {
-                Purpose::Dns => UdpSocket::bind((address, port)).map(Into::into),
-                _ => TcpListener::bind((address, port)).map(Into::into),
-            };
-            socket
-                .and_then(|socket| {
-                    channel.send_with(&Report::Socket(purpose), Some(socket.as_fd()))
-                })
-                .during(Stage::Network, format_args!("listen on port {port} inside"))?;
-        }
-        Ok(())
+    hand_out(
+        launcher,
+        Purpose::Proxy,
+        &[IPV4_LOOPBACK],
+        network.proxy_port,
+    )?;
+    for &port in &network.forwards {
+        hand_out(launcher, Purpose::Forward(port), &loopbacks, port)?;
+    }
+    let Some(port) = network.capture_port else {
+        return Ok(());
     };
-    let ipv6 = UdpSocket::bind((Ipv6Addr::LOCALHOST, 0)).is_ok();
-    let families =
-        &[Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()][..1 + usize::from(ipv6)];
-    hand_out(Purpose::Proxy, network.proxy_port, &families[..1])?;
-    network
-        .forwards
-        .iter()
-        .try_for_each(|&port| hand_out(Purpose::Forward(port), port, families))?;
-    if let Some(port) = network.capture_port {
-        hand_out(Purpose::Captured, port, families)?;
-        hand_out(Purpose::Dns, port, families)?;
-        if let Err(error) = capture::redirect(netlink, network, port, ipv6) {
-            let cause = error
-                .to_string()
-                .lines()
-                .next()
-                .unwrap_or_default()
-                .to_owned();
-            let notice = format!(
-                "the kernel refused capture ({cause}), so only programs that use the proxy variables can connect"
-            );
-            channel
-                .send(&Report::Notice(notice))
-                .during(Stage::Launch, "reach the launcher")?;
-        }
+    hand_out(launcher, Purpose::Captured, &loopbacks, port)?;
+    hand_out(launcher, Purpose::Dns, &loopbacks, port)?;
+    if let Err(error) = capture::redirect(netlink, network, port, &loopbacks) {
+        let notice = format!(
+            "the kernel refused capture ({error}), so only programs that use the proxy variables \
+             can connect"
+        );
+        let sent = launcher.send(&Event::Notice(notice));
+        sent.during(Stage::Launch, "reach the launcher")?;
+    }
+    Ok(())
+}
+
+/// Binds `port` on each of `addresses`, and sends the sockets to the launcher.
+fn hand_out(
+    launcher: &Channel,
+    purpose: Purpose,
+    addresses: &[IpAddr],
+    port: u16,
+) -> Result<(), Error> {
+    let bind_and_send = |address: IpAddr| {
+        let socket: OwnedFd = match purpose {
+            Purpose::Dns => UdpSocket::bind((address, port))?.into(),
+            _ => TcpListener::bind((address, port))?.into(),
+        };
+        launcher.send_with(&Event::Socket(purpose), Some(socket.as_fd()))
+    };
+    for &address in addresses {
+        bind_and_send(address)
+            .during(Stage::Network, format_args!("listen on port {port} inside"))?;
     }
     Ok(())
 }
@@ -80,12 +90,11 @@ pub(super) fn set_up(
 fn bring_up_loopback(netlink: &mut NetlinkSocket) -> io::Result<()> {
     let up = libc::IFF_UP as u32;
     let link = rt_link::Ifinfomsg {
-        ifi_index: LOOPBACK_INDEX as i32,
+        ifi_index: LOOPBACK_INDEX.cast_signed(),
         ifi_flags: up,
         ifi_change: up,
         ..Default::default()
     };
-    Ok(netlink
-        .request(&rt_link::Request::new().op_setlink_do(&link))?
-        .recv_ack()?)
+    let request = rt_link::Request::new().op_setlink_do(&link);
+    Ok(netlink.request(&request)?.recv_ack()?)
 }

@@ -1,0 +1,141 @@
+//! The released way to describe a sandbox, in terms of the present one.
+#![allow(deprecated, reason = "this module defines them")]
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::lower::lower;
+use crate::plan::Instructions;
+use crate::view::RuleTree;
+use crate::{
+    Access, CheckedPlan, Effect, Error, Kernel, Listeners, Network, Rank, Sandbox, Sharing, View,
+};
+
+/// Everything that the sandbox's init needs. It is checked only when the sandbox is built.
+#[deprecated = "make a `CheckedPlan` from `Rules`"]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Plan {
+    /// The program and its arguments. With none, the sandbox is built and exits with 0.
+    pub command: Vec<OsString>,
+    /// The command's whole environment.
+    pub environment: Vec<(OsString, OsString)>,
+    /// Where the command starts.
+    pub directory: PathBuf,
+    /// What the files look like inside.
+    pub view: View,
+    /// What listens inside.
+    pub network: Network,
+    /// The folder that keeps the caches' layers. With none, they last for this run.
+    pub layer_store: Option<PathBuf>,
+    /// Set inside another sandbox, whose Landlock forbids mounts.
+    pub nested: bool,
+    /// The Landlock version to use, at most the kernel's.
+    pub landlock_abi: u32,
+    /// The command's soft limit on descriptors, if the launcher has raised its own.
+    pub descriptor_limit: Option<u64>,
+}
+
+/// Collects rules about paths, and works out the [`View`] that they add up to.
+#[deprecated = "use `PathRules`"]
+#[derive(Debug, Default)]
+pub struct Layout(RuleTree);
+
+impl Sandbox {
+    /// Checks `plan`, and then does what [`Sandbox::apply`] does.
+    #[deprecated = "use `Sandbox::apply`"]
+    pub fn build<T>(
+        &mut self,
+        plan: &Plan,
+        meanwhile: impl FnOnce() -> T,
+    ) -> Result<(Listeners, T), Error> {
+        self.apply(&plan.clone().check()?, meanwhile)
+    }
+}
+
+impl Plan {
+    fn check(self) -> Result<CheckedPlan, Error> {
+        let kernel = Kernel {
+            landlock_abi: self.landlock_abi,
+            is_nested: self.nested,
+        };
+        let instructions = Instructions {
+            command: self.command,
+            environment: self.environment,
+            directory: self.directory,
+            descriptor_limit: self.descriptor_limit,
+            files: lower(&self.view, kernel)?,
+            layer_store: self.layer_store,
+            network: self.network,
+            kernel,
+        };
+        Ok(CheckedPlan {
+            view: self.view,
+            instructions,
+        })
+    }
+}
+
+impl Layout {
+    /// Adds a rule for an absolute `path`, or for what it leads to.
+    pub fn rule(&mut self, path: &Path, access: Access, rank: Rank) {
+        self.0.add(path, Effect::Access(access, rank));
+    }
+
+    /// Whether `path` leads to anything. Each path is looked at only once.
+    pub fn exists(&mut self, path: &Path) -> bool {
+        self.0.exists(path)
+    }
+
+    /// Adds [`Effect::Private`]. A folder named `tmp` or `shm` is shared with everyone.
+    pub fn private(&mut self, path: &Path) {
+        let sharing = if path.ends_with("tmp") || path.ends_with("shm") {
+            Sharing::Everyone
+        } else {
+            Sharing::Owner
+        };
+        self.0.add(path, Effect::Private(sharing));
+    }
+
+    /// Adds [`Effect::Keep`].
+    pub fn keep(&mut self, path: &Path) {
+        self.0.add(path, Effect::Keep);
+    }
+
+    /// Adds [`Effect::Cache`].
+    pub fn cache(&mut self, path: &Path) {
+        self.0.add(path, Effect::Cache);
+    }
+
+    /// Adds [`Effect::HideEntries`] for the top of the file system.
+    pub fn hide_everything(&mut self) {
+        self.0.add(Path::new("/"), Effect::HideEntries);
+    }
+
+    /// Adds [`Effect::Redact`].
+    pub fn redact(&mut self, path: &Path, content: Vec<u8>) {
+        self.0.add(path, Effect::Redact(content));
+    }
+
+    /// Adds [`Effect::Replace`].
+    pub fn file(&mut self, path: &Path, content: Vec<u8>) {
+        self.0.add(path, Effect::Replace(content));
+    }
+
+    /// Passes the machine's device, or folder of devices, in at `path`.
+    pub fn device(&mut self, device: &Path, path: &Path) {
+        self.0.add(path, Effect::Device(device.to_owned()));
+    }
+
+    /// Adds [`Effect::Socket`].
+    pub fn socket(&mut self, path: &Path) {
+        self.0.add(path, Effect::Socket);
+    }
+
+    /// Works out what the command will see.
+    pub fn view(self) -> Result<View, Error> {
+        self.0.into_view()
+    }
+}

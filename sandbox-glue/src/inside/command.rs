@@ -1,0 +1,76 @@
+//! The last steps, in the command's own process: Landlock, seccomp, exec.
+
+use std::convert::Infallible;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use landlock::{RulesetCreated, RulesetStatus};
+use nix::sys::signal::SigSet;
+use rustix::process::{self, Resource, Rlimit};
+
+use super::seccomp;
+use crate::channel::Attachment;
+use crate::error::During;
+use crate::plan::Instructions;
+use crate::{Error, Stage};
+
+/// The statuses that a shell gives for a command that never started.
+const NOT_FOUND: i32 = 127;
+const CANNOT_RUN: i32 = 126;
+
+pub(super) fn exec(
+    plan: &Instructions,
+    ruleset: RulesetCreated,
+    terminal: Option<OwnedFd>,
+    attachment: Attachment,
+) -> Result<Infallible, Error> {
+    if let Some(terminal) = terminal {
+        take_terminal(&terminal).during(Stage::Launch, "take the terminal")?;
+    } else if attachment == Attachment::Detached {
+        process::setsid().during(Stage::Launch, "leave the terminal")?;
+    }
+    let limit = Rlimit {
+        current: plan.descriptor_limit,
+        ..process::getrlimit(Resource::Nofile)
+    };
+    process::setrlimit(Resource::Nofile, limit)
+        .during(Stage::Launch, "restore the descriptor limit")?;
+    apply_landlock(ruleset).during(Stage::Landlock, "apply Landlock")?;
+    seccomp::apply(plan.kernel)?;
+    SigSet::empty()
+        .thread_set_mask()
+        .during(Stage::Launch, "let signals through")?;
+
+    let Some((program, arguments)) = plan.command.split_first() else {
+        std::process::exit(0)
+    };
+    let error = Command::new(program)
+        .args(arguments)
+        .env_clear()
+        .envs(plan.environment.iter().cloned())
+        .exec();
+    eprintln!("outgate: cannot run {program:?}: {error}");
+    std::process::exit(match error.kind() {
+        io::ErrorKind::NotFound => NOT_FOUND,
+        _ => CANNOT_RUN,
+    })
+}
+
+/// The command needs a process group of its own. The kernel will not stop init's group on Ctrl-Z,
+/// because that group's parent is in another session.
+fn take_terminal(terminal: &OwnedFd) -> rustix::io::Result<()> {
+    process::setpgid(None, None)?;
+    rustix::termios::tcsetpgrp(terminal, process::getpid())
+}
+
+fn apply_landlock(ruleset: RulesetCreated) -> io::Result<()> {
+    let status = ruleset.restrict_self().map_err(io::Error::other)?;
+    if status.ruleset != RulesetStatus::FullyEnforced {
+        return Err(io::Error::other(
+            "the kernel enforces only part of the rules",
+        ));
+    }
+    Ok(())
+}

@@ -1,0 +1,116 @@
+//! The keeper: makes the namespaces, forks their init, sets up their network, and tidies up after.
+
+use std::{fs, io};
+
+use netlink_socket2::NetlinkSocket;
+use nix::sys::signal::SigSet;
+use rustix::process::{self, Gid, Pid, Resource, Rlimit, Uid, WaitOptions};
+use rustix::thread::UnshareFlags;
+
+use super::layers::Slot;
+use super::{network, setup};
+use crate::channel::{Channel, Event};
+use crate::error::During;
+use crate::plan::Instructions;
+use crate::{Error, Stage, sys};
+
+const NAMESPACES: UnshareFlags = UnshareFlags::NEWUSER
+    .union(UnshareFlags::NEWNET)
+    .union(UnshareFlags::NEWPID)
+    .union(UnshareFlags::NEWIPC)
+    .union(UnshareFlags::NEWUTS);
+
+/// Returns in the keeper and in init, each when its work is done.
+pub(super) fn run(launcher: &Channel) -> Result<(), Error> {
+    SigSet::all()
+        .thread_block()
+        .during(Stage::Launch, "hold signals back")?;
+    sys::keep_childrens_statuses().during(Stage::Launch, "watch for children")?;
+
+    // The namespaces are made while the launcher is still planning. A failure is reported only
+    // after the plan has been read, because the launcher does not listen before that.
+    let user = process::geteuid();
+    let group = process::getegid();
+    let entered = sys::unshare(NAMESPACES).map(|()| map_ids(user, group));
+    let (mut plan, terminal) = launcher
+        .receive_with::<Instructions>()
+        .during(Stage::Launch, "read the plan")?;
+    let mapped = entered.during(Stage::Namespaces, "make the namespaces")?;
+    // Mapping root takes a capability that an enclosing sandbox has dropped. Unmapped, the command
+    // sees itself as `nobody`, and has the same access to files.
+    let may_stay_unmapped = plan.kernel.is_nested && user.is_root();
+    if !may_stay_unmapped {
+        mapped.during(Stage::Namespaces, "map the user into the namespace")?;
+    }
+
+    let inherited_limit = raise_descriptor_limit();
+    plan.descriptor_limit = plan.descriptor_limit.or(inherited_limit);
+    let slot = claim_slot(&plan, launcher);
+    let (to_init, to_keeper) = Channel::pair().during(Stage::Launch, "make a socket pair")?;
+    let forked = sys::fork().during(Stage::Namespaces, "start the sandbox's init")?;
+    let Some(init) = forked else {
+        drop(to_init);
+        // The slot's lock and its clean-up are the keeper's.
+        let layers = slot.map(Slot::into_path);
+        return setup::run(&plan, launcher, &to_keeper, layers.as_deref(), terminal);
+    };
+    drop(to_keeper);
+
+    // The two share a network namespace, so the keeper sets that up while init makes the mounts.
+    let mut netlink = NetlinkSocket::new();
+    let network_outcome = network::set_up(&mut netlink, &plan.network, launcher);
+    let _ = to_init.send(&network_outcome.map(|()| init.as_raw_pid()));
+    drop(netlink);
+
+    clean_up_after(init, &to_init, slot.as_ref());
+    Ok(())
+}
+
+/// The user keeps their own ids inside.
+fn map_ids(user: Uid, group: Gid) -> io::Result<()> {
+    let user = user.as_raw();
+    let group = group.as_raw();
+    fs::write("/proc/self/setgroups", "deny")?;
+    fs::write("/proc/self/uid_map", format!("{user} {user} 1"))?;
+    fs::write("/proc/self/gid_map", format!("{group} {group} 1"))
+}
+
+/// Each mount takes a descriptor for a moment. Returns the limit as it was.
+fn raise_descriptor_limit() -> Option<u64> {
+    let limit = process::getrlimit(Resource::Nofile);
+    let raised = Rlimit {
+        current: limit.maximum,
+        ..limit
+    };
+    let _ = process::setrlimit(Resource::Nofile, raised);
+    limit.current
+}
+
+fn claim_slot(plan: &Instructions, launcher: &Channel) -> Option<Slot> {
+    match Slot::claim(plan.layer_store.as_deref()?) {
+        Ok(slot) => Some(slot),
+        Err(error) => {
+            let notice = format!("cache writes will not be kept: {error}");
+            let _ = launcher.send(&Event::Notice(notice));
+            None
+        }
+    }
+}
+
+fn clean_up_after(init: Pid, to_init: &Channel, slot: Option<&Slot>) {
+    let wait_for_init = || {
+        let _ = rustix::io::retry_on_intr(|| process::waitpid(Some(init), WaitOptions::empty()));
+    };
+    // Init says when it is the last process inside. From then on the layers can be tidied, while
+    // the kernel is still taking its mounts down.
+    let init_is_alone = to_init.receive::<()>().is_ok();
+    if !init_is_alone {
+        wait_for_init();
+    }
+    if let Some(slot) = slot {
+        slot.tidy();
+    }
+    if init_is_alone {
+        wait_for_init();
+    }
+}

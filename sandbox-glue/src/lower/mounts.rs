@@ -1,0 +1,305 @@
+//! Lowers a view to mounts: one wherever a path differs from its folder.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::view::{Fixture, Found, Place, Shown};
+use crate::{Sharing, View};
+
+/// A folder with more entries is not rebuilt just to make room for a missing cache.
+const MAX_REBUILT_ENTRIES: usize = 2000;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Mounts {
+    pub(crate) writable_root: bool,
+    /// Parents come before their children.
+    pub(crate) list: Vec<Mount>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Mount {
+    pub(crate) path: PathBuf,
+    pub(crate) source: Source,
+    pub(crate) if_missing: IfMissing,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Source {
+    /// The machine's own file or tree at the same path.
+    Machine {
+        writable: bool,
+    },
+    /// A read-only file that stands in for a secret, and so only its owner can read.
+    Mask(Vec<u8>),
+    /// An empty writable folder.
+    Private(Sharing),
+    /// A writable layer, over the machine's folder if `warm`.
+    Layer {
+        warm: bool,
+    },
+    Fixture(Fixture),
+}
+
+/// What to do when the mount point is missing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum IfMissing {
+    Fail,
+    /// A cache's layer has removed what the mount would cover.
+    Skip,
+    /// Its folder is one of the sandbox's own, so the mount point can be made.
+    Create,
+}
+
+/// The closest mount above a path.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Enclosing {
+    Machine {
+        writable: bool,
+    },
+    /// A folder of the sandbox's own, into which each of the machine's entries is mounted.
+    Rebuilt,
+    Layer,
+    /// A folder of the sandbox's own, with none of the machine's entries.
+    Own,
+}
+
+pub(crate) fn lower(view: &View) -> Mounts {
+    let writable = view.root_is_writable();
+    let mut mounts = Mounts {
+        writable_root: writable,
+        list: Vec::new(),
+    };
+    mounts.add_children(&view.root, Path::new("/"), Enclosing::Machine { writable });
+    mounts
+}
+
+impl Mounts {
+    fn add_children(&mut self, folder: &Place, path: &Path, enclosing: Enclosing) {
+        for (name, child) in &folder.children {
+            self.add_place(child, &path.join(name), enclosing);
+        }
+    }
+
+    fn add_place(&mut self, place: &Place, path: &Path, enclosing: Enclosing) {
+        let is_in_machines_folder = matches!(enclosing, Enclosing::Machine { .. });
+        if place.found == Found::Nothing && is_in_machines_folder {
+            // A mount needs a mount point, and none may be created on the machine.
+            return;
+        }
+        let source = match &place.shown {
+            Shown::Machine { writable } => {
+                return self.add_machines(place, path, enclosing, *writable);
+            }
+            Shown::Inherited => return self.add_children(place, path, enclosing),
+            Shown::Hidden if place.found == Found::Nothing => return,
+            Shown::Hidden if place.found == Found::Folder => Source::Fixture(Fixture::Folder),
+            Shown::Hidden => Source::Mask(Vec::new()),
+            Shown::Redacted(content) => Source::Mask(content.clone()),
+            Shown::Cache { warm } => Source::Layer { warm: *warm },
+            Shown::Private(sharing) => Source::Private(*sharing),
+            Shown::Fixture(fixture) => Source::Fixture(fixture.clone()),
+        };
+        let inside = match source {
+            Source::Layer { .. } => Enclosing::Layer,
+            _ => Enclosing::Own,
+        };
+        self.push(path, source, enclosing);
+        self.add_children(place, path, inside);
+    }
+
+    /// The case of a path that shows the machine's own file or folder.
+    fn add_machines(&mut self, place: &Place, path: &Path, enclosing: Enclosing, writable: bool) {
+        if !writable
+            && holds_a_missing_cache(place)
+            && let Some(entries) = list_entries(path)
+        {
+            return self.rebuild(place, path, enclosing, entries);
+        }
+        if enclosing == Enclosing::Rebuilt && place.found == Found::Symlink {
+            return self.copy_link(path);
+        }
+        let inside = Enclosing::Machine { writable };
+        // A mount point cannot be renamed or replaced, which is how a path is pinned.
+        if inside != enclosing || (place.pinned && writable) {
+            self.push(path, Source::Machine { writable }, enclosing);
+        }
+        self.add_children(place, path, inside);
+    }
+
+    /// Puts a folder of the sandbox's own in place of the machine's, and mounts each entry into it.
+    /// That makes room for more mount points.
+    fn rebuild(
+        &mut self,
+        folder: &Place,
+        path: &Path,
+        enclosing: Enclosing,
+        entries: BTreeMap<OsString, Found>,
+    ) {
+        self.push(path, Source::Fixture(Fixture::Folder), enclosing);
+        for (name, found) in entries {
+            if folder.children.contains_key(&name) {
+                continue;
+            }
+            if found == Found::Symlink {
+                self.copy_link(&path.join(name));
+            } else {
+                let source = Source::Machine { writable: false };
+                self.push(&path.join(name), source, Enclosing::Rebuilt);
+            }
+        }
+        self.add_children(folder, path, Enclosing::Rebuilt);
+    }
+
+    fn copy_link(&mut self, path: &Path) {
+        // The link may have gone since its folder was listed.
+        if let Ok(target) = path.read_link() {
+            let source = Source::Fixture(Fixture::Symlink(target));
+            self.push(path, source, Enclosing::Rebuilt);
+        }
+    }
+
+    fn push(&mut self, path: &Path, source: Source, enclosing: Enclosing) {
+        let if_missing = match enclosing {
+            Enclosing::Machine { .. } => IfMissing::Fail,
+            Enclosing::Layer => IfMissing::Skip,
+            Enclosing::Rebuilt | Enclosing::Own => IfMissing::Create,
+        };
+        self.list.push(Mount {
+            path: path.to_owned(),
+            source,
+            if_missing,
+        });
+    }
+}
+
+/// Whether `folder` is the closest existing folder above a cache that does not exist yet.
+fn holds_a_missing_cache(folder: &Place) -> bool {
+    folder.children.values().any(|child| {
+        let is_cache = matches!(child.shown, Shown::Cache { .. });
+        child.found == Found::Nothing && (is_cache || holds_a_missing_cache(child))
+    })
+}
+
+/// Gives `None` if the folder cannot be listed, or is too large to rebuild.
+fn list_entries(folder: &Path) -> Option<BTreeMap<OsString, Found>> {
+    let mut entries = BTreeMap::new();
+    for entry in folder.read_dir().ok()?.flatten() {
+        let found = match entry.file_type() {
+            Ok(kind) if kind.is_symlink() => Found::Symlink,
+            Ok(kind) if kind.is_dir() => Found::Folder,
+            Ok(_) => Found::File,
+            Err(_) => continue,
+        };
+        entries.insert(entry.file_name(), found);
+        if entries.len() > MAX_REBUILT_ENTRIES {
+            return None;
+        }
+    }
+    Some(entries)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Access::{self, DenyRead, DenyWrite, Read, Write};
+    use crate::Effect;
+    use crate::Rank::{self, Always, Default, User};
+    use crate::lower::fixture::Folder;
+
+    /// The mounts that the rules lead to, as `path=source` words.
+    fn mounts(rules: &[(&str, Effect)]) -> String {
+        let folder = Folder::new();
+        let mut words = Vec::new();
+        for mount in lower(&folder.view(rules)).list {
+            let Ok(path) = mount.path.strip_prefix(&folder.root) else {
+                continue;
+            };
+            let source = match mount.source {
+                Source::Machine { writable: true } => "rw",
+                Source::Machine { writable: false } => "ro",
+                Source::Fixture(Fixture::Folder) => "empty",
+                Source::Fixture(Fixture::Symlink(_)) => "link",
+                Source::Layer { .. } => "layer",
+                _ => "other",
+            };
+            words.push(format!("{}={source}", path.display()));
+        }
+        words.join(" ")
+    }
+
+    fn mounts_of_two(first: (&str, Access, Rank), second: (&str, Access, Rank)) -> String {
+        mounts(&[first, second].map(|(path, access, rank)| (path, Effect::Access(access, rank))))
+    }
+
+    #[test]
+    fn the_folders_above_a_protected_path_are_pinned() {
+        let found = mounts_of_two(("a", Write, User), ("a/b/c", DenyWrite, User));
+        assert_eq!(found, "a=rw a/b=rw a/b/c=ro");
+    }
+
+    #[test]
+    fn a_link_to_a_protected_path_is_pinned() {
+        let found = mounts_of_two(("a", Write, User), ("a/link", DenyWrite, User));
+        assert_eq!(found, "a=rw a/b=rw a/b/c=ro a/link=rw");
+    }
+
+    #[test]
+    fn a_denial_wins_a_tie() {
+        assert_eq!(
+            mounts_of_two(("a", Write, User), ("a", DenyWrite, User)),
+            ""
+        );
+        assert_eq!(
+            mounts_of_two(("a", Write, User), ("a", DenyRead, User)),
+            "a=empty"
+        );
+    }
+
+    #[test]
+    fn the_user_overrides_a_default_on_the_same_path() {
+        assert_eq!(
+            mounts_of_two(("a", Read, User), ("a", DenyRead, Default)),
+            ""
+        );
+    }
+
+    #[test]
+    fn the_longer_path_wins() {
+        let found = mounts_of_two(("a", DenyRead, User), ("a/b/c", Write, Default));
+        assert_eq!(found, "a=empty a/b/c=rw");
+    }
+
+    #[test]
+    fn denying_writes_shows_nothing_that_is_hidden() {
+        assert_eq!(
+            mounts_of_two(("a", DenyRead, User), ("a/b", DenyWrite, User)),
+            "a=empty"
+        );
+    }
+
+    #[test]
+    fn nothing_reopens_what_is_always_denied() {
+        assert_eq!(
+            mounts_of_two(("a", DenyRead, Always), ("a/b", Read, User)),
+            "a=empty"
+        );
+        assert_eq!(
+            mounts_of_two(("a", DenyWrite, Always), ("a/b", Write, User)),
+            ""
+        );
+    }
+
+    #[test]
+    fn a_cache_gets_a_layer() {
+        assert_eq!(mounts(&[("a/b", Effect::Cache)]), "a/b=layer");
+    }
+
+    #[test]
+    fn a_missing_cache_gets_room_without_being_created() {
+        let found = mounts(&[("a/x/y", Effect::Cache)]);
+        assert_eq!(found, "a=empty a/b=ro a/link=link a/x/y=layer");
+    }
+}

@@ -1,0 +1,127 @@
+//! What a command may do, as plain data that says nothing about how it is enforced.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+/// Everything that a sandbox is to allow. [`CheckedPlan`](crate::CheckedPlan) lowers it.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Rules {
+    /// What the command may read and write.
+    pub paths: PathRules,
+    /// The command's whole environment.
+    pub variables: BTreeMap<OsString, OsString>,
+    /// What listens inside.
+    pub ports: Network,
+    /// Where the command starts.
+    pub directory: PathBuf,
+    /// The folder that keeps the caches' layers. With none, they last for this run.
+    pub layer_store: Option<PathBuf>,
+    /// The command's soft limit on descriptors, if it is not to inherit the launcher's.
+    pub descriptor_limit: Option<u64>,
+}
+
+/// Rules about absolute paths. With none, the machine is readable and nothing is writable.
+///
+/// A rule applies to what its path leads to, and to everything under that. Reading and writing are
+/// decided apart. For each, the rule on the longest path wins. On one path the higher [`Rank`]
+/// wins, and then the denial.
+#[derive(Clone, Debug, Default)]
+pub struct PathRules(Vec<(PathBuf, Effect)>);
+
+/// What a rule does to its path.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Effect {
+    /// Allows or denies reading or writing.
+    Access(Access, Rank),
+    /// Hides each entry of the folder that no other rule shows. This is how `/` is hidden, which
+    /// cannot itself be covered.
+    HideEntries,
+    /// Makes it an empty, writable folder that ends with the sandbox.
+    Private(Sharing),
+    /// Keeps it visible if it lies in a private folder. This never shows what a rule hides.
+    Keep,
+    /// Makes the folder look warm and writable, while the writes are kept in a layer.
+    Cache,
+    /// Shows this content in place of a file that holds secrets. The user's rule to read the file
+    /// overrides it.
+    Redact(Vec<u8>),
+    /// Shows this content. The path must exist, or lie in a folder of the sandbox's own.
+    Replace(Vec<u8>),
+    /// Shows the machine's device, or folder of devices, that is named here.
+    Device(PathBuf),
+    /// Lets the command connect to the machine's Unix socket.
+    Socket,
+}
+
+/// A permission or a denial, for a path and everything under it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// Shows it.
+    Read,
+    /// Hides it.
+    DenyRead,
+    /// Shows it and lets it be changed.
+    Write,
+    /// Keeps it from being changed. This never shows what is hidden.
+    DenyWrite,
+}
+
+/// Who made a rule.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Rank {
+    /// A default, which the user can override on the same path.
+    Default,
+    /// The user.
+    User,
+    /// A denial of this rank holds for everything under it, whatever other rules say.
+    Always,
+}
+
+/// The mode that programs expect a private folder to have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Sharing {
+    /// Anyone may add to it, like `/tmp`.
+    Everyone,
+    /// Only its owner may enter, like the runtime folder.
+    Owner,
+}
+
+/// The sandbox's own listeners, all on loopback.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Network {
+    /// The port for programs that use a proxy.
+    pub proxy_port: u16,
+    /// The port that direct TCP and DNS are redirected to, if they are.
+    pub capture_port: Option<u16>,
+    /// Also redirects DNS for 127.0.0.1, where the C library asks when it has no `resolv.conf`.
+    pub capture_loopback_dns: bool,
+    /// Ports that stand for the machine's own.
+    pub forwards: Vec<u16>,
+}
+
+impl PathRules {
+    /// Adds a rule.
+    pub fn add(&mut self, path: impl Into<PathBuf>, effect: Effect) {
+        self.0.push((path.into(), effect));
+    }
+
+    /// Adds a rule that allows or denies reading or writing.
+    pub fn access(&mut self, path: impl Into<PathBuf>, access: Access, rank: Rank) {
+        self.add(path, Effect::Access(access, rank));
+    }
+
+    /// The rules, in the order in which they were added.
+    pub fn as_slice(&self) -> &[(PathBuf, Effect)] {
+        &self.0
+    }
+
+    pub(crate) fn into_vec(self) -> Vec<(PathBuf, Effect)> {
+        self.0
+    }
+}

@@ -1,0 +1,189 @@
+//! Walks the tree of rules from the root, and decides what is shown at each path.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use super::tree::{RuleNode, Ruling, Substitute};
+use super::{Found, Place, Shown, View};
+use crate::Rank;
+use crate::paths::Survey;
+
+const ALWAYS_DENIED: Option<Ruling> = Some(Ruling {
+    rank: Rank::Always,
+    denies: true,
+});
+
+/// What a folder passes down to its entries.
+#[derive(Clone, Copy)]
+struct Heritage {
+    contents: Contents,
+    writable: bool,
+    always_hidden: bool,
+    always_read_only: bool,
+}
+
+/// Where the entries of a folder come from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Contents {
+    Machine,
+    Cache,
+    Hidden,
+    /// The folder is the sandbox's own, and has none of the machine's entries.
+    Own,
+}
+
+struct Walk<'a> {
+    survey: &'a mut Survey,
+    exposed: Vec<PathBuf>,
+}
+
+pub(super) fn view(root: RuleNode, survey: &mut Survey) -> View {
+    let writable = allows(root.write);
+    let heritage = Heritage {
+        contents: Contents::Machine,
+        writable,
+        always_hidden: false,
+        always_read_only: root.write == ALWAYS_DENIED,
+    };
+    let mut walk = Walk {
+        survey,
+        exposed: Vec::new(),
+    };
+    let children = walk.children(root.children, Path::new("/"), heritage);
+    View {
+        root: Place {
+            shown: Shown::Machine { writable },
+            found: Found::Folder,
+            pinned: false,
+            children,
+        },
+        sockets: Vec::new(),
+        exposed: walk.exposed,
+    }
+}
+
+impl Walk<'_> {
+    fn children(
+        &mut self,
+        nodes: BTreeMap<OsString, RuleNode>,
+        folder: &Path,
+        heritage: Heritage,
+    ) -> BTreeMap<OsString, Place> {
+        let mut places = BTreeMap::new();
+        for (name, node) in nodes {
+            let place = self.place(node, &folder.join(&name), heritage);
+            places.insert(name, place);
+        }
+        places
+    }
+
+    fn place(&mut self, mut node: RuleNode, path: &Path, parent: Heritage) -> Place {
+        let found = match self.survey.kind(path) {
+            None => Found::Nothing,
+            Some(kind) if kind.is_dir() => Found::Folder,
+            Some(kind) if kind.is_symlink() => Found::Symlink,
+            Some(_) => Found::File,
+        };
+        let is_protected = denies(node.read) || denies(node.write);
+        if is_protected && parent.shows_the_machine() && parent.writable {
+            self.exposed.push(path.to_owned());
+        }
+
+        let mut own = parent.with_rules_of(&node);
+        let shown = if denies(node.read) || own.always_hidden {
+            own.contents = Contents::Hidden;
+            if parent.shows_the_machine() {
+                Shown::Hidden
+            } else {
+                Shown::Inherited
+            }
+        } else {
+            let shown = substitute(&mut node, found, parent, own)
+                .unwrap_or_else(|| machines_own(&node, found, parent, own));
+            own.contents = match shown {
+                Shown::Inherited => parent.contents,
+                Shown::Machine { .. } => Contents::Machine,
+                Shown::Cache { .. } => Contents::Cache,
+                _ => Contents::Own,
+            };
+            shown
+        };
+        Place {
+            shown,
+            found,
+            pinned: node.pinned,
+            children: self.children(node.children, path, own),
+        }
+    }
+}
+
+/// What stands in for the machine's own file or folder, if a rule asks for that and it can apply.
+fn substitute(node: &mut RuleNode, found: Found, parent: Heritage, own: Heritage) -> Option<Shown> {
+    let exists = found != Found::Nothing;
+    // Nothing may be created in the machine's folders.
+    let has_room = exists || !parent.shows_the_machine();
+    let is_shown = allows(node.read);
+    match node.substitute.take()? {
+        Substitute::Fixture(fixture) if has_room => Some(Shown::Fixture(fixture)),
+        Substitute::Private(sharing) if has_room && !is_shown => Some(Shown::Private(sharing)),
+        Substitute::Fixture(_) | Substitute::Private(_) => None,
+        Substitute::Redacted(content) => {
+            let user_wants_the_original =
+                is_shown && node.read.is_some_and(|ruling| ruling.rank > Rank::Default);
+            let applies = exists && parent.shows_the_machine() && !user_wants_the_original;
+            applies.then_some(Shown::Redacted(content))
+        }
+        Substitute::Cache => {
+            let can_be_a_folder = matches!(found, Found::Folder | Found::Nothing);
+            let writing_is_decided = own.writable || own.always_read_only || node.write.is_some();
+            let applies =
+                can_be_a_folder && !writing_is_decided && parent.contents != Contents::Cache;
+            let warm = exists && (is_shown || parent.contents != Contents::Hidden);
+            applies.then_some(Shown::Cache { warm })
+        }
+    }
+}
+
+/// The case of a path that is neither hidden nor substituted.
+fn machines_own(node: &RuleNode, found: Found, parent: Heritage, own: Heritage) -> Shown {
+    let is_shown = match parent.contents {
+        Contents::Machine => true,
+        // Only a rule about writing takes a path out of its cache's layer.
+        Contents::Cache => node.write.is_some(),
+        Contents::Hidden => allows(node.read),
+        Contents::Own => allows(node.read) || node.kept,
+    };
+    if is_shown && found != Found::Nothing {
+        Shown::Machine {
+            writable: own.writable,
+        }
+    } else {
+        Shown::Inherited
+    }
+}
+
+impl Heritage {
+    fn with_rules_of(self, node: &RuleNode) -> Self {
+        let always_read_only = self.always_read_only || node.write == ALWAYS_DENIED;
+        let writable = node.write.map_or(self.writable, |ruling| !ruling.denies);
+        Self {
+            contents: self.contents,
+            writable: writable && !always_read_only,
+            always_hidden: self.always_hidden || node.read == ALWAYS_DENIED,
+            always_read_only,
+        }
+    }
+
+    fn shows_the_machine(self) -> bool {
+        matches!(self.contents, Contents::Machine | Contents::Cache)
+    }
+}
+
+fn allows(ruling: Option<Ruling>) -> bool {
+    ruling.is_some_and(|ruling| !ruling.denies)
+}
+
+fn denies(ruling: Option<Ruling>) -> bool {
+    ruling.is_some_and(|ruling| ruling.denies)
+}

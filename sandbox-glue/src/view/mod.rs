@@ -1,0 +1,126 @@
+//! The files as the command will see them, once symlinks are followed and conflicts are settled.
+//!
+//! Making a view reads the file system and changes nothing. A view is the same for every back end.
+
+mod decide;
+mod tree;
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::tree::RuleTree;
+use crate::{Error, PathRules, Sharing};
+
+/// The files as the command will see them.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct View {
+    pub(crate) root: Place,
+    /// The machine's Unix sockets that the command may connect to.
+    pub(crate) sockets: Vec<PathBuf>,
+    exposed: Vec<PathBuf>,
+}
+
+/// A path that some rule names, or that lies on the way to one.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Place {
+    pub(crate) shown: Shown,
+    /// What the machine has at this path.
+    pub(crate) found: Found,
+    /// Something protected lies at or under this path, so it must not be renamed or replaced.
+    pub(crate) pinned: bool,
+    pub(crate) children: BTreeMap<OsString, Place>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Found {
+    #[default]
+    Nothing,
+    Folder,
+    Symlink,
+    /// A regular file, a socket, a device or a FIFO.
+    File,
+}
+
+/// What the command finds at a path.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Shown {
+    /// Whatever its folder shows there, which may be nothing.
+    #[default]
+    Inherited,
+    /// The machine's own file or folder.
+    Machine {
+        writable: bool,
+    },
+    /// Nothing of what the machine has there, now or later.
+    Hidden,
+    /// A file's content without its secrets.
+    Redacted(Vec<u8>),
+    /// A writable folder whose writes go to a layer. If `warm`, it starts with the machine's content.
+    Cache {
+        warm: bool,
+    },
+    /// An empty writable folder.
+    Private(Sharing),
+    Fixture(Fixture),
+}
+
+/// Something that the sandbox provides itself.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Fixture {
+    /// A read-only folder that holds only other fixtures.
+    Folder,
+    /// A read-only file.
+    File(Vec<u8>),
+    Symlink(PathBuf),
+    /// The machine's device at the path given.
+    Device(PathBuf),
+    /// The sandbox's own pseudo-terminals.
+    Terminals,
+    /// A `/proc` of the sandbox's own processes.
+    Proc,
+}
+
+impl View {
+    pub(crate) fn new(rules: PathRules) -> Result<Self, Error> {
+        let mut tree = RuleTree::default();
+        for (path, effect) in rules.into_vec() {
+            tree.add(&path, effect);
+        }
+        tree.into_view()
+    }
+
+    /// The protected paths that lie in folders which the command can write.
+    ///
+    /// A path that does not exist cannot be mounted over, and a mount is lost when its file is
+    /// replaced from outside. After the run, check these paths for both.
+    pub fn exposed(&self) -> &[PathBuf] {
+        &self.exposed
+    }
+
+    /// Whether the command can change the machine's own folder at `path`, which must be resolved.
+    pub fn is_writable(&self, path: &Path) -> bool {
+        let mut place = &self.root;
+        let mut writable = self.root_is_writable();
+        for name in path.iter().skip(1) {
+            let Some(child) = place.children.get(name) else {
+                break;
+            };
+            place = child;
+            writable = match place.shown {
+                Shown::Inherited => writable,
+                // The command could still create what is not there yet.
+                Shown::Hidden if place.found == Found::Nothing => writable,
+                Shown::Machine { writable } => writable,
+                _ => false,
+            };
+        }
+        writable
+    }
+
+    pub(crate) fn root_is_writable(&self) -> bool {
+        self.root.shown == Shown::Machine { writable: true }
+    }
+}
