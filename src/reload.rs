@@ -1,155 +1,156 @@
-//! Loads the policy again when a file changes or on request, and keeps the old one if the new is bad.
+//! Loads the policy again when a file changes or on request. If the new one is bad, the old one holds.
 
-use std::os::unix::fs::MetadataExt;
+use std::fs::File;
 use std::path::{Path, PathBuf};
-use std::sync::mpsc::{self, RecvTimeoutError, SyncSender};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context as _, Result, ensure};
 use outgate_matcher::Policy;
 use outgate_proxy::Proxy;
 
-use crate::config::{Loader, Settings};
+use crate::config::{self, Compiler, Moment};
+use crate::context::Context;
+use crate::files::{FileIdentity, Stamp};
+use crate::settings::{Provenance, Settings};
 
-/// Files are polled, which also sees a swapped symlink, as Kubernetes makes, and works on any system.
+/// Files are polled. That works on any system, and also sees the swapped symlinks of Kubernetes.
 const POLL: Duration = Duration::from_millis(200);
 /// A file counts as written once it has been still for this long. Half a policy is often a valid one.
 const SETTLE: Duration = Duration::from_millis(10);
 /// An editor empties a file before it writes it, so an empty one gets longer.
 const SETTLE_EMPTY: Duration = Duration::from_millis(300);
 
-/// What changes when a file does.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub(crate) struct Stamp {
-    identity: Option<(u64, u64)>,
-    size: u64,
-    changed: (i64, i64),
-}
-
-impl Stamp {
-    pub(crate) fn of(path: &Path) -> Self {
-        path.metadata().map_or_else(
-            |_| Self::default(),
-            |it| Self {
-                identity: Some((it.dev(), it.ino())),
-                size: it.size(),
-                changed: (it.ctime(), it.ctime_nsec()),
-            },
-        )
-    }
-}
-
 pub(crate) struct Reloader {
-    loader: Loader,
+    context: Context,
+    provenance: Option<Provenance>,
+    compiler: Compiler,
+    /// The settings that are in force.
     settings: Settings,
-    seen: Vec<(PathBuf, Stamp)>,
-    /// Says whether the confined command can write in a folder.
-    exposed: Box<dyn Fn(&Path) -> bool + Send>,
-    /// The files that the sandbox protects with a mount, held open so that no other can take their identity.
-    pinned: Vec<std::fs::File>,
+    /// The files that the last load looked for, whether or not it succeeded.
+    watched: Vec<PathBuf>,
+    /// Those files as they were before that load.
+    stamps: Vec<(PathBuf, Stamp)>,
+    distrust: Option<Distrust>,
 }
 
-/// Asks for a reload.
+/// Recognises a file that the confined command could have written.
+///
+/// Replacing a file detaches the mount that protects it. If its folder is writable, the command
+/// could then have changed it, so from then on it can only narrow the policy.
+struct Distrust {
+    is_in_writable_folder: Box<dyn Fn(&Path) -> bool + Send>,
+    /// The files that mounts protect. They are held open so that no other can take their identity.
+    protected: Vec<File>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum ReloadOutcome {
+    Applied,
+    Failed,
+}
+
+/// Asks for a reload. Dropping it ends the watching.
 pub(crate) struct Trigger(SyncSender<()>);
 
 impl Trigger {
     pub(crate) fn pull(&self) {
-        // One request that is waiting covers this one too.
+        // If a request is already waiting, it covers this one too.
         let _ = self.0.try_send(());
     }
 }
 
 impl Reloader {
-    pub(crate) fn new(loader: Loader, settings: Settings) -> Self {
+    pub(crate) fn new(settings: Settings, compiler: Compiler, context: Context) -> Self {
+        let watched = settings.watched_files();
         Self {
-            seen: stamps(&loader.tried),
-            loader,
+            context,
+            provenance: settings.provenance.clone(),
+            compiler,
             settings,
-            exposed: Box::new(|_| false),
-            pinned: Vec::new(),
+            stamps: stamps_of(&watched),
+            watched,
+            distrust: None,
         }
     }
 
-    /// Replacing a file detaches the mount that protects it. In a folder that `exposed` names, the
-    /// command could then have written it, so from then on it can only narrow the policy.
+    /// Lets a file that is replaced where the command can write only narrow the policy.
     #[cfg(target_os = "linux")]
-    pub(crate) fn distrusting(self, exposed: impl Fn(&Path) -> bool + Send + 'static) -> Self {
-        let pinned = self
-            .seen
-            .iter()
-            .filter_map(|(path, _)| std::fs::File::open(path).ok())
-            .collect();
-        Self {
-            exposed: Box::new(exposed),
-            pinned,
-            ..self
-        }
+    pub(crate) fn distrusting(
+        mut self,
+        is_in_writable_folder: impl Fn(&Path) -> bool + Send + 'static,
+    ) -> Self {
+        self.distrust = Some(Distrust {
+            is_in_writable_folder: Box::new(is_in_writable_folder),
+            protected: self
+                .watched
+                .iter()
+                .filter_map(|path| File::open(path).ok())
+                .collect(),
+        });
+        self
     }
 
-    /// Watches on a thread of its own until the trigger is dropped. `done` hears whether each reload applied.
+    /// Watches on a thread of its own. `done` hears how each reload went.
     pub(crate) fn start(
-        mut self,
+        self,
         proxy: Proxy,
-        done: impl Fn(bool) + Send + 'static,
+        done: impl Fn(ReloadOutcome) + Send + 'static,
     ) -> Result<Trigger> {
         let (trigger, requests) = mpsc::sync_channel(1);
-        let watch = move || {
-            loop {
-                match requests.recv_timeout(POLL) {
-                    Err(RecvTimeoutError::Disconnected) => return,
-                    Err(RecvTimeoutError::Timeout) if self.is_unchanged() => continue,
-                    _ => {}
+        std::thread::Builder::new()
+            .name("reload".into())
+            .spawn(move || self.watch(&requests, &proxy, done))?;
+        Ok(Trigger(trigger))
+    }
+
+    fn watch(mut self, requests: &Receiver<()>, proxy: &Proxy, done: impl Fn(ReloadOutcome)) {
+        loop {
+            match requests.recv_timeout(POLL) {
+                Err(RecvTimeoutError::Disconnected) => return,
+                Err(RecvTimeoutError::Timeout) if self.is_unchanged() => continue,
+                _ => {}
+            }
+            match self.reload() {
+                Ok(policy) => {
+                    proxy.set_policy(policy);
+                    done(ReloadOutcome::Applied);
                 }
-                let outcome = self.reload().map(|policy| proxy.set_policy(policy));
-                done(outcome.is_ok());
-                if let Err(error) = outcome {
+                Err(error) => {
+                    done(ReloadOutcome::Failed);
                     tracing::warn!(
                         "the policy was not reloaded, so the old one still holds: {error:#}"
                     );
                 }
             }
-        };
-        std::thread::Builder::new()
-            .name("reload".into())
-            .spawn(watch)?;
-        Ok(Trigger(trigger))
+        }
     }
 
     fn reload(&mut self) -> Result<Policy> {
-        let loaded = loop {
-            self.seen = stamps(&self.loader.tried);
-            let empty = self
-                .seen
-                .iter()
-                .any(|(_, stamp)| stamp.identity.is_some() && stamp.size == 0);
-            std::thread::sleep(if empty { SETTLE_EMPTY } else { SETTLE });
-            let loaded = self.is_unchanged().then(|| self.loader.load());
-            // A load that names other files than the last is done again, with those watched too.
-            if let Some(loaded) = loaded.filter(|_| self.is_unchanged()) {
-                break loaded;
-            }
-        };
-        let (mut settings, mut policy) = loaded?;
+        let (mut settings, mut policy) = self.load_once_settled()?;
         if let Some(path) = settings
-            .files
+            .watched_files()
             .iter()
-            .chain(&settings.deny_lists)
             .find(|path| self.is_suspect(path))
         {
-            let path = path.display();
-            anyhow::ensure!(
+            let replaced = format!(
+                "{} was replaced in a folder that the command can write",
+                path.display()
+            );
+            // A list cannot be compared with what it was, because its old entries are not kept.
+            ensure!(
                 !self
                     .settings
                     .deny_lists
                     .iter()
                     .any(|list| self.is_suspect(list)),
-                "{path} was replaced in a folder that the command can write"
+                replaced
             );
-            tracing::warn!(
-                "{path} was replaced in a folder that the command can write, so it can only narrow this run's policy"
-            );
+            tracing::warn!("{replaced}, so it can only narrow this run's policy");
             settings = self.settings.narrowed_by(&settings);
-            policy = self.loader.compile(&settings)?;
+            policy = self
+                .compiler
+                .compile(&settings, &self.context, Moment::Reload)?;
         }
         if settings.credentials != self.settings.credentials {
             tracing::warn!("changes to [credentials] apply at the next start");
@@ -158,25 +159,61 @@ impl Reloader {
         Ok(policy)
     }
 
-    fn is_unchanged(&self) -> bool {
-        stamps(&self.loader.tried) == self.seen
+    /// Loads until no file has changed around the load.
+    fn load_once_settled(&mut self) -> Result<(Settings, Policy)> {
+        loop {
+            self.stamps = stamps_of(&self.watched);
+            let is_empty = |stamp: &Stamp| stamp.identity.is_some() && stamp.size == 0;
+            let any_is_empty = self.stamps.iter().any(|(_, stamp)| is_empty(stamp));
+            std::thread::sleep(if any_is_empty { SETTLE_EMPTY } else { SETTLE });
+            if !self.is_unchanged() {
+                continue;
+            }
+            let loaded = self.load();
+            // A load that names other files than the last is done again, with those watched too.
+            if self.is_unchanged() {
+                return loaded;
+            }
+        }
     }
 
-    /// Judges the file that was read, whatever is there by now.
+    fn load(&mut self) -> Result<(Settings, Policy)> {
+        let provenance = self
+            .provenance
+            .as_ref()
+            .context("it was not loaded from files")?;
+        let reloaded = config::reload(provenance, &self.context);
+        self.watched = reloaded.files;
+        let settings = reloaded.settings?;
+        let policy = self
+            .compiler
+            .compile_and_warn(&settings, &self.context, Moment::Reload)?;
+        Ok((settings, policy))
+    }
+
+    fn is_unchanged(&self) -> bool {
+        stamps_of(&self.watched) == self.stamps
+    }
+
+    /// Judges the file that was read, whatever is at its path by now.
     fn is_suspect(&self, path: &Path) -> bool {
-        let identity = self
-            .seen
+        let Some(distrust) = &self.distrust else {
+            return false;
+        };
+        let stamp = self.stamps.iter().find(|(stamped, _)| stamped == path);
+        let Some(identity) = stamp.and_then(|(_, stamp)| stamp.identity) else {
+            return false;
+        };
+        let mut protected = distrust
+            .protected
             .iter()
-            .find(|(seen, _)| seen == path)
-            .and_then(|(_, stamp)| stamp.identity);
-        let mut pinned = self.pinned.iter().filter_map(|file| file.metadata().ok());
-        identity.is_some()
-            && !pinned.any(|it| Some((it.dev(), it.ino())) == identity)
-            && (self.exposed)(path)
+            .filter_map(|file| file.metadata().ok());
+        let is_protected = protected.any(|metadata| FileIdentity::of(&metadata) == identity);
+        !is_protected && (distrust.is_in_writable_folder)(path)
     }
 }
 
-fn stamps(paths: &[PathBuf]) -> Vec<(PathBuf, Stamp)> {
+fn stamps_of(paths: &[PathBuf]) -> Vec<(PathBuf, Stamp)> {
     paths
         .iter()
         .map(|path| (path.clone(), Stamp::of(path)))

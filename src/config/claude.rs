@@ -3,12 +3,14 @@
 use anyhow::Result;
 use outgate_matcher::{Action, PathGlob, Requests, Rule};
 
-use super::codex::cannot_honour;
-use super::document::{Document, Node, Value};
-use super::{Access, CredentialRule, Settings, native};
+use super::document::Document;
+use super::native::variable_name;
+use super::node::{Node, Value};
+use crate::registry::looks_secret;
+use crate::settings::{CredentialRule, PathAction, Settings};
 
 /// Settings for other systems, checks that are always on here, and widenings that are safe to leave out.
-const HARMLESS_NETWORK: &[&str] = &[
+const HARMLESS_NETWORK_KEYS: &[&str] = &[
     "default",
     "deniedDomainReasons",
     "strictAllowlist",
@@ -20,7 +22,7 @@ const HARMLESS_NETWORK: &[&str] = &[
     "allowPlaintextHeaderSet",
     "tlsTerminate",
 ];
-const HARMLESS_FILESYSTEM: &[&str] = &[
+const HARMLESS_FILESYSTEM_KEYS: &[&str] = &[
     "default",
     "disabled",
     "allowGitConfig",
@@ -28,237 +30,242 @@ const HARMLESS_FILESYSTEM: &[&str] = &[
 ];
 
 pub(super) fn read(file: &Document, settings: &mut Settings) -> Result<()> {
-    file.root.entries()?;
-    for sandbox in [Some(&file.root), file.root.get("sandbox")]
-        .into_iter()
-        .flatten()
-    {
-        for section in sandbox.entries()? {
-            match section.key.as_str() {
-                "network" => section
-                    .entries()?
-                    .iter()
-                    .try_for_each(|entry| network(section, entry, settings))?,
-                "filesystem" => section
-                    .entries()?
-                    .iter()
-                    .try_for_each(|entry| filesystem(entry, settings))?,
-                "credentials" => section
-                    .entries()?
-                    .iter()
-                    .try_for_each(|entry| credentials(entry, settings))?,
-                _ => {}
-            }
-        }
+    let root = &file.root;
+    for section in root.entries()?.iter().chain(root.entries_at("sandbox")?) {
+        read_section(section, settings)?;
     }
-    for (list, action) in [
-        ("permissions.allow", Action::Allow),
-        ("permissions.deny", Action::Deny),
-    ] {
-        for item in file
-            .root
-            .get(list)
-            .map(Node::items)
-            .transpose()?
-            .unwrap_or_default()
+    for item in root.items_at("permissions.allow")? {
+        read_permission(item, Action::Allow, settings)?;
+    }
+    for item in root.items_at("permissions.deny")? {
+        read_permission(item, Action::Deny, settings)?;
+    }
+    for variable in root.entries_at("env").unwrap_or_default() {
+        // This table often holds the tool's own API key, which is not for the command.
+        if !looks_secret(&variable.key)
+            && let Ok(name) = variable_name(&variable.key)
+            && let Ok(value) = variable.text()
         {
-            permission(item, action, settings)?;
-        }
-    }
-    // This table often holds the tool's own API key, which is not for the command.
-    let variables = file
-        .root
-        .get("env")
-        .and_then(|table| table.entries().ok())
-        .unwrap_or_default();
-    for variable in variables
-        .iter()
-        .filter(|variable| !crate::registry::looks_secret(&variable.key))
-    {
-        if let (Ok(name), Ok(value)) = (native::variable_name(&variable.key), variable.text()) {
             settings.environment.set.push((name, value.to_owned()));
         }
     }
     Ok(())
 }
 
-fn rule(action: Action, item: &Node, text: &str) -> Result<Rule> {
-    Ok(Rule::new(action, item.pattern(text)?, item.origin.clone()))
+fn read_section(section: &Node, settings: &mut Settings) -> Result<()> {
+    match section.key.as_str() {
+        "network" => {
+            for entry in section.entries()? {
+                read_network(section, entry, settings)?;
+            }
+        }
+        "filesystem" => {
+            for entry in section.entries()? {
+                read_filesystem(entry, settings)?;
+            }
+        }
+        "credentials" => {
+            for entry in section.entries()? {
+                read_credentials(entry, settings)?;
+            }
+        }
+        _ => {}
+    }
+    Ok(())
 }
 
-fn network(section: &Node, entry: &Node, settings: &mut Settings) -> Result<()> {
-    let reason_for = |text: &str| {
-        let reasons = section.get("deniedDomainReasons")?.entries().ok()?;
-        reasons
-            .iter()
-            .find(|reason| reason.key == text)?
-            .text()
-            .ok()
-            .map(Box::from)
-    };
+fn read_network(section: &Node, entry: &Node, settings: &mut Settings) -> Result<()> {
     let key = entry.key.as_str();
-    if HARMLESS_NETWORK.contains(&key) || entry.is_blank() {
+    if HARMLESS_NETWORK_KEYS.contains(&key) || entry.is_blank() {
         return Ok(());
     }
-    for item in entry.items().map_err(|error| {
-        if key.ends_with("Domains") {
-            error
-        } else {
-            cannot_honour(entry)
-        }
-    })? {
-        let text = item.text().map_err(|_| cannot_honour(entry))?.trim();
+    let items = match key {
+        "allowedDomains" | "deniedDomains" => entry.items()?,
+        _ => entry.items().map_err(|_| entry.cannot_honour())?,
+    };
+    for item in items {
+        let text = item.text().map_err(|_| entry.cannot_honour())?.trim();
         match key {
             "allowedDomains" if text == "*" || text.starts_with("*:") => {
                 return Err(item.error(
                     "`*` is valid only in deniedDomains; to allow every host, pass --allow '*'",
                 ));
             }
-            "allowedDomains" => settings.rules.push(rule(Action::Allow, item, text)?),
+            "allowedDomains" => settings.rules.push(item.rule(Action::Allow, text)?),
             "deniedDomains" | "deniedResolvedAddresses" => {
-                let mut rule = rule(Action::Deny, item, text)?;
-                rule.reason = reason_for(text);
+                let mut rule = item.rule(Action::Deny, text)?;
+                rule.reason = reason_for(text, section);
                 settings.rules.push(rule);
             }
             "denyRead" if !text.contains('/') => {
-                settings.rules.push(rule(Action::Deny, item, text)?)
+                settings.rules.push(item.rule(Action::Deny, text)?);
             }
-            "allowRead" | "allowWrite" => {
+            "allowRead" => {
+                let reads = ["GET".to_owned(), "HEAD".to_owned()];
                 settings
                     .rules
-                    .push(request_rule(item, text, key == "allowRead")?)
+                    .push(request_rule(item, text, Some(reads.into()))?);
             }
-            "allowUnixSockets" => native::path(item, text, Access::Socket, settings)?,
-            _ => return Err(cannot_honour(entry)),
+            "allowWrite" => settings.rules.push(request_rule(item, text, None)?),
+            "allowUnixSockets" => settings
+                .paths
+                .push(item.path_rule(PathAction::Socket, text)?),
+            _ => return Err(entry.cannot_honour()),
         }
     }
     Ok(())
 }
 
-/// `HOST` or `HOST/PATH`, which covers the path and everything under it.
-fn request_rule(item: &Node, text: &str, reads_only: bool) -> Result<Rule> {
+fn reason_for(domain: &str, network: &Node) -> Option<Box<str>> {
+    let reason = network.entry("deniedDomainReasons")?.entry(domain)?;
+    Some(reason.text().ok()?.into())
+}
+
+/// `text` is `HOST`, or `HOST/PATH`, which covers the path and everything under it.
+fn request_rule(item: &Node, text: &str, methods: Option<Box<[String]>>) -> Result<Rule> {
     let (host, path) = text.split_once('/').unwrap_or((text, ""));
     let path = path.trim_end_matches('/');
-    let globs = [format!("/{path}"), format!("/{path}/**")].map(|glob| glob.parse::<PathGlob>());
-    let paths = (!path.is_empty())
-        .then(|| globs.into_iter().collect())
-        .transpose()
-        .map_err(|error| item.error(error))?;
-    let mut rule = rule(Action::Allow, item, host)?;
-    rule.requests = Requests::Limited {
-        methods: reads_only.then(|| ["GET".into(), "HEAD".into()].into()),
-        paths,
-    };
+    let mut paths = None;
+    if !path.is_empty() {
+        let glob = |text: String| text.parse::<PathGlob>().map_err(|error| item.error(error));
+        paths = Some([glob(format!("/{path}"))?, glob(format!("/{path}/**"))?].into());
+    }
+    let mut rule = item.rule(Action::Allow, host)?;
+    rule.requests = Requests::Limited { methods, paths };
     Ok(rule)
 }
 
-fn filesystem(entry: &Node, settings: &mut Settings) -> Result<()> {
-    let access = match entry.key.as_str() {
-        "allowWrite" => Access::Write,
-        "denyWrite" => Access::DenyWrite,
-        "allowRead" => Access::Read,
-        "denyRead" => Access::DenyRead,
-        key if HARMLESS_FILESYSTEM.contains(&key) || entry.is_blank() => return Ok(()),
-        _ => return Err(cannot_honour(entry)),
+fn read_filesystem(entry: &Node, settings: &mut Settings) -> Result<()> {
+    let action = match entry.key.as_str() {
+        "allowWrite" => PathAction::Write,
+        "denyWrite" => PathAction::DenyWrite,
+        "allowRead" => PathAction::Read,
+        "denyRead" => PathAction::DenyRead,
+        key if HARMLESS_FILESYSTEM_KEYS.contains(&key) || entry.is_blank() => return Ok(()),
+        _ => return Err(entry.cannot_honour()),
     };
     for item in entry.items()? {
-        let path = item.get("path").unwrap_or(item).text()?;
+        let mut path = item.entry("path").unwrap_or(item).text()?;
         // A folder's rule already covers what is in it.
-        let path = path
-            .strip_suffix("/**")
-            .filter(|folder| !folder.is_empty())
-            .unwrap_or(path);
-        native::path(
-            item,
-            path.strip_prefix('/')
-                .filter(|rest| rest.starts_with('/'))
-                .unwrap_or(path),
-            access,
-            settings,
-        )?;
+        if let Some(folder) = path.strip_suffix("/**")
+            && !folder.is_empty()
+        {
+            path = folder;
+        }
+        if path.starts_with("//") {
+            path = &path[1..];
+        }
+        settings.paths.push(item.path_rule(action, path)?);
     }
     Ok(())
 }
 
-/// What cannot be masked here is hidden, which is never wider.
-fn credentials(entry: &Node, settings: &mut Settings) -> Result<()> {
-    let field = |item: &Node, key: &str| match item.get(key) {
-        Some(field) => field.text().map(str::to_owned),
-        None => Err(item.error(format_args!("each entry of `{}` needs a `{key}`", item.key))),
-    };
+/// What cannot be masked here is hidden instead, which never shows more.
+fn read_credentials(entry: &Node, settings: &mut Settings) -> Result<()> {
     match entry.key.as_str() {
-        "files" => entry
-            .items()?
-            .iter()
-            .try_for_each(|item| native::path(item, &field(item, "path")?, Access::DenyRead, settings)),
-        "envVars" => entry.items()?.iter().try_for_each(|item| {
-            let variable = native::variable_name(&field(item, "name")?).map_err(|error| item.error(error))?;
-            let whole_value = item.get("extract").is_none() && item.get("decode").is_none();
-            match item.get("injectHosts").filter(|hosts| whole_value && !hosts.is_blank()) {
-                Some(hosts) if field(item, "mode")? == "mask" => {
-                    settings.add_credential(CredentialRule {
-                        variable,
-                        hosts: hosts.each(str::parse)?,
-                        placeholder: None,
-                    });
-                }
-                _ => {
-                    if field(item, "mode")? == "mask" {
-                        settings.warnings.push(format!(
-                            "{}: {variable} is dropped: only a whole value with injectHosts can be masked",
-                            item.origin
-                        ));
-                    }
-                    settings.environment.exclude.push(globset::escape(&variable).replace('\\', r"\\"));
-                }
+        "files" => {
+            for item in entry.items()? {
+                let path = required_text(item, "path")?;
+                settings
+                    .paths
+                    .push(item.path_rule(PathAction::DenyRead, path)?);
             }
-            Ok(())
-        }),
-        "allowPlaintextInject" | "awsPairs" | "sigv4" => Ok(()),
-        _ => Err(cannot_honour(entry)),
+        }
+        "envVars" => {
+            for item in entry.items()? {
+                read_secret_variable(item, settings)?;
+            }
+        }
+        "allowPlaintextInject" | "awsPairs" | "sigv4" => {}
+        _ => return Err(entry.cannot_honour()),
+    }
+    Ok(())
+}
+
+fn read_secret_variable(item: &Node, settings: &mut Settings) -> Result<()> {
+    let variable =
+        variable_name(required_text(item, "name")?).map_err(|error| item.error(error))?;
+    if required_text(item, "mode")? == "mask" {
+        let is_whole_value = item.entry("extract").is_none() && item.entry("decode").is_none();
+        if is_whole_value
+            && let Some(hosts) = item.entry("injectHosts")
+            && !hosts.is_blank()
+        {
+            settings.add_credential(CredentialRule {
+                variable,
+                hosts: hosts.parse_items(str::parse)?,
+                placeholder: None,
+            });
+            return Ok(());
+        }
+        settings.warnings.push(format!(
+            "{}: {variable} is dropped: only a whole value with injectHosts can be masked",
+            item.origin
+        ));
+    }
+    let only_this_name = globset::escape(&variable).replace('\\', r"\\");
+    settings.environment.exclude.push(only_this_name);
+    Ok(())
+}
+
+fn required_text<'a>(item: &'a Node, key: &str) -> Result<&'a str> {
+    match item.entry(key) {
+        Some(field) => field.text(),
+        None => Err(item.error(format_args!("each entry of `{}` needs a `{key}`", item.key))),
     }
 }
 
-/// `WebFetch(domain:HOST)`, and a denied `Read(PATH)` or `Edit(PATH)`. Other tools' rules are not about the sandbox.
-fn permission(item: &Node, action: Action, settings: &mut Settings) -> Result<()> {
-    let Value::Text(text) = &item.value else {
+/// Reads `WebFetch(domain:HOST)`, and a denied `Read(PATH)` or `Edit(PATH)`. The rules for other
+/// tools are not about the sandbox.
+fn read_permission(item: &Node, action: Action, settings: &mut Settings) -> Result<()> {
+    let Some((tool, argument)) = tool_and_argument(item) else {
         return Ok(());
     };
-    let Some((tool, argument)) = text
-        .trim()
-        .strip_suffix(')')
-        .and_then(|rule| rule.split_once('('))
-    else {
-        return Ok(());
-    };
-    let access = match (tool, argument.trim().strip_prefix("domain:")) {
-        ("WebFetch", Some(host)) => {
-            return rule(action, item, host).map(|rule| settings.rules.push(rule));
+    let path_action = match (tool, action) {
+        ("Read", Action::Deny) => PathAction::DenyRead,
+        ("Edit" | "Write", Action::Deny) => PathAction::DenyWrite,
+        ("WebFetch", _) => {
+            if let Some(host) = argument.trim().strip_prefix("domain:") {
+                settings.rules.push(item.rule(action, host)?);
+            }
+            return Ok(());
         }
-        ("Read", _) if action == Action::Deny => Access::DenyRead,
-        ("Edit" | "Write", _) if action == Action::Deny => Access::DenyWrite,
         _ => return Ok(()),
     };
-    // These follow gitignore: `//` is the machine's root, `/` the project's, and a bare name is at any depth.
+    settings
+        .paths
+        .push(item.path_rule(path_action, &permission_path(argument))?);
+    Ok(())
+}
+
+/// Splits `TOOL(ARGUMENT)`.
+fn tool_and_argument(item: &Node) -> Option<(&str, &str)> {
+    let Value::Text(text) = &item.value else {
+        return None;
+    };
+    text.trim().strip_suffix(')')?.split_once('(')
+}
+
+/// These paths follow gitignore. `//` is the machine's root, `/` is the project's, and a bare name
+/// matches at any depth.
+fn permission_path(argument: &str) -> String {
     let path = argument.strip_suffix("/**").unwrap_or(argument);
-    let path = match path.strip_prefix('/') {
-        Some(rest) if rest.starts_with('/') => rest.to_owned(),
-        Some(rest) => format!("./{rest}"),
+    match path.strip_prefix('/') {
+        Some(absolute) if absolute.starts_with('/') => absolute.to_owned(),
+        Some(in_project) => format!("./{in_project}"),
         None if !argument.contains('/') && path != "~" => format!("**/{path}"),
         None => path.to_owned(),
-    };
-    native::path(item, &path, access, settings)
+    }
 }
 
 #[cfg(test)]
 mod tests {
+    use crate::reprint;
+
     #[test]
     fn a_denied_variable_with_a_backslash_prints_as_a_glob_that_reads_back() {
-        let printed = crate::reprint(
-            "claude",
-            r#"{"credentials":{"envVars":[{"name":"U\\","mode":"deny"}]}}"#,
-        )
-        .unwrap();
-        assert_eq!(crate::reprint("toml", &printed), Some(printed));
+        let settings = r#"{"credentials":{"envVars":[{"name":"U\\","mode":"deny"}]}}"#;
+        let printed = reprint("claude", settings).unwrap();
+        assert_eq!(reprint("toml", &printed), Some(printed));
     }
 }

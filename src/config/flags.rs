@@ -1,95 +1,107 @@
 //! The layer that the command line adds.
 
-use anyhow::{Context, Error, Result, ensure};
-use outgate_matcher::{Action, Origin, Pattern, Rule};
+use anyhow::{Context as _, Error, Result, ensure};
+use outgate_matcher::{Action, Origin, Rule, Unlisted};
 
 use super::native::{parse_range, variable_name};
-use super::{Access, CredentialRule, Settings};
-use crate::cli::{PolicyFlags, SandboxFlags, Unlisted};
 use crate::registry;
+use crate::settings::{Author, CredentialRule, PathAction, PathRule, Settings, Sources};
 
-pub(super) fn read(
-    policy: &PolicyFlags,
-    sandbox: &SandboxFlags,
-    settings: &mut Settings,
-) -> Result<()> {
-    for (flag, texts, action, private) in [
-        ("--allow", &policy.allow, Action::Allow, false),
-        (
-            "--allow-private",
-            &policy.allow_private,
-            Action::Allow,
-            true,
-        ),
-        ("--deny", &policy.deny, Action::Deny, false),
-    ] {
-        for text in texts {
-            let mut rule = Rule::new(action, pattern(flag, text)?, Origin::named(flag));
-            rule.private = private;
-            settings.rules.push(rule);
-        }
+pub(super) fn read(sources: &Sources, settings: &mut Settings) -> Result<()> {
+    read_network(sources, settings)?;
+    read_paths(sources, settings)?;
+    read_variables(sources, settings)?;
+    settings.publish.extend(&sources.publish);
+    settings.no_capture |= sources.no_capture;
+    settings.log.clone_from(&sources.log);
+    Ok(())
+}
+
+fn read_network(sources: &Sources, settings: &mut Settings) -> Result<()> {
+    for text in &sources.allow {
+        settings.rules.push(rule("--allow", Action::Allow, text)?);
     }
-    policy
-        .registry
-        .iter()
-        .filter_map(|name| registry::find(name))
-        .for_each(|manager| settings.add_registry(manager));
-    for text in &policy.vpn_range {
-        settings.vpn_ranges.push(
-            parse_range(text)
-                .map_err(Error::msg)
-                .context("--vpn-range")?,
-        );
+    for text in &sources.allow_private {
+        settings
+            .rules
+            .push(rule("--allow-private", Action::Allow, text)?.private());
     }
-    for text in &policy.credential {
-        // The text is not repeated, in case it is the secret by mistake.
+    for text in &sources.deny {
+        settings.rules.push(rule("--deny", Action::Deny, text)?);
+    }
+    for name in &sources.registry {
+        let manager = registry::find(name).with_context(|| {
+            format!(
+                "--registry: {name:?} is none of {}",
+                registry::names().join(", ")
+            )
+        })?;
+        settings.add_registry(manager);
+    }
+    for text in &sources.vpn_range {
+        let range = parse_range(text)
+            .map_err(Error::msg)
+            .context("--vpn-range")?;
+        settings.vpn_ranges.push(range);
+    }
+    for text in &sources.credential {
+        // The text is not repeated in the message, in case it is the secret by mistake.
         let usage = "--credential takes VARIABLE=RULE, like NPM_TOKEN=pkg.example.com";
-        let (variable, rule) = text.split_once('=').context(usage)?;
-        let (variable, hosts) = (
-            variable_name(variable).ok().context(usage)?,
-            vec![rule.parse().context(usage)?],
-        );
+        let (variable, hosts) = text.split_once('=').context(usage)?;
         settings.add_credential(CredentialRule {
-            variable,
-            hosts,
+            variable: variable_name(variable).ok().context(usage)?,
+            hosts: vec![hosts.parse().context(usage)?],
             placeholder: None,
         });
     }
-    settings.download_only |= policy.download_only;
-    let implied = policy.ask_command.as_ref().map(|_| Unlisted::Ask);
-    settings.unlisted = policy.unlisted.or(settings.unlisted).or(implied);
-    read_sandbox(sandbox, settings)
+    settings.download_only |= sources.download_only;
+    settings.upstream_proxy.clone_from(&sources.upstream_proxy);
+    settings.ask_command.clone_from(&sources.ask_command);
+    settings.unlisted = sources.unlisted.or(settings.unlisted);
+    if settings.unlisted.is_none() && sources.ask_command.is_some() {
+        settings.unlisted = Some(Unlisted::Ask);
+    }
+    Ok(())
 }
 
-fn read_sandbox(flags: &SandboxFlags, settings: &mut Settings) -> Result<()> {
-    settings.mode = flags.mode.or(settings.mode);
-    for (flag, paths, access) in [
-        ("--write", &flags.write, Access::Write),
-        ("--deny-write", &flags.deny_write, Access::DenyWrite),
-        ("--read", &flags.read, Access::Read),
-        ("--deny-read", &flags.deny_read, Access::DenyRead),
-        ("--socket", &flags.socket, Access::Socket),
-        ("--device", &flags.device, Access::Device),
+fn rule(flag: &str, action: Action, text: &str) -> Result<Rule> {
+    let pattern = text
+        .parse()
+        .with_context(|| format!("{flag}: bad rule {text:?}"))?;
+    Ok(Rule::new(action, pattern, Origin::named(flag)))
+}
+
+fn read_paths(sources: &Sources, settings: &mut Settings) -> Result<()> {
+    settings.mode = sources.mode.or(settings.mode);
+    for (flag, action, paths) in [
+        ("--write", PathAction::Write, &sources.write),
+        ("--deny-write", PathAction::DenyWrite, &sources.deny_write),
+        ("--read", PathAction::Read, &sources.read),
+        ("--deny-read", PathAction::DenyRead, &sources.deny_read),
+        ("--socket", PathAction::Socket, &sources.socket),
+        ("--device", PathAction::Device, &sources.device),
     ] {
         for path in paths {
             ensure!(!path.is_empty(), "{flag}: a path cannot be empty");
-            settings.add_path(path, access, Origin::named(flag));
-        }
-    }
-    for text in &flags.env {
-        let (name, value) = text
-            .split_once('=')
-            .map_or((&**text, None), |(name, value)| (name, Some(value)));
-        let name = variable_name(name).map_err(Error::msg).context("--env")?;
-        match value {
-            Some(value) => settings.environment.set.push((name, value.to_owned())),
-            None => settings.environment.keep.push(name),
+            settings.paths.push(PathRule {
+                path: path.clone(),
+                action,
+                origin: Origin::named(flag),
+                author: Author::Flag,
+            });
         }
     }
     Ok(())
 }
 
-fn pattern(flag: &str, text: &str) -> Result<Pattern> {
-    text.parse()
-        .with_context(|| format!("{flag}: bad rule {text:?}"))
+fn read_variables(sources: &Sources, settings: &mut Settings) -> Result<()> {
+    let checked = |name: &str| variable_name(name).map_err(Error::msg).context("--env");
+    let environment = &mut settings.environment;
+    for text in &sources.env {
+        match text.split_once('=') {
+            Some((name, value)) => environment.set.push((checked(name)?, value.to_owned())),
+            None => environment.keep.push(checked(text)?),
+        }
+    }
+    Ok(())
 }

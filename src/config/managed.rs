@@ -1,91 +1,95 @@
-//! The administrator's policy: its denies always hold, and its `[limits]` forbid widening.
+//! The administrator's policy. Its denials always hold, and its `[limits]` forbid widening.
 
 use anyhow::{Result, bail};
-use clap::ValueEnum;
-use outgate_matcher::{Action, Requests};
+use outgate_matcher::{Action, Requests, Rule};
 
-use super::document::{Document, Node};
-use super::{Settings, native};
-use crate::cli::word;
+use super::document::Document;
+use super::native;
+use super::node::Node;
+use crate::context::Context;
+use crate::settings::{Author, Choice, Environment, Settings, is_limited};
 
-pub(super) fn apply(file: &Document, user: &mut Settings) -> Result<()> {
-    let mut own = Settings::default();
-    let limits = file.root.get("limits");
-    for section in file
-        .root
-        .entries()?
-        .iter()
-        .filter(|section| section.key != "limits")
-    {
-        native::read_section(section, &file.path, &mut own)?;
+const LIMITS: &[&str] = &[
+    "only_managed_allows",
+    "only_managed_paths",
+    "unlisted",
+    "modes",
+];
+
+pub(super) fn apply(file: &Document, context: &Context, user: &mut Settings) -> Result<()> {
+    let mut managed = Settings::default();
+    for section in file.root.entries()? {
+        if section.key != "limits" {
+            native::read_section(section, &file.path, context, &mut managed)?;
+        }
     }
-    user.unlisted = user.unlisted.or(own.unlisted);
-    user.mode = user.mode.or(own.mode);
-    for limit in limits.map(Node::entries).transpose()?.unwrap_or_default() {
+    user.unlisted = user.unlisted.or(managed.unlisted);
+    user.mode = user.mode.or(managed.mode);
+    if let Some(limits) = file.root.entry("limits") {
+        apply_limits(limits, &managed, user)?;
+    }
+    if managed.limits_requests() {
+        deny_what_would_lift_limits(&managed, user);
+    }
+    add(managed, user);
+    Ok(())
+}
+
+fn apply_limits(limits: &Node, managed: &Settings, user: &mut Settings) -> Result<()> {
+    for limit in limits.entries()? {
         match limit.key.as_str() {
             "only_managed_allows" if limit.flag()? => {
                 drop_allows(limit, user)?;
                 // Reporting or asking would let unlisted hosts through all the same.
-                if limits.is_none_or(|limits| limits.get("unlisted").is_none()) {
-                    restrict(
-                        limit,
-                        "--unlisted",
-                        &mut user.unlisted,
-                        vec![own.unlisted.unwrap_or_default()],
-                    )?;
+                if limits.entry("unlisted").is_none() {
+                    let only = managed.unlisted.unwrap_or_default();
+                    restrict(limit, "--unlisted", &mut user.unlisted, &[only])?;
                 }
             }
-            "only_managed_paths" if limit.flag()? => {
-                if let Some(rule) = user.paths.iter().find(|rule| !rule.access.denies()) {
-                    bail!(
-                        "{}: {:?} cannot be opened: {} allows only its own paths",
-                        rule.origin,
-                        rule.path,
-                        limit.origin
-                    );
-                }
-            }
+            "only_managed_paths" if limit.flag()? => reject_opened_paths(limit, user)?,
             "only_managed_allows" | "only_managed_paths" => {}
-            "unlisted" => restrict(limit, "--unlisted", &mut user.unlisted, choices(limit)?)?,
-            "modes" => restrict(limit, "--mode", &mut user.mode, choices(limit)?)?,
-            _ => {
-                return Err(limit.unknown(&[
-                    "only_managed_allows",
-                    "only_managed_paths",
-                    "unlisted",
-                    "modes",
-                ]));
-            }
+            "unlisted" => restrict(limit, "--unlisted", &mut user.unlisted, &choices(limit)?)?,
+            "modes" => restrict(limit, "--mode", &mut user.mode, &choices(limit)?)?,
+            _ => return Err(limit.unknown(LIMITS)),
         }
     }
-    add(own, user);
     Ok(())
 }
 
-fn choices<T: ValueEnum>(limit: &Node) -> Result<Vec<T>> {
+fn choices<T: Choice>(limit: &Node) -> Result<Vec<T>> {
     limit.items()?.iter().map(Node::choice).collect()
 }
 
-/// With nothing chosen, the default applies if it is allowed, and else the first that is.
-fn restrict<T: ValueEnum + Copy + Default + PartialEq>(
+/// If the user chose nothing, the default applies where it is allowed, and else the first of `allowed`.
+fn restrict<T: Choice + Default>(
     limit: &Node,
     flag: &str,
     chosen: &mut Option<T>,
-    allowed: Vec<T>,
+    allowed: &[T],
 ) -> Result<()> {
-    let fallback = allowed
-        .first()
-        .copied()
-        .filter(|_| !allowed.contains(&T::default()));
-    *chosen = chosen.or(fallback);
+    if chosen.is_none() && !allowed.contains(&T::default()) {
+        *chosen = allowed.first().copied();
+    }
     let value = chosen.unwrap_or_default();
     if !allowed.contains(&value) {
-        let allowed: Vec<_> = allowed.iter().map(word).collect();
+        let words: Vec<_> = allowed.iter().map(|value| value.word()).collect();
         bail!(
             "{flag} {} is forbidden: {} allows only: {}",
-            word(&value),
+            value.word(),
             limit.origin,
-            allowed.join(", ")
+            words.join(", ")
+        );
+    }
+    Ok(())
+}
+
+fn reject_opened_paths(limit: &Node, user: &Settings) -> Result<()> {
+    if let Some(rule) = user.paths.iter().find(|rule| !rule.action.denies()) {
+        bail!(
+            "{}: {:?} cannot be opened: {} allows only its own paths",
+            rule.origin,
+            rule.path,
+            limit.origin
         );
     }
     Ok(())
@@ -97,8 +101,8 @@ fn drop_allows(limit: &Node, user: &mut Settings) -> Result<()> {
         .rules
         .extract_if(.., |rule| rule.action == Action::Allow)
     {
-        if matches!(rule.requests, Requests::Limited { .. }) {
-            // Ignoring it would silently lift its limits from a host that the administrator allows.
+        // Ignoring such a rule would silently lift its limits from a host that the administrator allows.
+        if is_limited(&rule) {
             bail!(
                 "{}: `{}` cannot apply: {} allows only its own hosts",
                 rule.origin,
@@ -108,19 +112,16 @@ fn drop_allows(limit: &Node, user: &mut Settings) -> Result<()> {
         }
         dropped.push(format!("`{}` ({})", rule.pattern, rule.origin));
     }
-    dropped.extend(
-        user.registries
-            .drain(..)
-            .map(|manager| format!("the registry {}", manager.name)),
-    );
-    dropped.extend(
-        user.vpn_ranges
-            .drain(..)
-            .map(|range| format!("the VPN range {range}")),
-    );
-    dropped.extend(
-        std::mem::take(&mut user.allow_local_binding).then(|| "allow_local_binding".to_owned()),
-    );
+    for registry in user.registries.drain(..) {
+        dropped.push(format!("the registry {}", registry.manager.name));
+    }
+    for range in user.vpn_ranges.drain(..) {
+        dropped.push(format!("the VPN range {range}"));
+    }
+    if user.allow_local_binding {
+        user.allow_local_binding = false;
+        dropped.push("allow_local_binding".to_owned());
+    }
     if !dropped.is_empty() {
         user.warnings.push(format!(
             "{} allows only its own hosts, so these are ignored: {}",
@@ -131,48 +132,51 @@ fn drop_allows(limit: &Node, user: &mut Settings) -> Result<()> {
     Ok(())
 }
 
-fn add(own: Settings, user: &mut Settings) {
-    // Otherwise a closer rule of the user's, or one with `inspect = false`, would lift these limits.
-    if own.limits_requests() {
-        let is_limited =
-            |rule: &&outgate_matcher::Rule| matches!(rule.requests, Requests::Limited { .. });
-        let has_limits = own.rules.iter().any(|rule| is_limited(&rule));
-        let lifts = |rule: &mut outgate_matcher::Rule| {
-            rule.requests == Requests::Uninspected
-                || !rule.download_posts.is_empty()
-                || (has_limits && is_limited(&&*rule))
-        };
-        for rule in user.rules.extract_if(.., lifts).collect::<Vec<_>>() {
-            let (origin, pattern) = (rule.origin, rule.pattern);
-            user.warnings
-                .push(format!("{origin}: `{pattern}` is denied: only the managed policy may set limits on requests"));
-            user.rules
-                .push(outgate_matcher::Rule::new(Action::Deny, pattern, origin));
-        }
+/// A more specific rule of the user's, or one with `inspect = false`, would lift the administrator's
+/// limits on requests. Each such rule becomes a denial.
+fn deny_what_would_lift_limits(managed: &Settings, user: &mut Settings) {
+    let has_limited_rules = managed.rules.iter().any(is_limited);
+    let would_lift = |rule: &mut Rule| {
+        rule.requests == Requests::Uninspected
+            || !rule.download_posts.is_empty()
+            || (has_limited_rules && is_limited(rule))
+    };
+    let lifting: Vec<Rule> = user.rules.extract_if(.., would_lift).collect();
+    for rule in lifting {
+        user.warnings.push(format!(
+            "{}: `{}` is denied: only the managed policy may set limits on requests",
+            rule.origin, rule.pattern
+        ));
+        user.rules
+            .push(Rule::new(Action::Deny, rule.pattern, rule.origin));
     }
-    user.rules.extend(own.rules);
-    own.registries
-        .into_iter()
-        .for_each(|manager| user.add_registry(manager));
-    own.credentials
-        .into_iter()
-        .for_each(|rule| user.add_credential(rule));
-    user.allow_local_binding |= own.allow_local_binding;
-    user.download_only |= own.download_only;
-    user.vpn_ranges.extend(own.vpn_ranges);
-    user.deny_lists.extend(own.deny_lists);
-    user.paths
-        .extend(own.paths.into_iter().map(|rule| super::PathRule {
-            managed: true,
-            ..rule
-        }));
+}
 
-    let (environment, own) = (&mut user.environment, own.environment);
-    environment.inherit = environment.inherit.max(own.inherit);
-    environment.keep.extend(own.keep);
-    environment.set.extend(own.set);
-    environment.exclude.extend(own.exclude);
-    if !own.include_only.is_empty() {
-        environment.include_only = own.include_only;
+fn add(managed: Settings, user: &mut Settings) {
+    user.rules.extend(managed.rules);
+    for registry in managed.registries {
+        user.add_registry(registry.manager);
+    }
+    for credential in managed.credentials {
+        user.add_credential(credential);
+    }
+    user.allow_local_binding |= managed.allow_local_binding;
+    user.download_only |= managed.download_only;
+    user.vpn_ranges.extend(managed.vpn_ranges);
+    user.deny_lists.extend(managed.deny_lists);
+    for mut rule in managed.paths {
+        rule.author = Author::Administrator;
+        user.paths.push(rule);
+    }
+    add_environment(managed.environment, &mut user.environment);
+}
+
+fn add_environment(managed: Environment, user: &mut Environment) {
+    user.inherit = user.inherit.max(managed.inherit);
+    user.keep.extend(managed.keep);
+    user.set.extend(managed.set);
+    user.exclude.extend(managed.exclude);
+    if !managed.include_only.is_empty() {
+        user.include_only = managed.include_only;
     }
 }

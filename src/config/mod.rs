@@ -1,203 +1,178 @@
-//! Layers the configuration: the user's own policy or the named files, then flags, then the
-//! administrator's. Nothing is read from the project unless the user names it.
+//! Turns files and flags into settings. It starts no process.
+//!
+//! The layers are the user's own policy or the named files, then the flags, then the administrator's
+//! policy. Nothing is read from the project unless the user names it.
 
 mod claude;
 mod codex;
+mod compile;
 mod document;
 mod flags;
 mod managed;
 mod native;
+mod node;
 mod print;
-mod settings;
+pub(crate) mod stored;
 
 use std::collections::HashMap;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
-use anyhow::{Context, Result};
-use outgate_matcher::{DenyList, Options, Policy};
+use anyhow::{Result, ensure};
 
+pub(crate) use self::compile::{Compiler, vpn_ranges};
 use self::document::Document;
-pub(crate) use self::document::read_text;
-pub(crate) use self::native::{parse_range, parse_stored_rules};
+pub(crate) use self::native::parse_range;
 pub(crate) use self::print::{add_allow, to_toml};
-pub(crate) use self::settings::{Access, CredentialRule, Environment, Inherit, PathRule, Settings};
-use crate::cli::{PolicyFlags, SandboxFlags, Unlisted};
-use crate::reload::Stamp;
-use crate::{places, registry};
+use crate::context::{Context, MANAGED_POLICY};
+use crate::error::Error;
+use crate::files::read_text;
+use crate::settings::{Provenance, Settings, Sources};
 
 const MAX_POLICY_BYTES: u64 = 16 << 20;
-/// Room for the most names that a list may have, in hosts-file form.
-const MAX_LIST_BYTES: u64 = 512 << 20;
 
-/// Reads the configuration, again for each reload.
-pub(crate) struct Loader {
-    pub(crate) flags: PolicyFlags,
-    sandbox: SandboxFlags,
-    /// Long lists are parsed again only when they change.
-    lists: HashMap<PathBuf, (Stamp, Arc<DenyList>)>,
-    /// A pipe, as from `--config <(...)`, can be read only once.
-    piped: HashMap<PathBuf, String>,
-    loaded_before: bool,
-    /// The files that the last load looked for, whether or not it succeeded.
-    pub(crate) tried: Vec<PathBuf>,
+/// Whether the configuration is read before anything runs, or while a proxy is serving.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Moment {
+    Start,
+    Reload,
 }
 
-impl Loader {
-    pub(crate) fn new(flags: PolicyFlags, sandbox: SandboxFlags) -> Self {
-        Self {
-            flags,
-            sandbox,
-            lists: HashMap::new(),
+/// One reading of the configuration.
+struct Reading<'a> {
+    context: &'a Context,
+    moment: Moment,
+    piped: HashMap<PathBuf, String>,
+    settings: Settings,
+}
+
+/// The outcome of a reload.
+pub(crate) struct Reloaded {
+    pub(crate) settings: Result<Settings>,
+    /// The files that it looked for, whether or not it succeeded.
+    pub(crate) files: Vec<PathBuf>,
+}
+
+impl Settings {
+    /// Reads the files that `sources` names, adds its rules, and applies the administrator's policy.
+    ///
+    /// This starts no process. A [`Session`](crate::Session) discovers the hosts of registries.
+    pub fn load(sources: &Sources, context: &Context) -> Result<Self, Error> {
+        let mut reading = Reading {
+            context,
+            moment: Moment::Start,
             piped: HashMap::new(),
-            loaded_before: false,
-            tried: Vec::new(),
-        }
-    }
-
-    /// The settings and their policy. Warnings are printed.
-    pub(crate) fn load(&mut self) -> Result<(Settings, Policy)> {
-        self.tried.clear();
-        let settings = self.settings()?;
-        let policy = self.compile(&settings)?;
-        self.loaded_before = true;
-        self.tried
-            .retain(|path| !self.piped.keys().any(|piped| path.ends_with(piped)));
-        let dead_rules = policy.warnings().map(|warning| warning.to_string());
-        settings
-            .warnings
-            .iter()
-            .cloned()
-            .chain(dead_rules)
-            .for_each(|warning| tracing::warn!("{warning}"));
-        Ok((settings, policy))
-    }
-
-    fn settings(&mut self) -> Result<Settings> {
-        let mut settings = Settings::default();
-        let flags = self.flags.clone();
-        let named = !(flags.config.is_empty() && flags.codex.is_empty() && flags.claude.is_empty());
-        if let Some(own) = places::user_policy().filter(|_| !named) {
-            self.read_if_present(&own, &mut settings)?
-                .map_or(Ok(()), |file| native::read(&file, &mut settings))?;
-        }
-        for path in &flags.config {
-            native::read(
-                &Document::toml(path, self.read(path, &mut settings)?)?,
-                &mut settings,
-            )?;
-        }
-        for path in &flags.codex {
-            codex::read(
-                &Document::toml(path, self.read(path, &mut settings)?)?,
-                &mut settings,
-            )?;
-        }
-        for path in &flags.claude {
-            claude::read(
-                &Document::json(path, self.read(path, &mut settings)?)?,
-                &mut settings,
-            )?;
-        }
-        flags::read(&flags, &self.sandbox, &mut settings)?;
-        if let Some(managed) =
-            self.read_if_present(places::MANAGED_POLICY.as_ref(), &mut settings)?
-        {
-            managed::apply(&managed, &mut settings)?;
-        }
-        // Discovery starts a sandbox, which a proxy that is already serving should not do.
-        let may_discover = !self.loaded_before;
-        for manager in settings.registries.clone() {
-            let rules = registry::rules(manager, &settings, &flags, may_discover);
-            settings
-                .rules
-                .extend(rules.with_context(|| format!("--registry {}", manager.name))?);
-        }
-        Ok(settings)
-    }
-
-    pub(crate) fn compile(&mut self, settings: &Settings) -> Result<Policy> {
-        self.lists
-            .retain(|path, _| settings.deny_lists.contains(path));
-        let mut options = Options::default();
-        for path in &settings.deny_lists {
-            self.look_at(path)?;
-            let stamp = Stamp::of(path);
-            if self
-                .lists
-                .get(path)
-                .is_none_or(|(known, _)| *known != stamp)
-            {
-                let list =
-                    DenyList::parse(&path.to_string_lossy(), &read_text(path, MAX_LIST_BYTES)?)?;
-                self.lists.insert(path.clone(), (stamp, Arc::new(list)));
-            }
-            options.deny_lists.push(self.lists[path].1.clone());
-        }
-        options.unlisted = match settings.unlisted.unwrap_or_default() {
-            Unlisted::Deny => outgate_matcher::Unlisted::Deny,
-            Unlisted::Report => outgate_matcher::Unlisted::Report,
-            Unlisted::Ask => outgate_matcher::Unlisted::Ask,
+            settings: Self::default(),
         };
-        (options.allow_local_binding, options.download_only) =
-            (settings.allow_local_binding, settings.download_only);
-        options.vpn_ranges = settings.effective_vpn_ranges();
-        Ok(Policy::new(settings.rules.iter().cloned(), options)?)
+        reading.read_layers(sources).map_err(Error)?;
+        reading.settings.provenance = Some(Provenance {
+            sources: sources.clone(),
+            piped: reading.piped,
+        });
+        Ok(reading.settings)
     }
+}
 
-    fn read(&mut self, path: &Path, settings: &mut Settings) -> Result<String> {
-        if let Some(text) = self.piped.get(path) {
-            return Ok(text.clone());
-        }
-        self.look_at(path)?;
-        let text = read_text(path, MAX_POLICY_BYTES)?;
-        if self.loaded_before || path.is_file() {
-            settings.files.push(std::path::absolute(path)?);
-        } else {
-            self.piped.insert(path.to_owned(), text.clone());
-        }
-        Ok(text)
+/// Reads the same sources again. Registries get the hosts that were stored for them.
+pub(crate) fn reload(provenance: &Provenance, context: &Context) -> Reloaded {
+    let mut reading = Reading {
+        context,
+        moment: Moment::Reload,
+        piped: provenance.piped.clone(),
+        settings: Settings::default(),
+    };
+    let outcome = reading.read_layers(&provenance.sources);
+    let mut settings = reading.settings;
+    let outcome = outcome.and_then(|()| stored::add_known_hosts(&mut settings, context));
+    Reloaded {
+        files: settings.watched_files(),
+        settings: outcome.map(|()| settings),
     }
+}
 
-    /// A pipe that has taken a file's place is somebody else's, and could also hang a reload.
-    fn look_at(&mut self, path: &Path) -> Result<()> {
-        self.tried.push(std::path::absolute(path)?);
-        let is_special = path.metadata().is_ok_and(|metadata| !metadata.is_file());
-        anyhow::ensure!(
-            !(self.loaded_before && is_special),
-            "{} is no longer a regular file",
-            path.display()
-        );
+impl Settings {
+    /// The files whose change calls for a reload.
+    pub(crate) fn watched_files(&self) -> Vec<PathBuf> {
+        [&self.files[..], &self.deny_lists].concat()
+    }
+}
+
+impl Reading<'_> {
+    fn read_layers(&mut self, sources: &Sources) -> Result<()> {
+        let names_a_file = !sources.config.is_empty() || sources.imports();
+        if !names_a_file
+            && let Some(path) = self.context.user_policy()
+            && let Some(file) = self.read_if_present(&path)?
+        {
+            native::read(&file, self.context, &mut self.settings)?;
+        }
+        for path in &sources.config {
+            let file = Document::toml(path, &self.read(path)?)?;
+            native::read(&file, self.context, &mut self.settings)?;
+        }
+        for path in &sources.codex {
+            let file = Document::toml(path, &self.read(path)?)?;
+            codex::read(&file, &mut self.settings)?;
+        }
+        for path in &sources.claude {
+            let file = Document::json(path, &self.read(path)?)?;
+            claude::read(&file, &mut self.settings)?;
+        }
+        flags::read(sources, &mut self.settings)?;
+        if let Some(file) = self.read_if_present(Path::new(MANAGED_POLICY))? {
+            managed::apply(&file, self.context, &mut self.settings)?;
+        }
         Ok(())
     }
 
-    /// A file that cannot even be looked for is an error: it may hold denies.
-    fn read_if_present(
-        &mut self,
-        path: &Path,
-        settings: &mut Settings,
-    ) -> Result<Option<Document>> {
-        use std::io::ErrorKind::{NotADirectory, NotFound};
-        if path
-            .symlink_metadata()
-            .is_err_and(|error| matches!(error.kind(), NotFound | NotADirectory))
+    /// A file that cannot even be looked for is an error, because it may hold denials.
+    fn read_if_present(&mut self, path: &Path) -> Result<Option<Document>> {
+        if let Err(error) = path.symlink_metadata()
+            && matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory)
         {
-            settings.files.push(path.to_owned());
-            self.tried.push(path.to_owned());
+            self.settings.files.push(path.to_owned());
             return Ok(None);
         }
-        Document::toml(path, self.read(path, settings)?).map(Some)
+        Ok(Some(Document::toml(path, &self.read(path)?)?))
+    }
+
+    fn read(&mut self, path: &Path) -> Result<String> {
+        if let Some(text) = self.piped.get(path) {
+            return Ok(text.clone());
+        }
+        if self.moment == Moment::Start && !path.is_file() {
+            let text = read_text(path, MAX_POLICY_BYTES)?;
+            self.piped.insert(path.to_owned(), text.clone());
+            return Ok(text);
+        }
+        self.settings.files.push(std::path::absolute(path)?);
+        reject_special_file(path)?;
+        read_text(path, MAX_POLICY_BYTES)
     }
 }
 
-/// Reads `text` as `kind` (`toml`, `codex` or `claude`) and prints it as outgate TOML, touching no
-/// file. For the fuzz targets; not a stable interface.
+/// A pipe that has taken a file's place is somebody else's, and could also hang a reload.
+fn reject_special_file(path: &Path) -> Result<()> {
+    let is_special = path.metadata().is_ok_and(|metadata| !metadata.is_file());
+    ensure!(
+        !is_special,
+        "{} is no longer a regular file",
+        path.display()
+    );
+    Ok(())
+}
+
+/// Reads `text` as `kind` (`toml`, `codex` or `claude`), and prints it as outgate's TOML.
+///
+/// It touches no file. It is for the fuzz targets, and is not a stable interface.
 pub fn reprint(kind: &str, text: &str) -> Option<String> {
-    let (mut settings, path, text) = (Settings::default(), Path::new("/policy"), text.to_owned());
-    let read = match kind {
-        "codex" => Document::toml(path, text).and_then(|file| codex::read(&file, &mut settings)),
-        "claude" => Document::json(path, text).and_then(|file| claude::read(&file, &mut settings)),
-        _ => Document::toml(path, text).and_then(|file| native::read(&file, &mut settings)),
-    };
-    read.ok().map(|()| to_toml(&settings))
+    let context = Context::new("/", [("HOME", "/home")]);
+    let path = Path::new("/policy");
+    let mut settings = Settings::default();
+    match kind {
+        "codex" => codex::read(&Document::toml(path, text).ok()?, &mut settings).ok()?,
+        "claude" => claude::read(&Document::json(path, text).ok()?, &mut settings).ok()?,
+        _ => native::read(&Document::toml(path, text).ok()?, &context, &mut settings).ok()?,
+    }
+    Some(to_toml(&settings))
 }

@@ -4,14 +4,16 @@ use std::path::Path;
 
 use anyhow::Result;
 use ipnet::IpNet;
-use outgate_matcher::{Action, Hosts, PathGlob, Pattern, Requests, Rule};
+use outgate_matcher::{Action, Hosts, Pattern, Ports, Requests, Rule};
 
-use super::document::{Document, Node, Value};
-use super::{Access, CredentialRule, Environment, Settings};
-use crate::{places, registry};
+use super::document::Document;
+use super::node::{Node, Value};
+use crate::context::Context;
+use crate::registry;
+use crate::settings::{Choice, CredentialRule, Environment, PathAction, Settings};
 
 const SECTIONS: &[&str] = &["network", "filesystem", "environment", "credentials"];
-const NETWORK: &[&str] = &[
+const NETWORK_KEYS: &[&str] = &[
     "domains",
     "registries",
     "unlisted",
@@ -20,7 +22,7 @@ const NETWORK: &[&str] = &[
     "download_only",
     "vpn_ranges",
 ];
-const RULE: &[&str] = &[
+const RULE_KEYS: &[&str] = &[
     "action",
     "private",
     "reason",
@@ -29,235 +31,246 @@ const RULE: &[&str] = &[
     "inspect",
     "download_posts",
 ];
+const ENVIRONMENT_KEYS: &[&str] = &["inherit", "keep", "set", "exclude", "include_only"];
 
-pub(super) fn read(file: &Document, settings: &mut Settings) -> Result<()> {
-    file.root
-        .entries()?
-        .iter()
-        .try_for_each(|section| read_section(section, &file.path, settings))
+pub(super) fn read(file: &Document, context: &Context, settings: &mut Settings) -> Result<()> {
+    for section in file.root.entries()? {
+        read_section(section, &file.path, context, settings)?;
+    }
+    Ok(())
 }
 
-pub(super) fn read_section(section: &Node, file: &Path, settings: &mut Settings) -> Result<()> {
-    let read: fn(&Node, &Path, &mut Settings) -> Result<()> = match section.key.as_str() {
-        "network" => network,
-        "filesystem" => |entry, _, settings| filesystem(entry, settings),
-        "environment" => |entry, _, settings| environment(entry, &mut settings.environment),
-        "credentials" => {
-            |entry, _, settings| credential(entry).map(|rule| settings.add_credential(rule))
+pub(super) fn read_section(
+    section: &Node,
+    file: &Path,
+    context: &Context,
+    settings: &mut Settings,
+) -> Result<()> {
+    match section.key.as_str() {
+        "network" => {
+            for entry in section.entries()? {
+                read_network(entry, file, context, settings)?;
+            }
         }
-        key if NETWORK.contains(&key) => {
+        "filesystem" => {
+            for entry in section.entries()? {
+                read_filesystem(entry, settings)?;
+            }
+        }
+        "environment" => {
+            for entry in section.entries()? {
+                read_environment(entry, &mut settings.environment)?;
+            }
+        }
+        "credentials" => {
+            for entry in section.entries()? {
+                settings.add_credential(credential(entry)?);
+            }
+        }
+        key if NETWORK_KEYS.contains(&key) => {
             return Err(section.error(format_args!("`{key}` belongs under [network]")));
         }
         _ => return Err(section.unknown(SECTIONS)),
-    };
-    section
-        .entries()?
-        .iter()
-        .try_for_each(|entry| read(entry, file, settings))
+    }
+    Ok(())
 }
 
-/// The rules in a file that outgate stored itself.
-pub(crate) fn parse_stored_rules(path: &Path, text: String) -> Result<Vec<Rule>> {
-    let mut settings = Settings::default();
-    read(&Document::toml(path, text)?, &mut settings).map(|()| settings.rules)
-}
-
-fn network(entry: &Node, file: &Path, settings: &mut Settings) -> Result<()> {
+fn read_network(
+    entry: &Node,
+    file: &Path,
+    context: &Context,
+    settings: &mut Settings,
+) -> Result<()> {
     match entry.key.as_str() {
-        "domains" => {
-            for domain in entry.entries()? {
-                if domain.is_blank() {
-                    return Err(domain.error(format_args!(
-                        "`{}` must be \"allow\" or \"deny\"",
-                        domain.key
-                    )));
-                }
-                settings.rules.extend(
-                    domain
-                        .one_or_many()
-                        .iter()
-                        .map(rule)
-                        .collect::<Result<Vec<_>>>()?,
-                );
-            }
-        }
+        "domains" => read_domains(entry, &mut settings.rules)?,
         "registries" => {
+            let managers: Vec<_> = registry::all()
+                .map(|manager| (manager.name, manager))
+                .collect();
             for item in entry.items()? {
-                registry::find(item.word(&registry::names())?)
-                    .inspect(|manager| settings.add_registry(manager));
+                settings.add_registry(item.one_of(&managers)?);
             }
         }
         "unlisted" => settings.unlisted = Some(entry.choice()?),
         "allow_local_binding" => settings.allow_local_binding = entry.flag()?,
         "download_only" => settings.download_only |= entry.flag()?,
-        "vpn_ranges" => settings.vpn_ranges.extend(entry.each(parse_range)?),
+        "vpn_ranges" => settings.vpn_ranges.extend(entry.parse_items(parse_range)?),
         "deny_lists" => {
             let file = std::path::absolute(file)?;
-            settings.deny_lists.extend(
-                entry.each(|path| places::user_path(path, file.parent().unwrap_or(&file)))?,
-            );
+            let folder = file.parent().unwrap_or(&file);
+            let lists = entry.parse_items(|text| context.user_path(text, folder))?;
+            settings.deny_lists.extend(lists);
         }
         key if key.contains('.') => {
             return Err(entry.error("a rule belongs under [network.domains]"));
         }
-        _ => return Err(entry.unknown(NETWORK)),
+        _ => return Err(entry.unknown(NETWORK_KEYS)),
     }
     Ok(())
 }
 
-pub(super) fn action(node: &Node) -> Result<Action> {
-    Ok(if node.word(&["allow", "deny"])? == "allow" {
-        Action::Allow
-    } else {
-        Action::Deny
-    })
+fn read_domains(table: &Node, rules: &mut Vec<Rule>) -> Result<()> {
+    for domain in table.entries()? {
+        if domain.is_blank() {
+            return Err(domain.error(format_args!(
+                "`{}` must be \"allow\" or \"deny\"",
+                domain.key
+            )));
+        }
+        for node in domain.one_or_many() {
+            let mut rule = node.rule(Action::Deny, &node.key)?;
+            match node.value {
+                Value::Table(_) => read_rule_options(node, &mut rule)?,
+                _ => rule.action = node.choice()?,
+            }
+            rules.push(rule);
+        }
+    }
+    Ok(())
 }
 
-fn rule(node: &Node) -> Result<Rule> {
-    let mut rule = Rule::new(Action::Deny, node.pattern(&node.key)?, node.origin.clone());
-    let Value::Table(options) = &node.value else {
-        rule.action = action(node)?;
-        return Ok(rule);
-    };
-    let (mut methods, mut paths, mut inspect) = (None, None, None);
-    for option in options {
+fn read_rule_options(table: &Node, rule: &mut Rule) -> Result<()> {
+    let has_action = table.entry("action").is_some();
+    let mut methods = None;
+    let mut paths = None;
+    let mut inspect = None;
+    for option in table.entries()? {
         match option.key.as_str() {
-            "action" => rule.action = action(option)?,
+            "action" => rule.action = option.choice()?,
             "private" => rule.private = option.flag()?,
             "reason" => rule.reason = Some(option.text()?.into()),
-            "methods" => methods = Some(option.each(parse_method)?.into()),
-            "paths" => paths = Some(option.each(str::parse::<PathGlob>)?.into()),
-            "download_posts" => rule.download_posts = option.each(str::parse::<PathGlob>)?.into(),
+            "methods" => methods = Some(option.parse_items(parse_method)?.into()),
+            "paths" => paths = Some(option.parse_items(str::parse)?.into()),
+            "download_posts" => rule.download_posts = option.parse_items(str::parse)?.into(),
             "inspect" => inspect = Some(option.flag()?),
             // TOML reads an unquoted `example.com` as a table inside a table.
-            key if node.get("action").is_none() && !node.key.contains('.') => {
-                return Err(node.error(format_args!(
-                    "put the whole name in quotes: \"{}.{key}...\"",
-                    node.key
+            key if !has_action && !table.key.contains('.') => {
+                let start = &table.key;
+                return Err(table.error(format_args!(
+                    "put the whole name in quotes: \"{start}.{key}...\""
                 )));
             }
-            _ => return Err(option.unknown(RULE)),
+            _ => return Err(option.unknown(RULE_KEYS)),
         }
     }
-    let limited = methods.is_some() || paths.is_some();
+    let has_limits = methods.is_some() || paths.is_some();
     rule.requests = match inspect {
-        Some(false) if limited => {
-            return Err(node.error("`methods` and `paths` cannot be judged with `inspect = false`"));
+        Some(false) if has_limits => {
+            return Err(
+                table.error("`methods` and `paths` cannot be judged with `inspect = false`")
+            );
         }
         Some(false) => Requests::Uninspected,
-        None if !limited => Requests::Unstated,
+        None if !has_limits => Requests::Unstated,
         _ => Requests::Limited { methods, paths },
     };
-    let narrows =
-        rule.private || rule.requests != Requests::Unstated || !rule.download_posts.is_empty();
-    match rule.action {
-        _ if node.get("action").is_none() => {
-            Err(node.error("the rule needs `action = \"allow\"` or `action = \"deny\"`"))
-        }
-        Action::Deny if narrows => {
-            Err(node.error("a deny rule covers the whole host, and takes only a `reason`"))
-        }
-        _ => Ok(rule),
+    if !has_action {
+        return Err(table.error("the rule needs `action = \"allow\"` or `action = \"deny\"`"));
     }
+    let has_allow_options =
+        rule.private || rule.requests != Requests::Unstated || !rule.download_posts.is_empty();
+    if rule.action == Action::Deny && has_allow_options {
+        return Err(table.error("a deny rule covers the whole host, and takes only a `reason`"));
+    }
+    Ok(())
 }
 
 fn parse_method(text: &str) -> Result<String, &'static str> {
-    let valid = !text.is_empty()
-        && text
-            .bytes()
-            .all(|byte| byte.is_ascii_alphabetic() || byte == b'-');
-    valid
-        .then(|| text.to_ascii_uppercase())
-        .ok_or("write one method, like \"GET\"")
+    let is_valid = |byte: u8| byte.is_ascii_alphabetic() || byte == b'-';
+    if text.is_empty() || !text.bytes().all(is_valid) {
+        return Err("write one method, like \"GET\"");
+    }
+    Ok(text.to_ascii_uppercase())
 }
 
-/// A range, or one address.
+/// Parses a range, or one address.
 pub(crate) fn parse_range(text: &str) -> Result<IpNet, String> {
-    match text.parse::<Pattern>().map_err(|error| error.to_string())? {
-        Pattern {
-            hosts: Hosts::Range(range),
-            ports: outgate_matcher::Ports::ALL,
-        } => Ok(range),
+    let pattern = text.parse::<Pattern>().map_err(|error| error.to_string())?;
+    match pattern.hosts {
+        Hosts::Range(range) if pattern.ports == Ports::ALL => Ok(range),
         _ => Err("write a range, like 10.20.0.0/16".to_owned()),
     }
 }
 
-fn filesystem(entry: &Node, settings: &mut Settings) -> Result<()> {
-    match Access::KEYS.iter().find(|(key, _)| *key == entry.key) {
-        Some(&(_, access)) => entry
-            .items()?
-            .iter()
-            .try_for_each(|item| path(item, item.text()?, access, settings)),
-        None if entry.key == "mode" => entry.choice().map(|mode| settings.mode = Some(mode)),
-        None => Err(entry.unknown(&[&["mode"][..], &Access::KEYS.map(|(key, _)| key)].concat())),
+fn read_filesystem(entry: &Node, settings: &mut Settings) -> Result<()> {
+    if entry.key == "mode" {
+        settings.mode = Some(entry.choice()?);
+        return Ok(());
     }
-}
-
-pub(super) fn path(node: &Node, text: &str, access: Access, settings: &mut Settings) -> Result<()> {
-    if text.trim().is_empty() {
-        return Err(node.error("a path cannot be empty; `.` is the project"));
+    let Some(&(_, action)) = PathAction::WORDS.iter().find(|(key, _)| *key == entry.key) else {
+        let mut known = vec!["mode"];
+        known.extend(PathAction::WORDS.iter().map(|(key, _)| key));
+        return Err(entry.unknown(&known));
+    };
+    for item in entry.items()? {
+        settings.paths.push(item.path_rule(action, item.text()?)?);
     }
-    settings.add_path(text.trim(), access, node.origin.clone());
     Ok(())
 }
 
-pub(super) fn environment(entry: &Node, environment: &mut Environment) -> Result<()> {
-    let glob = |text: &str| globset::Glob::new(text).map(|_| text.to_owned());
+pub(super) fn read_environment(entry: &Node, environment: &mut Environment) -> Result<()> {
+    let checked_glob = |text: &str| globset::Glob::new(text).map(|_| text.to_owned());
     match entry.key.as_str() {
         "inherit" => environment.inherit = Some(entry.choice()?),
-        "keep" => environment.keep.extend(entry.each(variable_name)?),
-        "exclude" => environment.exclude.extend(entry.each(glob)?),
-        "include_only" => environment.include_only.extend(entry.each(glob)?),
+        "keep" => environment.keep.extend(entry.parse_items(variable_name)?),
+        "exclude" => environment.exclude.extend(entry.parse_items(checked_glob)?),
+        "include_only" => environment
+            .include_only
+            .extend(entry.parse_items(checked_glob)?),
         "set" => {
             for variable in entry.entries()? {
                 let name = variable_name(&variable.key).map_err(|error| variable.error(error))?;
                 environment.set.push((name, variable.text()?.to_owned()));
             }
         }
-        _ => return Err(entry.unknown(&["inherit", "keep", "set", "exclude", "include_only"])),
+        _ => return Err(entry.unknown(ENVIRONMENT_KEYS)),
     }
     Ok(())
 }
 
 pub(super) fn variable_name(text: &str) -> Result<String, &'static str> {
-    let valid = !text.is_empty()
-        && !text.contains(|c: char| c == '=' || c.is_whitespace() || c.is_control());
-    valid
-        .then(|| text.to_owned())
-        .ok_or("a variable's name cannot be empty, or hold `=` or a space")
+    if !is_one_word(text) {
+        return Err("a variable's name cannot be empty, or hold `=` or a space");
+    }
+    Ok(text.to_owned())
+}
+
+fn is_one_word(text: &str) -> bool {
+    !text.is_empty() && !text.contains(|c: char| c == '=' || c.is_whitespace() || c.is_control())
 }
 
 fn credential(entry: &Node) -> Result<CredentialRule> {
-    let variable = variable_name(&entry.key).map_err(|error| entry.error(error))?;
     let mut rule = CredentialRule {
-        variable,
+        variable: variable_name(&entry.key).map_err(|error| entry.error(error))?,
         hosts: Vec::new(),
         placeholder: None,
     };
-    let hosts = |node: &Node| {
-        node.one_or_many()
-            .iter()
-            .map(|item| item.pattern(item.text()?))
-            .collect::<Result<_>>()
-    };
     let Value::Table(options) = &entry.value else {
-        return hosts(entry).map(|hosts| CredentialRule { hosts, ..rule });
+        rule.hosts = patterns(entry)?;
+        return Ok(rule);
     };
     for option in options {
         match option.key.as_str() {
-            "hosts" => rule.hosts = hosts(option)?,
+            "hosts" => rule.hosts = patterns(option)?,
             "placeholder" => {
-                rule.placeholder = Some(
-                    variable_name(option.text()?)
-                        .map_err(|_| option.error("a placeholder is one word"))?,
-                )
+                let placeholder = option.text()?;
+                if !is_one_word(placeholder) {
+                    return Err(option.error("a placeholder is one word"));
+                }
+                rule.placeholder = Some(placeholder.to_owned());
             }
             _ => return Err(option.unknown(&["hosts", "placeholder"])),
         }
     }
     if rule.hosts.is_empty() {
-        Err(entry.error("a credential needs `hosts`"))
-    } else {
-        Ok(rule)
+        return Err(entry.error("a credential needs `hosts`"));
     }
+    Ok(rule)
+}
+
+fn patterns(node: &Node) -> Result<Vec<Pattern>> {
+    node.one_or_many()
+        .iter()
+        .map(|item| item.pattern(item.text()?))
+        .collect()
 }

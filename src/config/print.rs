@@ -1,159 +1,189 @@
-//! Writes settings as outgate TOML that reads back to the same verdicts.
+//! Writes settings as outgate's TOML, which reads back to the same verdicts.
 
 use std::collections::HashMap;
 use std::fmt::Display;
+use std::fs::File;
 use std::io::Write;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context as _, Result};
 use outgate_matcher::{Action, Pattern, Requests, Rule};
 use toml_edit::{Array, DocumentMut, InlineTable, Item, Table, Value, value};
 
-use super::{Access, Settings};
-use crate::cli::word;
+use super::MAX_POLICY_BYTES;
+use crate::files::read_text;
+use crate::settings::{Choice, CredentialRule, Environment, PathAction, Settings};
 
 pub(crate) fn to_toml(settings: &Settings) -> String {
-    let environment = &settings.environment;
-    let paths = |access| {
-        list(
-            settings
-                .paths
-                .iter()
-                .filter(|rule| rule.access == access)
-                .map(|rule| &rule.path),
-        )
-    };
-    let credential = |rule: &super::CredentialRule| match &rule.placeholder {
-        Some(placeholder) => inline([
-            ("hosts", list(&rule.hosts)),
-            ("placeholder", Some(placeholder.into())),
-        ]),
-        None => list(&rule.hosts).unwrap_or_else(|| Array::new().into()),
-    };
-    let mut network = table([
-        (
-            "registries",
-            list(settings.registries.iter().map(|manager| manager.name)),
-        ),
-        (
-            "unlisted",
-            settings.unlisted.map(|unlisted| word(&unlisted).into()),
-        ),
-        (
-            "allow_local_binding",
-            settings.allow_local_binding.then(|| true.into()),
-        ),
-        ("download_only", settings.download_only.then(|| true.into())),
-        ("vpn_ranges", list(&settings.vpn_ranges)),
-        (
-            "deny_lists",
-            list(settings.deny_lists.iter().map(|path| path.display())),
-        ),
-    ]);
-    network.insert("domains", domains(&settings.rules).into());
-    let mode = ("mode", settings.mode.map(|mode| word(&mode).into()));
-    let filesystem = table(
-        [mode]
-            .into_iter()
-            .chain(Access::KEYS.map(|(key, access)| (key, paths(access)))),
-    );
-    let mut variables = table([
-        (
-            "inherit",
-            environment.inherit.map(|inherit| word(&inherit).into()),
-        ),
-        ("keep", list(&environment.keep)),
-        ("exclude", list(&environment.exclude)),
-        ("include_only", list(&environment.include_only)),
-    ]);
-    variables.insert(
-        "set",
-        table(
-            environment
-                .set
-                .iter()
-                .map(|(name, text)| (&**name, Some(text.into()))),
-        )
-        .into(),
-    );
-    let credentials = table(
-        settings
-            .credentials
-            .iter()
-            .map(|rule| (&*rule.variable, Some(credential(rule)))),
-    );
-    let sections = [
-        ("network", network),
-        ("filesystem", filesystem),
-        ("environment", variables),
-        ("credentials", credentials),
-    ];
-    DocumentMut::from(Table::from_iter(sections)).to_string()
+    let mut document = DocumentMut::new();
+    document.insert("network", network(settings).into());
+    document.insert("filesystem", filesystem(settings).into());
+    document.insert("environment", environment(&settings.environment).into());
+    document.insert("credentials", credentials(&settings.credentials).into());
+    document.to_string()
 }
 
-/// A key stands only once, so the rules for one pattern are merged.
-fn domains(rules: &[Rule]) -> Table {
-    let (mut groups, mut table) = (HashMap::<&Pattern, Vec<&Rule>>::new(), Table::new());
-    rules
+fn network(settings: &Settings) -> Table {
+    let mut table = implicit_table();
+    let registries = settings
+        .registries
         .iter()
-        .for_each(|rule| groups.entry(&rule.pattern).or_default().push(rule));
-    for group in rules.iter().filter_map(|rule| groups.remove(&rule.pattern)) {
-        let deny = group.iter().find(|rule| rule.action == Action::Deny);
-        let mut values = Vec::<Value>::new();
-        for rule in deny
-            .map_or(&group[..], std::slice::from_ref)
-            .iter()
-            .map(|rule| rule_value(rule))
-        {
-            values.extend(
-                (!values
-                    .iter()
-                    .any(|known| known.to_string() == rule.to_string()))
-                .then_some(rule),
-            );
+        .map(|registry| registry.manager.name);
+    put_list(&mut table, "registries", registries);
+    put_choice(&mut table, "unlisted", settings.unlisted);
+    if settings.allow_local_binding {
+        table.insert("allow_local_binding", value(true));
+    }
+    if settings.download_only {
+        table.insert("download_only", value(true));
+    }
+    put_list(&mut table, "vpn_ranges", &settings.vpn_ranges);
+    put_list(
+        &mut table,
+        "deny_lists",
+        settings.deny_lists.iter().map(|path| path.display()),
+    );
+    table.insert("domains", domains(&settings.rules).into());
+    table
+}
+
+/// A key can stand only once, so the rules for one pattern are merged.
+fn domains(rules: &[Rule]) -> Table {
+    let mut groups: HashMap<&Pattern, Vec<&Rule>> = HashMap::new();
+    for rule in rules {
+        groups.entry(&rule.pattern).or_default().push(rule);
+    }
+    let mut table = Table::new();
+    for rule in rules {
+        if let Some(group) = groups.remove(&rule.pattern) {
+            table.insert(&rule.pattern.to_string(), value(merged(&group)));
         }
-        // A plain allow adds nothing to one with options.
-        if values.len() > 1 {
-            values.retain(|value| !value.is_str());
-        }
-        let merged = if values.len() == 1 {
-            values.remove(0)
-        } else {
-            Array::from_iter(values).into()
-        };
-        table.insert(&group[0].pattern.to_string(), value(merged));
     }
     table
 }
 
+fn merged(group: &[&Rule]) -> Value {
+    if let Some(denial) = group.iter().find(|rule| rule.action == Action::Deny) {
+        return rule_value(denial);
+    }
+    let mut values: Vec<Value> = Vec::new();
+    for rule in group {
+        let new = rule_value(rule);
+        if !values
+            .iter()
+            .any(|known| known.to_string() == new.to_string())
+        {
+            values.push(new);
+        }
+    }
+    // A plain allow adds nothing to one with options.
+    if values.len() > 1 {
+        values.retain(|value| !value.is_str());
+    }
+    if values.len() == 1 {
+        return values.remove(0);
+    }
+    values.into_iter().collect()
+}
+
 fn rule_value(rule: &Rule) -> Value {
-    let action = if rule.action == Action::Allow {
-        "allow"
-    } else {
-        "deny"
-    };
-    let (methods, paths, inspect) = match &rule.requests {
-        Requests::Unstated => (None, None, None),
-        Requests::Uninspected => (None, None, Some(false)),
+    let mut table = InlineTable::new();
+    table.insert("action", rule.action.word().into());
+    if rule.private {
+        table.insert("private", true.into());
+    }
+    match &rule.requests {
+        Requests::Unstated => {}
+        Requests::Uninspected => {
+            table.insert("inspect", false.into());
+        }
         Requests::Limited {
             methods: None,
             paths: None,
-        } => (None, None, Some(true)),
-        Requests::Limited { methods, paths } => {
-            (methods.as_ref().map(array), paths.as_ref().map(array), None)
+        } => {
+            table.insert("inspect", true.into());
         }
-    };
-    let options = [
-        ("private", rule.private.then(|| true.into())),
-        ("methods", methods.map(Value::from)),
-        ("paths", paths.map(Value::from)),
-        ("inspect", inspect.map(Value::from)),
-        ("download_posts", list(&rule.download_posts)),
-        ("reason", rule.reason.as_deref().map(Value::from)),
-    ];
-    match options.iter().all(|(_, option)| option.is_none()) {
-        true => action.into(),
-        false => inline([("action", Some(action.into()))].into_iter().chain(options)),
+        Requests::Limited { methods, paths } => {
+            if let Some(methods) = methods {
+                table.insert("methods", array(methods).into());
+            }
+            if let Some(paths) = paths {
+                table.insert("paths", array(paths).into());
+            }
+        }
+    }
+    if !rule.download_posts.is_empty() {
+        table.insert("download_posts", array(&rule.download_posts).into());
+    }
+    if let Some(reason) = rule.reason.as_deref() {
+        table.insert("reason", reason.into());
+    }
+    let has_options = table.len() > 1;
+    if has_options {
+        table.into()
+    } else {
+        rule.action.word().into()
+    }
+}
+
+fn filesystem(settings: &Settings) -> Table {
+    let mut table = implicit_table();
+    put_choice(&mut table, "mode", settings.mode);
+    for &(key, action) in PathAction::WORDS {
+        let rules = settings.paths.iter().filter(|rule| rule.action == action);
+        put_list(&mut table, key, rules.map(|rule| &rule.path));
+    }
+    table
+}
+
+fn environment(environment: &Environment) -> Table {
+    let mut table = implicit_table();
+    put_choice(&mut table, "inherit", environment.inherit);
+    put_list(&mut table, "keep", &environment.keep);
+    put_list(&mut table, "exclude", &environment.exclude);
+    put_list(&mut table, "include_only", &environment.include_only);
+    let mut set = implicit_table();
+    for (name, text) in &environment.set {
+        set.insert(name, value(text));
+    }
+    table.insert("set", set.into());
+    table
+}
+
+fn credentials(rules: &[CredentialRule]) -> Table {
+    let mut table = implicit_table();
+    for rule in rules {
+        let hosts = array(&rule.hosts);
+        let Some(placeholder) = &rule.placeholder else {
+            table.insert(&rule.variable, value(hosts));
+            continue;
+        };
+        let mut options = InlineTable::new();
+        options.insert("hosts", hosts.into());
+        options.insert("placeholder", placeholder.into());
+        table.insert(&rule.variable, value(options));
+    }
+    table
+}
+
+/// A table that prints no header while it has no values of its own.
+fn implicit_table() -> Table {
+    let mut table = Table::new();
+    table.set_implicit(true);
+    table
+}
+
+fn put_choice(table: &mut Table, key: &str, choice: Option<impl Choice>) {
+    if let Some(choice) = choice {
+        table.insert(key, value(choice.word()));
+    }
+}
+
+/// An empty list is left out.
+fn put_list(table: &mut Table, key: &str, items: impl IntoIterator<Item = impl Display>) {
+    let items = array(items);
+    if !items.is_empty() {
+        table.insert(key, value(items));
     }
 }
 
@@ -161,58 +191,33 @@ fn array(items: impl IntoIterator<Item = impl Display>) -> Array {
     items.into_iter().map(|item| item.to_string()).collect()
 }
 
-fn list(items: impl IntoIterator<Item = impl Display>) -> Option<Value> {
-    Some(array(items))
-        .filter(|array| !array.is_empty())
-        .map(Value::from)
-}
-
-fn inline<'k>(entries: impl IntoIterator<Item = (&'k str, Option<Value>)>) -> Value {
-    InlineTable::from_iter(
-        entries
-            .into_iter()
-            .filter_map(|(key, value)| Some((key, value?))),
-    )
-    .into()
-}
-
-/// A table with no values of its own prints no header.
-fn table<'k>(entries: impl IntoIterator<Item = (&'k str, Option<Value>)>) -> Table {
-    let mut table = Table::from_iter(
-        entries
-            .into_iter()
-            .filter_map(|(key, value)| Some((key, value?))),
-    );
-    table.set_implicit(true);
-    table
-}
-
 /// Adds an allow rule to a policy file, and leaves the rest of its text as it is.
 pub(crate) fn add_allow(path: &Path, pattern: &Pattern) -> Result<()> {
-    path.parent().map_or(Ok(()), std::fs::create_dir_all)?;
-    // In place, because a new file would escape the mount that keeps the command from writing it.
-    let mut file = std::fs::File::options()
+    if let Some(folder) = path.parent() {
+        std::fs::create_dir_all(folder)?;
+    }
+    // The file is changed in place. A new one would escape the mount that protects it.
+    let mut file = File::options()
         .read(true)
         .write(true)
         .create(true)
         .truncate(false)
         .open(path)?;
-    let mut document: DocumentMut = super::read_text(path, super::MAX_POLICY_BYTES)?.parse()?;
-    let network = document
-        .entry("network")
-        .or_insert(table([]).into())
-        .as_table_like_mut();
-    let domains = network.and_then(|network| {
-        network
-            .entry("domains")
-            .or_insert(Item::Table(Table::new()))
-            .as_table_like_mut()
-    });
+    let mut document: DocumentMut = read_text(path, MAX_POLICY_BYTES)?.parse()?;
+
+    let not_a_table = "[network.domains] is not a table";
+    let network = document.entry("network").or_insert(implicit_table().into());
+    let network = network.as_table_like_mut().context(not_a_table)?;
+    let domains = network
+        .entry("domains")
+        .or_insert(Item::Table(Table::new()));
+    let domains = domains.as_table_like_mut().context(not_a_table)?;
     domains
-        .context("[network.domains] is not a table")?
         .entry(&pattern.to_string())
         .or_insert(value("allow"));
+
     let text = document.to_string();
     file.write_all(text.as_bytes())?;
-    Ok(file.set_len(text.len() as u64)?)
+    file.set_len(text.len() as u64)?;
+    Ok(())
 }

@@ -1,20 +1,16 @@
 //! The command's environment.
 
-use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
-use std::path::Path;
 
 use anyhow::Result;
 use globset::{GlobBuilder, GlobSet};
-use outgate_sandbox::{View, resolve};
 
 use super::tokens::Broker;
 use super::trust;
-use crate::config::{Access, Environment, Inherit, Settings};
-use crate::places;
+use crate::context::{Context, Variables};
+use crate::engine::NamedCredential;
 use crate::registry::{self, looks_secret};
-
-pub(crate) type Variables = BTreeMap<OsString, OsString>;
+use crate::settings::{Inherit, PathAction, Settings};
 
 /// What `inherit = "core"` keeps, beside the locale, the CA variables and registry settings.
 const CORE: &[&str] = &[
@@ -30,95 +26,111 @@ const CORE: &[&str] = &[
     "LANG",
     "SSL_CERT_DIR",
 ];
+/// A secret that is shorter than this could turn up in other variables by chance.
+const DISTINCTIVE_LENGTH: usize = 8;
 
-pub(super) fn inherited(settings: &Settings, broker: &mut Broker<'_>) -> Result<Variables> {
-    let Environment {
-        inherit,
-        keep,
-        set,
-        exclude,
-        include_only,
-    } = &settings.environment;
-    let (excluded, included) = (globs(exclude)?, globs(include_only)?);
-    let names_open_socket = |value: &OsStr| {
-        settings
-            .paths
-            .iter()
-            .any(|rule| rule.access == Access::Socket && *value == *rule.path)
-    };
+/// The user's variables that the command gets, and those that the settings set.
+pub(super) fn inherited(
+    settings: &Settings,
+    context: &Context,
+    broker: &mut Broker<'_>,
+) -> Result<Variables> {
+    let wishes = &settings.environment;
+    let excluded = glob_set(&wishes.exclude)?;
+    let included = glob_set(&wishes.include_only)?;
     let mut variables = Variables::new();
-    for (name, value) in std::env::vars_os() {
+    for (name, value) in context.variables() {
         let text = name.to_string_lossy();
-        let is_core = || {
-            CORE.contains(&&*text)
-                || trust::VARIABLES.contains(&&*text)
-                || text.starts_with("LC_")
-                || text.starts_with("XDG_")
-        };
-        let is_inherited = match inherit.unwrap_or_default() {
-            Inherit::All => true,
-            Inherit::Core => is_core() || registry::is_setting(&text),
-            Inherit::None => false,
-        };
-        let value = match value.to_str() {
-            _ if excluded.is_match(&name) => None,
-            _ if keep.iter().any(|kept| *kept == text) => Some(value),
-            _ if !is_inherited || (!included.is_empty() && !included.is_match(&name)) => None,
-            Some(value)
-                if text.starts_with("GIT_CONFIG_VALUE_")
-                    && value.to_lowercase().starts_with("authorization:") =>
-            {
-                Some(OsString::new())
-            }
-            Some(value) if registry::is_setting(&text) => {
-                broker.variable(&text, value).map(OsString::from)
-            }
-            _ => Some(value).filter(|value| !looks_secret(&text) || names_open_socket(value)),
-        };
-        variables.extend(value.map(|value| (name, value)));
+        if excluded.is_match(name) {
+            continue;
+        }
+        if wishes.keep.iter().any(|kept| *kept == text) {
+            variables.insert(name.clone(), value.clone());
+            continue;
+        }
+        let is_included = included.is_empty() || included.is_match(name);
+        if is_included
+            && is_inherited(&text, wishes.inherit.unwrap_or_default())
+            && let Some(value) = without_secrets(&text, value, settings, broker)
+        {
+            variables.insert(name.clone(), value);
+        }
     }
-    variables.extend(set.iter().map(|(name, value)| (name.into(), value.into())));
+    for (name, value) in &wishes.set {
+        variables.insert(name.into(), value.into());
+    }
     Ok(variables)
 }
 
-fn globs(patterns: &[String]) -> Result<GlobSet> {
-    let globs = patterns
+fn is_inherited(name: &str, inherit: Inherit) -> bool {
+    match inherit {
+        Inherit::All => true,
+        Inherit::Core => {
+            CORE.contains(&name)
+                || trust::VARIABLES.contains(&name)
+                || name.starts_with("LC_")
+                || name.starts_with("XDG_")
+                || registry::is_setting(name)
+        }
+        Inherit::None => false,
+    }
+}
+
+/// The value that the command may see, or `None` if the variable is to be dropped.
+fn without_secrets(
+    name: &str,
+    value: &OsStr,
+    settings: &Settings,
+    broker: &mut Broker<'_>,
+) -> Option<OsString> {
+    if let Some(text) = value.to_str() {
+        // git refuses to start if one of its numbered settings is missing, so this one is emptied.
+        if name.starts_with("GIT_CONFIG_VALUE_")
+            && text.to_lowercase().starts_with("authorization:")
+        {
+            return Some(OsString::new());
+        }
+        if registry::is_setting(name) {
+            return broker.variable(name, text).map(OsString::from);
+        }
+    }
+    // `SSH_AUTH_SOCK` looks secret, but is needed once its socket has been passed in.
+    let mut sockets = settings
+        .paths
         .iter()
-        .map(|pattern| GlobBuilder::new(pattern).case_insensitive(true).build());
-    Ok(GlobSet::new(globs.collect::<Result<Vec<_>, _>>()?)?)
-}
-
-/// Puts the placeholder in `variable`, and wherever else its value was copied to.
-pub(super) fn replace_secret(variables: &mut Variables, variable: &str, placeholder: &str) {
-    /// A shorter value could turn up in other variables by chance.
-    const DISTINCTIVE: usize = 8;
-    let secret = std::env::var(variable).unwrap_or_default();
-    for value in variables
-        .values_mut()
-        .filter(|_| secret.trim().len() >= DISTINCTIVE)
-    {
-        if value.to_string_lossy().contains(secret.trim()) {
-            *value = value
-                .to_string_lossy()
-                .replace(secret.trim(), placeholder)
-                .into();
-        }
+        .filter(|rule| rule.action == PathAction::Socket);
+    if looks_secret(name) && !sockets.any(|socket| *value == *socket.path) {
+        return None;
     }
-    variables.insert(variable.into(), placeholder.into());
+    Some(value.to_owned())
 }
 
-pub(super) fn finish(variables: &mut Variables, view: &View, directory: &Path) {
-    variables.insert(places::SANDBOX_VARIABLE.into(), "1".into());
-    for (name, value) in variables.iter_mut() {
-        match name.to_str() {
-            Some("TMPDIR" | "TMP" | "TEMP")
-                if !view.is_writable(&resolve(&directory.join(&value)).path) =>
-            {
-                *value = "/tmp".into()
+fn glob_set(patterns: &[String]) -> Result<GlobSet> {
+    let mut globs = Vec::new();
+    for pattern in patterns {
+        globs.push(GlobBuilder::new(pattern).case_insensitive(true).build()?);
+    }
+    Ok(GlobSet::new(globs)?)
+}
+
+/// Puts a credential's placeholder in its variable, and wherever else its value was copied to.
+pub(super) fn replace_secret(
+    named: &NamedCredential,
+    context: &Context,
+    variables: &mut Variables,
+) {
+    let secret = context
+        .text_variable(&named.variable)
+        .unwrap_or_default()
+        .trim();
+    let placeholder = named.credential.placeholder();
+    if secret.len() >= DISTINCTIVE_LENGTH {
+        for value in variables.values_mut() {
+            let text = value.to_string_lossy();
+            if text.contains(secret) {
+                *value = text.replace(secret, placeholder).into();
             }
-            // The user's way to the project may lead through a link that is not inside.
-            Some("PWD") => *value = directory.into(),
-            _ => {}
         }
     }
+    variables.insert(named.variable.clone().into(), placeholder.into());
 }

@@ -1,160 +1,190 @@
-//! Turns the settings into a sandbox's plan: its files, its environment, its trust and its network.
+//! Turns the settings into a sandbox's rules: its paths, its variables, its trust and its ports.
+//!
+//! The rules are plain data, and say nothing about how the kernel will enforce them.
 
 mod environment;
 mod files;
 mod git;
 mod network;
 mod secrets;
-mod tamper;
 mod tokens;
+mod trial;
 mod trust;
-mod wiring;
+mod user_rules;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use outgate_matcher::{Policy, Target};
 use outgate_proxy::{Authority, Credential};
-use outgate_sandbox::{Access, Layout, Machine, Plan, Rank, View, resolve};
+use outgate_sandbox::{Access, Rank, Rules};
 
-use self::environment::Variables;
-pub(crate) use self::files::{unplanted, writable_roots};
-pub(crate) use self::git::work_tree;
-pub(crate) use self::tamper::Seals;
 use self::tokens::Broker;
 pub(crate) use self::tokens::without_passwords;
-pub(crate) use self::wiring::{Published, Wiring};
-use crate::config::Settings;
-use crate::{engine, places};
+pub(crate) use self::user_rules::{reject_symlinks, writable_roots};
+use crate::context::{Context, SANDBOX_VARIABLE};
+use crate::engine;
+use crate::registry::Manager;
+use crate::settings::{Mode, Settings};
 
-/// A plan in the making.
-pub(crate) struct Confinement<'a> {
-    settings: &'a Settings,
-    pub(crate) layout: Layout,
-    pub(crate) variables: Variables,
-    pub(crate) directory: PathBuf,
-    pub(crate) layer_store: Option<PathBuf>,
-    credentials: Vec<Credential>,
-}
-
-/// What the proxy needs to know about a plan, and the sandbox must not.
-pub(crate) struct ProxySide {
+/// What a sandbox is to allow, and what its proxy must know in order to serve it.
+#[derive(Default)]
+pub(crate) struct Confinement {
+    pub(crate) rules: Rules,
+    /// The CA that the sandbox trusts. Its key stays outside.
     pub(crate) authority: Option<Authority>,
+    /// The real values behind the placeholders that the command is given.
     pub(crate) credentials: Vec<Credential>,
+    /// The ports that appear inside, and where each leads.
     pub(crate) forwards: BTreeMap<u16, Target>,
+    /// Protected paths that are too dangerous to leave in place if the command creates them.
+    pub(crate) quarantined: Vec<PathBuf>,
 }
 
-impl<'a> Confinement<'a> {
-    /// For an untrusted command in the current folder.
-    pub(crate) fn new(settings: &'a Settings, policy: &Policy) -> Result<Self> {
-        let project = std::env::current_dir().context("cannot find the current folder")?;
-        let mut layout = files::layout(settings, &project)?;
-        secrets::hide_stores(&mut layout);
-        let named = engine::credentials(settings)?;
-        let mut broker = Broker::new(settings, policy, &named);
-        let mut variables = environment::inherited(settings, &mut broker)?;
-        tokens::redact_settings(&mut layout, &mut broker);
-        let mut credentials = broker.finish();
-        for engine::Named {
-            variable,
-            credential,
-        } in named
-        {
-            environment::replace_secret(&mut variables, &variable, credential.placeholder());
-            credentials.push(credential);
-        }
+impl Confinement {
+    /// For an untrusted command in the project.
+    pub(crate) fn for_command(
+        command: &[OsString],
+        settings: &Settings,
+        policy: &Policy,
+        context: &Context,
+    ) -> Result<Self> {
+        let mut confinement = Self::default();
+        let rules = &mut confinement.rules;
+        rules.directory = context.project()?.to_owned();
         // A read-only run must leave nothing for a later, more trusted one to pick up.
-        let keeps_writes =
-            !places::is_nested() && settings.mode != Some(crate::cli::Mode::ReadOnly);
-        let layer_store = places::layer_store(&project).filter(|_| keeps_writes);
-        Ok(Self {
-            settings,
-            layout,
-            variables,
-            directory: project,
-            layer_store,
-            credentials,
-        })
+        if !context.is_nested() && settings.mode != Some(Mode::ReadOnly) {
+            rules.layer_store = context.layer_store();
+        }
+        files::add_basics(settings, context, &mut rules.paths);
+        confinement.quarantined = files::add_project(settings, context, &mut rules.paths)?;
+        secrets::hide_stores(context, &mut rules.paths);
+
+        let named = engine::credentials(settings, context)?;
+        let mut broker = Broker::new(settings, policy, context);
+        rules.variables = environment::inherited(settings, context, &mut broker)?;
+        tokens::redact_settings(context, &mut broker, &mut rules.paths);
+        confinement.credentials = broker.finish();
+        for named in named {
+            environment::replace_secret(&named, context, &mut rules.variables);
+            confinement.credentials.push(named.credential);
+        }
+        confinement.finish(command, settings, context)
     }
 
-    /// For the user's own package manager, which needs its tokens, in an empty folder. No write outlasts it.
-    pub(crate) fn for_trial(settings: &'a Settings) -> Result<Self> {
-        let mut layout = files::base(settings);
-        settings
-            .paths
-            .iter()
-            .try_for_each(|rule| files::apply(rule, Path::new("/tmp"), &[], &mut layout))?;
-        secrets::hide_stores(&mut layout);
-        let (variables, directory) = (std::env::vars_os().collect(), PathBuf::from("/tmp"));
-        Ok(Self {
-            settings,
-            layout,
-            variables,
-            directory,
-            layer_store: None,
-            credentials: Vec::new(),
-        })
+    /// For the user's own package manager, while discovery asks it for its hosts.
+    ///
+    /// It has its tokens, the project is hidden from it, and none of its writes outlasts it.
+    pub(crate) fn for_trial(
+        manager: &Manager,
+        settings: &Settings,
+        context: &Context,
+    ) -> Result<Self> {
+        let mut confinement = Self::default();
+        let rules = &mut confinement.rules;
+        rules.directory = "/tmp".into();
+        rules.variables = context.variables().clone();
+        files::add_basics(settings, context, &mut rules.paths);
+        for rule in &settings.paths {
+            user_rules::add(rule, &rules.directory, &[], context, &mut rules.paths)?;
+        }
+        secrets::hide_stores(context, &mut rules.paths);
+        trial::adjust(manager, context, rules)?;
+
+        let mut confinement = confinement.finish(&[], settings, context)?;
+        // A second host on loopback can only be seen if the manager asks the proxy for it.
+        let variables = &mut confinement.rules.variables;
+        variables.retain(|name, _| !name.eq_ignore_ascii_case("no_proxy"));
+        Ok(confinement)
     }
 
     /// Keeps the command from changing a file that outgate relies on.
-    pub(crate) fn protect(&mut self, path: &Path) {
-        if path.is_file() {
-            self.layout.rule(path, Access::DenyWrite, Rank::Always);
+    pub(crate) fn protect(&mut self, file: &Path) {
+        if file.is_file() {
+            self.rules
+                .paths
+                .access(file, Access::DenyWrite, Rank::Always);
         }
     }
 
-    pub(crate) fn plan(
+    /// Adds what every sandbox needs in order to use its proxy.
+    fn finish(
         mut self,
-        command: Vec<OsString>,
-        capture: bool,
-    ) -> Result<(Plan, ProxySide)> {
-        let forwards = network::forwards(self.settings)?;
-        let mut plan = Plan::default();
-        plan.network = network::set_up(&mut self.layout, &mut self.variables, &forwards, capture);
-        files::keep_what_is_named(&mut self.layout, &self.variables, command.first());
-        let inspects = self.settings.limits_requests() || !self.credentials.is_empty();
-        let authority = inspects.then(Authority::generate).transpose()?;
-        if let Some(authority) = &authority {
-            trust::add(authority, &mut self.layout, &mut self.variables)?;
+        command: &[OsString],
+        settings: &Settings,
+        context: &Context,
+    ) -> Result<Self> {
+        let rules = &mut self.rules;
+        self.forwards = network::forwards(settings)?;
+        network::add(settings, &self.forwards, rules);
+        files::keep_what_is_named(command.first(), rules);
+        if settings.limits_requests() || !self.credentials.is_empty() {
+            let authority = Authority::generate()?;
+            trust::add(&authority, context, rules)?;
+            self.authority = Some(authority);
         }
-        plan.view = self.layout.view()?;
-        environment::finish(&mut self.variables, &plan.view, &self.directory);
-        (plan.command, plan.environment) = (command, self.variables.into_iter().collect());
-        (plan.directory, plan.layer_store, plan.nested) =
-            (self.directory, self.layer_store, places::is_nested());
-        // A lower version only closes more, or refuses to start.
-        let pretended = std::env::var("OUTGATE_LANDLOCK_ABI")
-            .ok()
-            .and_then(|version| version.parse().ok());
-        plan.landlock_abi = Machine::landlock_abi().min(pretended.unwrap_or(u32::MAX));
-        Ok((
-            plan,
-            ProxySide {
-                authority,
-                credentials: self.credentials,
-                forwards,
-            },
-        ))
+        rules.variables.insert(SANDBOX_VARIABLE.into(), "1".into());
+        // The user's way to the project may lead through a link that does not exist inside.
+        if let Some(folder) = rules.variables.get_mut(&OsString::from("PWD")) {
+            *folder = rules.directory.clone().into();
+        }
+        Ok(self)
     }
 }
 
-/// Whether the command could put another file at `path`, were that not protected by a mount.
-pub(crate) fn is_exposed(view: &View, path: &Path) -> bool {
-    let resolved = resolve(path);
-    resolved
-        .links
-        .iter()
-        .chain([&resolved.path])
-        .flat_map(|step| step.ancestors().skip(1))
-        .any(|folder| view.is_writable(folder))
-}
+#[cfg(test)]
+mod tests {
+    use outgate_sandbox::Effect;
 
-/// A sandbox's failure, with what `doctor` would say about it.
-pub(crate) fn diagnosed(error: outgate_sandbox::Error) -> anyhow::Error {
-    match Machine::inspect().advice(&error) {
-        Some(advice) => anyhow::anyhow!("{error}\n{advice}"),
-        None => error.into(),
+    use super::*;
+
+    fn rules_for(settings: &Settings, variables: &[(&str, &str)]) -> Rules {
+        let project = tempfile::tempdir().unwrap();
+        let context = Context::new(project.path(), variables.iter().copied());
+        let policy = Policy::from_rules([]).unwrap();
+        Confinement::for_command(&[], settings, &policy, &context)
+            .unwrap()
+            .rules
+    }
+
+    fn has_rule(rules: &Rules, path: impl Into<PathBuf>, access: Access) -> bool {
+        let rule = (path.into(), Effect::Access(access, Rank::Default));
+        rules.paths.as_slice().contains(&rule)
+    }
+
+    #[test]
+    fn the_project_is_writable_apart_from_its_repository() {
+        let rules = rules_for(&Settings::default(), &[("HOME", "/nowhere")]);
+        assert!(has_rule(&rules, &rules.directory, Access::Write));
+        assert!(has_rule(
+            &rules,
+            rules.directory.join(".git"),
+            Access::DenyWrite
+        ));
+    }
+
+    #[test]
+    fn a_store_is_hidden_both_where_it_was_moved_to_and_where_it_was() {
+        let variables = [("HOME", "/nowhere"), ("GNUPGHOME", "/keys")];
+        let rules = rules_for(&Settings::default(), &variables);
+        assert!(has_rule(&rules, "/keys", Access::DenyRead));
+        assert!(has_rule(&rules, "/nowhere/.gnupg", Access::DenyRead));
+    }
+
+    #[test]
+    fn a_read_only_run_keeps_no_cache_writes() {
+        let mut settings = Settings::default();
+        assert!(
+            rules_for(&settings, &[("HOME", "/nowhere")])
+                .layer_store
+                .is_some()
+        );
+        settings.mode = Some(Mode::ReadOnly);
+        assert_eq!(
+            rules_for(&settings, &[("HOME", "/nowhere")]).layer_store,
+            None
+        );
     }
 }

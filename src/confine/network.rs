@@ -1,21 +1,21 @@
 //! The network as the command sees it: proxy variables, name resolution and forwarded ports.
 
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::net::Ipv4Addr;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
 use outgate_matcher::{Action, Ports, Target};
 use outgate_proxy::NAMESERVER;
-use outgate_sandbox::{Layout, Network};
+use outgate_sandbox::{Effect, PathRules, Rules};
 
-use super::environment::Variables;
-use crate::config::Settings;
 use crate::engine;
+use crate::settings::Settings;
 
-/// Above the ephemeral range and the ports that servers like, so that all of those stay the command's.
+/// This is above the ephemeral range and the ports that servers like, so those stay the command's.
 const FIRST_OWN_PORT: u16 = 61_128;
-/// Each takes two listeners.
+/// Each forwarded port takes two listeners.
 const MAX_FORWARDS: usize = 1024;
 
 /// The ports that `localhost:PORT` rules make appear inside, and where each leads.
@@ -26,88 +26,75 @@ pub(super) fn forwards(settings: &Settings) -> Result<BTreeMap<u16, Target>> {
         .iter()
         .filter(|rule| rule.action == Action::Allow)
     {
-        match (
-            rule.pattern.hosts.single().filter(engine::is_localhost),
-            rule.pattern.ports,
-        ) {
-            (None, _) => {}
-            (Some(host), Ports::ALL) => {
-                tracing::warn!(
-                    "{}: `{host}` forwards no port into the sandbox; name one, like {host}:5432",
-                    rule.origin
-                );
-            }
-            (Some(host), Ports { first, last }) => {
-                forwards.extend((first..=last).map(|port| {
-                    (
-                        port,
-                        Target {
-                            host: host.clone(),
-                            port,
-                        },
-                    )
-                }));
-                ensure!(
-                    forwards.len() <= MAX_FORWARDS,
-                    "{}: at most {MAX_FORWARDS} ports can be forwarded",
-                    rule.origin
-                );
-            }
+        let Some(host) = rule.pattern.hosts.single().filter(engine::is_localhost) else {
+            continue;
+        };
+        let origin = &rule.origin;
+        let ports = rule.pattern.ports;
+        if ports == Ports::ALL {
+            tracing::warn!(
+                "{origin}: `{host}` forwards no port into the sandbox; name one, like {host}:5432"
+            );
+            continue;
         }
+        for port in ports.first..=ports.last {
+            let host = host.clone();
+            forwards.insert(port, Target { host, port });
+        }
+        ensure!(
+            forwards.len() <= MAX_FORWARDS,
+            "{origin}: at most {MAX_FORWARDS} ports can be forwarded"
+        );
     }
     Ok(forwards)
 }
 
-pub(super) fn set_up(
-    layout: &mut Layout,
-    variables: &mut Variables,
-    forwards: &BTreeMap<u16, Target>,
-    capture: bool,
-) -> Network {
-    let mut network = Network::default();
+pub(super) fn add(settings: &Settings, forwards: &BTreeMap<u16, Target>, rules: &mut Rules) {
+    let ports = &mut rules.ports;
     let mut free_ports = (FIRST_OWN_PORT..=u16::MAX).filter(|port| !forwards.contains_key(port));
-    network.proxy_port = free_ports.next().unwrap_or(FIRST_OWN_PORT);
-    network.capture_port = free_ports.next().filter(|_| capture);
-    network.capture_loopback_dns = !Path::new("/etc/resolv.conf").exists();
-    network.forwards = forwards.keys().copied().collect();
+    ports.proxy_port = free_ports.next().unwrap_or(FIRST_OWN_PORT);
+    if !settings.no_capture {
+        ports.capture_port = free_ports.next();
+    }
+    ports.capture_loopback_dns = !Path::new("/etc/resolv.conf").exists();
+    ports.forwards = forwards.keys().copied().collect();
 
     // Any other proxy is out of reach, and its URL may hold a password.
-    variables.retain(|name, _| {
-        let name = name.to_string_lossy().to_ascii_lowercase();
-        !(name.ends_with("_proxy") || name.ends_with("-proxy") || name == "npm_config_noproxy")
-    });
-    let proxy = engine::proxy_variables((Ipv4Addr::LOCALHOST, network.proxy_port).into());
-    variables.extend(
-        proxy
-            .into_iter()
-            .map(|(name, value)| (name.into(), value.into())),
-    );
+    rules.variables.retain(|name, _| !names_a_proxy(name));
+    for (name, value) in engine::proxy_variables((Ipv4Addr::LOCALHOST, ports.proxy_port).into()) {
+        rules.variables.insert(name.into(), value.into());
+    }
+    send_names_to_the_stub(&mut rules.paths);
+}
 
-    // Every other name goes to the stub, which keeps the name for the rules; the proxy reads the real files.
-    let machine = rustix::system::uname()
-        .nodename()
-        .to_string_lossy()
-        .into_owned();
+fn names_a_proxy(variable: &OsStr) -> bool {
+    let name = variable.to_string_lossy().to_ascii_lowercase();
+    name.ends_with("_proxy") || name.ends_with("-proxy") || name == "npm_config_noproxy"
+}
+
+/// Every name but the sandbox's own goes to the DNS stub, which keeps the name for the rules. The
+/// proxy reads the machine's real files.
+fn send_names_to_the_stub(paths: &mut PathRules) {
+    let system = rustix::system::uname();
     let hosts = format!(
-        "127.0.0.1 localhost\n::1 localhost ip6-localhost ip6-loopback\n127.0.1.1 {machine}\n"
+        "127.0.0.1 localhost\n\
+         ::1 localhost ip6-localhost ip6-loopback\n\
+         127.0.1.1 {}\n",
+        system.nodename().to_string_lossy()
     );
-    layout.file("/etc/hosts".as_ref(), hosts.into());
-    layout.file(
-        "/etc/resolv.conf".as_ref(),
-        format!("nameserver {NAMESERVER}\n").into(),
-    );
+    paths.add("/etc/hosts", Effect::Replace(hosts.into()));
+    let resolvers = format!("nameserver {NAMESERVER}\n");
+    paths.add("/etc/resolv.conf", Effect::Replace(resolvers.into()));
     if let Ok(services) = std::fs::read_to_string("/etc/nsswitch.conf") {
-        let others = services
+        let is_about_hosts = |line: &str| line.trim_start().starts_with("hosts");
+        let mut lines: Vec<_> = services
             .lines()
-            .filter(|line| !line.trim_start().starts_with("hosts"));
-        layout.file(
-            "/etc/nsswitch.conf".as_ref(),
-            others
-                .chain(["hosts: files dns\n"])
-                .collect::<Vec<_>>()
-                .join("\n")
-                .into(),
+            .filter(|line| !is_about_hosts(line))
+            .collect();
+        lines.push("hosts: files dns\n");
+        paths.add(
+            "/etc/nsswitch.conf",
+            Effect::Replace(lines.join("\n").into()),
         );
     }
-    network
 }

@@ -1,8 +1,10 @@
 //! The credential stores that are hidden by default.
 
-use outgate_sandbox::{Access, Layout, Rank};
+use std::path::{Path, PathBuf};
 
-use crate::places;
+use outgate_sandbox::{Access, PathRules, Rank, resolve};
+
+use crate::context::{Context, account_home};
 
 /// Both the default place and any that a variable moves it to are hidden.
 const STORES: &[&str] = &[
@@ -43,38 +45,35 @@ const STORES: &[&str] = &[
     "~/.bash_history|~/.zsh_history",
 ];
 
-pub(super) fn hide_stores(layout: &mut Layout) {
+pub(super) fn hide_stores(context: &Context, paths: &mut PathRules) {
     // Changing `HOME` does not move the secrets in the account's real home.
-    let account = nix::unistd::User::from_uid(nix::unistd::getuid())
-        .ok()
-        .flatten()
-        .map(|user| user.dir);
-    let mut homes = vec![std::env::home_dir(), account];
+    let account_home = account_home();
+    let mut homes = vec![context.home(), account_home.as_deref()];
     homes.dedup();
-    let alternatives = || STORES.iter().flat_map(|store| store.split('|'));
-    for store in homes
-        .iter()
-        .flat_map(|home| alternatives().flat_map(|place| places::expand(place, home.as_deref())))
-    {
-        layout.rule(&store, Access::DenyRead, Rank::Default);
-        // Dotfile managers link each key in from a folder of their own.
-        let entries = layout
-            .exists(&store)
-            .then(|| store.read_dir().ok())
-            .flatten()
-            .into_iter()
-            .flatten()
-            .flatten();
-        for link in entries.filter(|entry| {
-            entry.file_type().is_ok_and(|kind| kind.is_symlink()) && entry.path().is_file()
-        }) {
-            if homes.iter().flatten().any(|home| {
-                outgate_sandbox::resolve(&link.path())
-                    .path
-                    .starts_with(home)
-            }) {
-                layout.rule(&link.path(), Access::DenyRead, Rank::Default);
+    let is_in_a_home = |path: &Path| homes.iter().flatten().any(|home| path.starts_with(home));
+    for &home in &homes {
+        for place in STORES {
+            for store in context.all_paths_for_home(place, home) {
+                // Dotfile managers link each key in from a folder of their own.
+                for link in links_to_files(&store) {
+                    if is_in_a_home(&resolve(&link).path) {
+                        paths.access(link, Access::DenyRead, Rank::Default);
+                    }
+                }
+                paths.access(store, Access::DenyRead, Rank::Default);
             }
         }
     }
+}
+
+fn links_to_files(folder: &Path) -> Vec<PathBuf> {
+    let Ok(entries) = folder.read_dir() else {
+        return Vec::new();
+    };
+    entries
+        .flatten()
+        .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()))
+        .map(|entry| entry.path())
+        .filter(|link| link.is_file())
+        .collect()
 }

@@ -1,6 +1,7 @@
 //! What outgate knows about each package manager. It names no host.
 
-/// One package manager. Paths are places, as [`crate::places`] reads them.
+/// One package manager. Paths are places, as [`Context::all_paths`](crate::Context) reads them.
+#[derive(Debug)]
 pub(crate) struct Manager {
     pub(crate) name: &'static str,
     /// Its user-level and system-level settings: files, or folders of files.
@@ -8,15 +9,17 @@ pub(crate) struct Manager {
     /// The prefixes of the variables that it reads.
     pub(super) variables: &'static [&'static str],
     /// The folders that it writes to, beside the XDG cache.
-    pub(super) caches: &'static [&'static str],
+    pub(crate) caches: &'static [&'static str],
+    /// Its caches outside the home, which get a layer only when `--registry` names it.
+    pub(crate) system_caches: &'static [&'static str],
     /// Caches that must look empty for the trial, where no option moves them.
-    pub(super) cold: &'static [&'static str],
+    pub(crate) cold: &'static [&'static str],
     /// A shell script that prints the URLs in its settings.
-    pub(super) ask: &'static str,
+    pub(crate) ask: &'static str,
     /// A shell script that fetches one tiny package, and runs none of its code.
-    pub(super) trial: &'static str,
+    pub(crate) trial: &'static str,
     /// The paths where it reads with a POST.
-    pub(super) download_posts: &'static [&'static str],
+    pub(crate) download_posts: &'static [&'static str],
 }
 
 const NONE: Manager = Manager {
@@ -24,6 +27,7 @@ const NONE: Manager = Manager {
     settings: &[],
     variables: &[],
     caches: &[],
+    system_caches: &[],
     cold: &[],
     ask: "",
     trial: "",
@@ -67,8 +71,8 @@ pub(super) const MANAGERS: &[Manager] = &[
             "$YARN_GLOBAL_FOLDER",
             "~/.yarn",
             "$XDG_DATA_HOME/yarn",
-            "/usr/local/share/.cache/yarn",
         ],
+        system_caches: &["/usr/local/share/.cache/yarn"],
         ask: r#"version=$(yarn --version) && case $version in
             1.*) yarn config list | sed -n "s/^ *'@[^ ]*:registry'//p" ;;
             *) yarn config get npmRegistryServer &&
@@ -185,7 +189,7 @@ pub(super) const MANAGERS: &[Manager] = &[
         name: "apt",
         settings: &["/etc/apt/sources.list|/etc/apt/sources.list.d"],
         variables: &["APT_CONFIG"],
-        caches: &["/var/cache/apt", "/var/lib/apt/lists"],
+        system_caches: &["/var/cache/apt", "/var/lib/apt/lists"],
         ask: "apt-get --print-uris update",
         // Each source's release file shows where it redirects to.
         trial: r#"fetch() { /usr/lib/apt/apt-helper -o APT::Sandbox::User="$(id -un)" download-file "$1" "$(mktemp -u)"; }

@@ -28,7 +28,7 @@ fn bind_the_machines_sockets() -> (UnixListener, UnixDatagram) {
 
 #[track_caller]
 fn require_landlock_for_sockets() {
-    let version = outgate_sandbox::Machine::landlock_abi();
+    let version = outgate_sandbox::Kernel::probe().landlock_abi();
     assert!(
         version >= LANDLOCK_FOR_SOCKETS,
         "this test needs Landlock {LANDLOCK_FOR_SOCKETS}, and this kernel has Landlock {version}"

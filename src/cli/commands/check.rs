@@ -1,0 +1,227 @@
+//! `outgate check`: judges targets without connecting to them.
+
+use std::fmt::Write as _;
+use std::io::{self, BufRead, Write};
+use std::net::IpAddr;
+
+use anyhow::{Context as _, Result};
+use outgate_matcher::{HostError, Permit, Policy, Request, Rule, Target, Verdict};
+use outgate_proxy::{Proxy, Refusal};
+use serde::Serialize;
+use tokio::runtime::Runtime;
+
+use crate::cli::flags::{Check, SandboxFlags};
+use crate::context::Context;
+use crate::engine;
+use crate::output::printable;
+
+const DEFAULT_PORT: u16 = 443;
+/// How much of a text that is not a target is repeated.
+const MAX_SHOWN: usize = 300;
+
+/// The keys are what `--json` prints.
+#[derive(Default, Serialize)]
+struct Finding {
+    decision: &'static str,
+    target: String,
+    host: Option<String>,
+    port: Option<u16>,
+    reason: &'static str,
+    detail: String,
+    rule: Option<String>,
+    source: Option<String>,
+    fix: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    addresses: Vec<IpAddr>,
+    #[serde(skip)]
+    status: Status,
+}
+
+/// The command exits with the highest status of all its targets.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+enum Status {
+    #[default]
+    Allowed = 0,
+    Denied = 1,
+    BadUsage = 2,
+}
+
+struct Checker {
+    policy: Policy,
+    /// Only `--resolve` needs these.
+    resolver: Option<(Runtime, Proxy)>,
+}
+
+pub(in crate::cli) fn main(arguments: &Check, context: &Context) -> Result<u8> {
+    let policy = super::load(&arguments.policy, &SandboxFlags::default(), context)?.policy;
+    let mut checker = Checker {
+        policy,
+        resolver: None,
+    };
+    if arguments.resolve {
+        let proxy = Proxy::builder(Policy::from_rules([])?).build();
+        checker.resolver = Some((engine::runtime(context)?, proxy));
+    }
+    let mut status = Status::Allowed;
+    let mut output = io::stdout().lock();
+    let mut check_and_print = |text: &str| {
+        let finding = checker.check(text);
+        status = status.max(finding.status);
+        let line = if arguments.json {
+            serde_json::to_string(&finding)?
+        } else {
+            finding.line()
+        };
+        writeln!(output, "{line}").context("cannot write the verdicts")
+    };
+    for text in &arguments.targets {
+        if text != "-" {
+            check_and_print(text.trim())?;
+            continue;
+        }
+        for line in io::stdin().lock().lines() {
+            let line = line.context("cannot read standard input")?;
+            let line = line.trim_start_matches('\u{feff}').trim();
+            if !line.is_empty() && !line.starts_with('#') {
+                check_and_print(line)?;
+            }
+        }
+    }
+    Ok(status as u8)
+}
+
+impl Checker {
+    fn check(&self, text: &str) -> Finding {
+        let request = as_get_request(text);
+        let parsed = match request {
+            Some(_) => Target::from_url(text),
+            None => Target::parse(text, Some(DEFAULT_PORT)),
+        };
+        let target = match parsed {
+            Ok(target) => target,
+            Err(error) => return Finding::not_a_target(text, error),
+        };
+        let mut finding = Finding {
+            target: target.to_string(),
+            host: Some(target.host.to_string()),
+            port: Some(target.port),
+            ..Finding::default()
+        };
+        let outcome = match self.policy.judge(&target) {
+            Verdict::Allow(permit) => self.follow(&permit, request, &mut finding),
+            Verdict::Ask(_) => Err(Refusal::Declined),
+            Verdict::Deny(denial) => Err(Refusal::denied(denial, &self.policy, &target)),
+        };
+        if let Err(refusal) = outcome {
+            finding.deny(&refusal, &target);
+        }
+        finding
+    }
+
+    /// Makes the checks that come after the rules about hosts.
+    fn follow(
+        &self,
+        permit: &Permit<'_>,
+        request: Option<Request<'_>>,
+        finding: &mut Finding,
+    ) -> Result<(), Refusal> {
+        finding.allow(permit);
+        if let Some(request) = request {
+            permit.admit(&request)?;
+        }
+        let Some((runtime, proxy)) = &self.resolver else {
+            return Ok(());
+        };
+        match runtime.block_on(proxy.screen(permit)) {
+            Ok(screened) => {
+                finding.addresses = screened.iter().map(|one| one.address().ip()).collect();
+            }
+            Err(refusal) if refusal.is_denial() => return Err(refusal),
+            Err(fault) => finding.detail = format!("{}; not resolved: {fault}", finding.detail),
+        }
+        Ok(())
+    }
+}
+
+/// If `text` is a URL, the GET request for it.
+fn as_get_request(text: &str) -> Option<Request<'_>> {
+    let (_scheme, rest) = text.split_once("://")?;
+    let mut rest = rest.split('#').next().unwrap_or(rest);
+    let mut request = Request::new("GET", "/");
+    if let Some((before, query)) = rest.split_once('?') {
+        request.query = Some(query);
+        rest = before;
+    }
+    if let Some(path_start) = rest.find('/') {
+        request.path = &rest[path_start..];
+    }
+    Some(request)
+}
+
+impl Finding {
+    fn not_a_target(text: &str, error: HostError) -> Self {
+        let without_login = text.rsplit('@').next().unwrap_or(text);
+        Self {
+            decision: "deny",
+            target: format!("{without_login:.MAX_SHOWN$}"),
+            reason: "bad-request",
+            detail: error.to_string(),
+            // The proxy refuses a malformed host too. A bad port can only be the user's slip.
+            status: match error {
+                HostError::Port | HostError::Empty => Status::BadUsage,
+                _ => Status::Denied,
+            },
+            ..Self::default()
+        }
+    }
+
+    fn allow(&mut self, permit: &Permit<'_>) {
+        let rule = permit.by().rule();
+        self.cite(rule.as_deref());
+        self.decision = "allow";
+        self.reason = if rule.is_some() {
+            "allowlist"
+        } else {
+            "unlisted"
+        };
+        self.detail = match rule {
+            Some(_) if permit.limits_requests() => "allowed, with limits on requests".to_owned(),
+            Some(_) => "allowed".to_owned(),
+            None => "not in the allowlist, and only reported".to_owned(),
+        };
+    }
+
+    fn deny(&mut self, refusal: &Refusal, target: &Target) {
+        if let Refusal::Policy { rule, .. } = refusal {
+            self.cite(rule.as_deref());
+        }
+        self.decision = "deny";
+        self.reason = refusal.code();
+        self.detail = match (refusal, refusal.note()) {
+            (Refusal::Declined, _) => "not in the allowlist, so outgate would ask".to_owned(),
+            (_, Some(note)) => format!("{refusal}. {note}"),
+            (_, None) => refusal.to_string(),
+        };
+        self.fix = refusal.fix(&target.host, Some(target.port));
+        self.status = Status::Denied;
+    }
+
+    fn cite(&mut self, rule: Option<&Rule>) {
+        self.rule = rule.map(|rule| rule.pattern.to_string());
+        self.source = rule.map(|rule| rule.origin.to_string());
+    }
+
+    fn line(&self) -> String {
+        let mut line = format!("{} {}  {}", self.decision, self.target, self.detail);
+        if let (Some(rule), Some(source)) = (&self.rule, &self.source) {
+            let _ = write!(line, "  [{rule} at {source}]");
+        }
+        for address in &self.addresses {
+            let _ = write!(line, "  {address}");
+        }
+        if let Some(fix) = &self.fix {
+            let _ = write!(line, "  {fix}");
+        }
+        printable(&line)
+    }
+}

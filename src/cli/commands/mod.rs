@@ -1,0 +1,55 @@
+//! One module for each command. Each `main` returns the exit status.
+
+pub(super) mod bridge;
+pub(super) mod check;
+#[cfg(target_os = "linux")]
+pub(super) mod doctor;
+pub(super) mod manual;
+pub(super) mod policy;
+#[cfg(target_os = "linux")]
+pub(super) mod run;
+pub(super) mod serve;
+mod signals;
+#[cfg(target_os = "linux")]
+mod summary;
+
+use anyhow::Result;
+use outgate_matcher::Policy;
+
+use super::flags::{PolicyFlags, SandboxFlags};
+use super::sources;
+use crate::config::{Compiler, Moment};
+use crate::context::Context;
+use crate::settings::Settings;
+
+/// The configuration of a command that runs no session of its own.
+struct Loaded {
+    settings: Settings,
+    policy: Policy,
+    compiler: Compiler,
+}
+
+fn load(policy: &PolicyFlags, sandbox: &SandboxFlags, context: &Context) -> Result<Loaded> {
+    let mut settings = Settings::load(&sources::from_flags(policy, sandbox), context)?;
+    add_registries(&mut settings, context)?;
+    let mut compiler = Compiler::default();
+    let policy = compiler.compile_and_warn(&settings, context, Moment::Start)?;
+    Ok(Loaded {
+        settings,
+        policy,
+        compiler,
+    })
+}
+
+#[cfg(target_os = "linux")]
+fn add_registries(settings: &mut Settings, context: &Context) -> Result<()> {
+    use crate::session::{JobControl, discover_registries};
+    discover_registries(settings, context, JobControl::WhileRunning)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn add_registries(settings: &mut Settings, context: &Context) -> Result<()> {
+    crate::config::stored::add_hosts(settings, context, |_, _| {
+        anyhow::bail!("discovery needs the sandbox, and so Linux; name the hosts with --allow")
+    })
+}

@@ -1,0 +1,176 @@
+//! `outgate serve`: the proxy alone.
+
+mod sockets;
+
+use std::io::{self, Write};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context as _, Result};
+use outgate_matcher::Unlisted;
+use outgate_proxy::{Authority, Builder, Proxy, Record};
+use rustix::process::Signal;
+use tokio::task::JoinSet;
+
+use self::sockets::{NamedListener, Sockets};
+use super::Loaded;
+use super::signals::Incoming;
+use crate::ask::{AskProgram, Prompt};
+use crate::cli::flags::{SandboxFlags, Serve};
+use crate::context::Context;
+use crate::files::read_text;
+use crate::output::{Admin, Log, Metrics, printable};
+use crate::reload::{ReloadOutcome, Reloader, Trigger};
+use crate::settings::Settings;
+use crate::{engine, memory};
+
+const MAX_PEM_BYTES: u64 = 1 << 20;
+
+pub(in crate::cli) fn main(arguments: &Serve, context: &Context) -> Result<u8> {
+    engine::raise_descriptor_limit();
+    let Loaded {
+        settings,
+        policy,
+        compiler,
+    } = super::load(&arguments.policy, &SandboxFlags::default(), context)?;
+    let sockets = Sockets::bind(arguments)?;
+    let log = settings.log.as_deref().map(Log::open).transpose()?;
+    let metrics = Arc::new(Metrics::default());
+
+    // Nobody could read the metrics without an admin address, so then records are not counted.
+    let counted = sockets.admin.is_some().then(|| metrics.clone());
+    let builder = engine::builder(policy, &settings, context, &sockets.proxy_addresses)?;
+    let builder = builder.audit(audit_to(log.clone(), counted));
+    let proxy = configure(builder, arguments, &settings, context)?.build();
+    for &address in &sockets.proxy_addresses {
+        proxy.shield(address);
+    }
+    let reloader = Reloader::new(settings, compiler, context.clone());
+    let reload = reloader.start(proxy.clone(), announce_reloads(metrics.clone()))?;
+
+    let runtime = engine::runtime(context)?;
+    let served = runtime.block_on(async {
+        tokio::spawn(memory::keep_trimmed());
+        if let Some(listener) = sockets.admin {
+            let clients = sockets::admin_clients(arguments).to_vec();
+            start_admin(
+                Admin {
+                    clients,
+                    proxy: proxy.clone(),
+                    metrics,
+                    log: log.clone(),
+                },
+                listener,
+            )?;
+        }
+        let drain = Duration::from_secs(arguments.drain.into());
+        serve(&proxy, sockets.listeners, &reload, drain).await
+    });
+    // Whatever is still open is cut here, and writes its record.
+    drop(runtime);
+    if let Some(log) = log {
+        log.finish();
+    }
+    sockets::remove_unix_sockets(arguments);
+    served?;
+    Ok(0)
+}
+
+async fn serve(
+    proxy: &Proxy,
+    listeners: Vec<NamedListener>,
+    reload: &Trigger,
+    drain: Duration,
+) -> Result<()> {
+    let mut signals = Incoming::listen()?;
+    let mut serving = JoinSet::new();
+    for NamedListener { name, listener } in listeners {
+        serving.spawn(proxy.serve(listener));
+        let _ = io::stderr().write_all(format!("listening on {}\n", printable(&name)).as_bytes());
+    }
+    loop {
+        let signal = tokio::select! {
+            signal = signals.next() => signal,
+            Some(ended) = serving.join_next() => return ended?.context("a listener failed"),
+        };
+        if signal != Signal::HUP {
+            break;
+        }
+        reload.pull();
+    }
+    tokio::select! {
+        () = proxy.drain() => {}
+        () = signals.next_stop() => {}
+        () = tokio::time::sleep(drain) => {
+            tracing::info!("closing {} connections that are still open", proxy.stats().open);
+        }
+    }
+    Ok(())
+}
+
+fn configure(
+    mut builder: Builder,
+    arguments: &Serve,
+    settings: &Settings,
+    context: &Context,
+) -> Result<Builder> {
+    if let Some(limit) = arguments.max_connections {
+        builder = builder.max_connections(limit.get());
+    }
+    if let Some(program) = &settings.ask_command {
+        builder = builder.approver(AskProgram::find(program, context)?);
+    } else if settings.unlisted == Some(Unlisted::Ask)
+        && let Some(prompt) = Prompt::open(settings, context)
+    {
+        builder = builder.approver(prompt);
+    }
+    if let (Some(certificate), Some(key)) = (&arguments.ca_cert, &arguments.ca_key) {
+        let certificate = read_text(certificate, MAX_PEM_BYTES)?;
+        let key = read_text(key, MAX_PEM_BYTES)?;
+        builder = builder
+            .authority(Authority::from_pem(&certificate, &key).context("--ca-cert and --ca-key")?);
+    } else if settings.limits_requests() || !settings.credentials.is_empty() {
+        tracing::warn!(
+            "without --ca-cert and --ca-key, TLS to a host that must be inspected is refused"
+        );
+    }
+    let mut credentials = Vec::new();
+    for named in engine::credentials(settings, context)? {
+        tracing::info!(
+            "clients use {}={}",
+            named.variable,
+            named.credential.placeholder()
+        );
+        credentials.push(named.credential);
+    }
+    Ok(builder.credentials(credentials))
+}
+
+fn start_admin(admin: Admin, listener: std::net::TcpListener) -> io::Result<()> {
+    let address = listener.local_addr()?;
+    admin.proxy.shield(address);
+    listener.set_nonblocking(true)?;
+    tokio::spawn(admin.serve(listener.try_into()?));
+    tracing::info!("admin at http://{address}");
+    Ok(())
+}
+
+fn audit_to(log: Option<Arc<Log>>, metrics: Option<Arc<Metrics>>) -> impl Fn(&Record) {
+    move |record| {
+        if let Some(log) = &log {
+            log.record(record);
+        }
+        if let Some(metrics) = &metrics {
+            metrics.record(record);
+        }
+    }
+}
+
+fn announce_reloads(metrics: Arc<Metrics>) -> impl Fn(ReloadOutcome) {
+    move |outcome| {
+        metrics.reloaded(outcome);
+        if outcome == ReloadOutcome::Applied {
+            tracing::info!("reloaded the policy");
+        }
+    }
+}

@@ -1,0 +1,289 @@
+//! The commands and their flags.
+
+use std::ffi::OsString;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use ipnet::IpNet;
+
+use crate::settings::PublishedPort;
+
+/// Run untrusted code so that it reaches only the hosts you named.
+#[derive(Parser)]
+#[command(
+    name = "outgate",
+    version,
+    after_help = "\
+Examples:
+  outgate run --registry npm -- npm ci
+  outgate run --allow '**.example.com' --deny ads.example.com -- ./agent
+  outgate serve --config policy.toml
+  outgate check --config policy.toml www.example.com"
+)]
+pub(super) struct Cli {
+    #[command(subcommand)]
+    pub(super) command: Command,
+}
+
+#[derive(Subcommand)]
+pub(super) enum Command {
+    /// Run a command in a sandbox whose only way out is the proxy
+    #[command(after_help = "\
+Exits with the command's status, 128+N after signal N, 125 if outgate itself fails, 126 if the command cannot be run \
+and 127 if it is not found.
+
+Examples:
+  outgate run --registry npm --download-only -- npm ci
+  outgate run --allow localhost:5432 --publish 5173 -- npm run dev
+  outgate run --unlisted report --log run.jsonl -- make
+  outgate run --allow pkg.example.com --credential NPM_TOKEN=pkg.example.com -- npm publish")]
+    Run(Box<Run>),
+    /// Run the proxy alone
+    #[command(after_help = "\
+Examples:
+  outgate serve --allow '**.example.com'
+  outgate serve --config policy.toml --listen unix:/run/outgate/proxy.sock --admin 127.0.0.1:9128
+  outgate serve --config policy.toml --listen 0.0.0.0:3128 --allow-client 10.0.0.0/8")]
+    Serve(Serve),
+    /// From inside another sandbox or container, hand a loopback listener to `serve`
+    #[command(after_help = "\
+Example:
+  bwrap --unshare-all --ro-bind / / --dev /dev outgate bridge --socket /run/outgate/proxy.sock -- curl example.com")]
+    Bridge(Bridge),
+    /// Judge targets without any traffic
+    #[command(after_help = "\
+Exits with 0 if all are allowed, 1 if any is denied, and 2 for bad usage or a bad policy.
+
+Examples:
+  outgate check --allow '*.example.com' www.example.com example.com:80
+  outgate check --config policy.toml --json - < hosts.txt")]
+    Check(Check),
+    /// Print the merged policy as TOML
+    #[command(after_help = "\
+Examples:
+  outgate policy --from-log run.jsonl > policy.toml
+  outgate policy --codex ~/.codex/config.toml")]
+    Policy(Print),
+    /// Try each kernel feature that `run` needs, and say how to get what is missing
+    Doctor,
+    /// Print completions for a shell
+    Completions { shell: clap_complete::Shell },
+    /// Print the man page, or write one for each command into FOLDER
+    Man { folder: Option<PathBuf> },
+}
+
+#[derive(Args, Clone, Default)]
+#[command(next_help_heading = "Policy")]
+pub(super) struct PolicyFlags {
+    /// Read a policy file, instead of the user's own
+    #[arg(long, value_name = "FILE")]
+    pub(super) config: Vec<PathBuf>,
+    /// Read Codex's config.toml
+    #[arg(long, value_name = "FILE")]
+    pub(super) codex: Vec<PathBuf>,
+    /// Read Claude Code's or sandbox-runtime's settings
+    #[arg(long, value_name = "FILE")]
+    pub(super) claude: Vec<PathBuf>,
+    /// Allow example.com, *.example.com, **.example.com, a glob, an address or a range, with an optional :PORT
+    #[arg(long, value_name = "RULE")]
+    pub(super) allow: Vec<String>,
+    /// Deny a rule, whatever allows it
+    #[arg(long, value_name = "RULE")]
+    pub(super) deny: Vec<String>,
+    /// Allow a rule, also on internal addresses
+    #[arg(long, value_name = "RULE")]
+    pub(super) allow_private: Vec<String>,
+    /// Allow the hosts that a package manager downloads from
+    #[arg(long, value_name = "NAME", ignore_case = true, value_parser = crate::registry::names())]
+    pub(super) registry: Vec<String>,
+    /// What to do with a target that no rule names [default: deny]
+    #[arg(long, value_name = "ACTION", ignore_case = true)]
+    pub(super) unlisted: Option<UnlistedFlag>,
+    /// Ask `PROGRAM HOST:PORT` about unlisted targets instead of the terminal; exit 0 allows
+    #[arg(long, value_name = "PROGRAM")]
+    pub(super) ask_command: Option<PathBuf>,
+    /// Send allowed traffic through this proxy [default: https_proxy and http_proxy]
+    #[arg(long, value_name = "URL")]
+    pub(super) upstream_proxy: Option<String>,
+    /// Let names resolve into this range, for a VPN that answers every name from it
+    #[arg(long, value_name = "CIDR")]
+    pub(super) vpn_range: Vec<String>,
+    /// Allow only GET, HEAD and OPTIONS without a body; inspects TLS
+    #[arg(long)]
+    pub(super) download_only: bool,
+    /// Give the command a placeholder for VARIABLE, and swap the real value in for these hosts
+    #[arg(long, value_name = "VARIABLE=RULE")]
+    pub(super) credential: Vec<String>,
+    /// Append one JSON line for each tunnel, request or refusal
+    #[arg(long, value_name = "FILE")]
+    pub(super) log: Option<PathBuf>,
+}
+
+#[derive(Args, Clone, Default)]
+#[command(next_help_heading = "Sandbox")]
+pub(super) struct SandboxFlags {
+    /// What the command may write [default: workspace-write]
+    #[arg(long, ignore_case = true)]
+    pub(super) mode: Option<ModeFlag>,
+    /// Let the command write PATH
+    #[arg(long, value_name = "PATH")]
+    pub(super) write: Vec<String>,
+    /// Keep PATH, or what a glob matches at the start, from being changed
+    #[arg(long, value_name = "PATH")]
+    pub(super) deny_write: Vec<String>,
+    /// Let the command read a PATH that would be hidden
+    #[arg(long, value_name = "PATH")]
+    pub(super) read: Vec<String>,
+    /// Hide PATH, or what a glob matches at the start
+    #[arg(long, value_name = "PATH")]
+    pub(super) deny_read: Vec<String>,
+    /// Keep a variable that would be dropped, or set one
+    #[arg(long, value_name = "NAME[=VALUE]")]
+    pub(super) env: Vec<String>,
+    /// Let the command connect to one of the machine's Unix sockets
+    #[arg(long, value_name = "PATH")]
+    pub(super) socket: Vec<String>,
+    /// Pass a device in
+    #[arg(long, value_name = "PATH")]
+    pub(super) device: Vec<String>,
+}
+
+#[derive(Args)]
+pub(super) struct Run {
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_hint = clap::ValueHint::CommandWithArguments)]
+    pub(super) command: Vec<OsString>,
+    #[command(flatten)]
+    pub(super) policy: PolicyFlags,
+    #[command(flatten)]
+    pub(super) sandbox: SandboxFlags,
+    /// Make a server inside appear on this machine's loopback
+    #[arg(long, value_name = "PORT[:INNER]", value_parser = parse_publish)]
+    pub(super) publish: Vec<PublishedPort>,
+    /// Give a network only to programs that use the proxy variables
+    #[arg(long)]
+    pub(super) no_capture: bool,
+    /// Print no summary of what was blocked
+    #[arg(long, short)]
+    pub(super) quiet: bool,
+}
+
+#[derive(Args)]
+pub(super) struct Serve {
+    /// Listen on IP:PORT or unix:PATH
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:3128", value_parser = parse_listen)]
+    pub(super) listen: Vec<Listen>,
+    /// Who may use a listener that is not on loopback
+    #[arg(long, value_name = "CIDR", value_parser = crate::config::parse_range)]
+    pub(super) allow_client: Vec<IpNet>,
+    /// Serve /healthz and /metrics on IP:PORT
+    #[arg(long, value_name = "ADDR")]
+    pub(super) admin: Option<SocketAddr>,
+    /// Who may use an admin address that is not on loopback [default: as --allow-client]
+    #[arg(long, value_name = "CIDR", value_parser = crate::config::parse_range)]
+    pub(super) allow_admin: Vec<IpNet>,
+    /// The PEM certificate of the CA that signs for inspected hosts
+    #[arg(long, value_name = "FILE", requires = "ca_key")]
+    pub(super) ca_cert: Option<PathBuf>,
+    /// That CA's PEM key
+    #[arg(long, value_name = "FILE", requires = "ca_cert")]
+    pub(super) ca_key: Option<PathBuf>,
+    /// Answer 503 past this many open connections [default: 10000, or what the descriptor limit allows]
+    #[arg(long, value_name = "COUNT")]
+    pub(super) max_connections: Option<std::num::NonZeroUsize>,
+    /// How long open connections may go on after SIGTERM
+    #[arg(long, value_name = "SECONDS", default_value_t = 10)]
+    pub(super) drain: u32,
+    #[command(flatten)]
+    pub(super) policy: PolicyFlags,
+}
+
+#[derive(Args)]
+pub(super) struct Bridge {
+    /// The Unix socket that `serve` listens on
+    #[arg(long, value_name = "PATH")]
+    pub(super) socket: PathBuf,
+    /// The loopback address to offer the proxy on
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:3128")]
+    pub(super) listen: SocketAddr,
+    /// A command to run with the proxy variables set; without one, the bridge runs until it is stopped
+    #[arg(trailing_var_arg = true, value_hint = clap::ValueHint::CommandWithArguments)]
+    pub(super) command: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub(super) struct Check {
+    /// HOST[:PORT] (443 by default) or a URL; `-` reads one from each line of standard input
+    #[arg(required = true, value_name = "TARGET")]
+    pub(super) targets: Vec<String>,
+    /// Print one JSON object for each target
+    #[arg(long)]
+    pub(super) json: bool,
+    /// Look allowed names up, and screen their addresses too
+    #[arg(long)]
+    pub(super) resolve: bool,
+    #[command(flatten)]
+    pub(super) policy: PolicyFlags,
+}
+
+#[derive(Args)]
+pub(super) struct Print {
+    /// Add a rule for each unlisted target in this log
+    #[arg(long, value_name = "FILE")]
+    pub(super) from_log: Vec<PathBuf>,
+    #[command(flatten)]
+    pub(super) policy: PolicyFlags,
+    #[command(flatten)]
+    pub(super) sandbox: SandboxFlags,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(super) enum UnlistedFlag {
+    /// Refuse it
+    Deny,
+    /// Let it through if it is public, and record it
+    Report,
+    /// Hold the connection and ask
+    Ask,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(super) enum ModeFlag {
+    /// The current folder, apart from its protected folders
+    WorkspaceWrite,
+    /// Only the private /tmp and the caches' layers
+    ReadOnly,
+    /// Whatever the user can; the network is still filtered and secrets are still hidden
+    FullAccess,
+}
+
+#[derive(Clone)]
+pub(super) enum Listen {
+    Tcp(SocketAddr),
+    Unix(PathBuf),
+}
+
+fn parse_listen(text: &str) -> Result<Listen, &'static str> {
+    if let Some(path) = text.strip_prefix("unix:")
+        && !path.is_empty()
+    {
+        return Ok(Listen::Unix(path.into()));
+    }
+    match text.parse() {
+        Ok(address) => Ok(Listen::Tcp(address)),
+        Err(_) => Err("write IP:PORT, like 127.0.0.1:3128, or unix:PATH"),
+    }
+}
+
+fn parse_publish(text: &str) -> Result<PublishedPort, &'static str> {
+    let port = |text: &str| match text.parse() {
+        Ok(0) | Err(_) => Err("write PORT or PORT:INNER, each from 1 to 65535"),
+        Ok(port) => Ok(port),
+    };
+    let (outer, inner) = text.split_once(':').unwrap_or((text, text));
+    Ok(PublishedPort {
+        outer: port(outer)?,
+        inner: port(inner)?,
+    })
+}

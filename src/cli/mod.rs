@@ -1,0 +1,75 @@
+//! The command line: flags in, text out. clap's types go no further than this module.
+
+mod commands;
+mod flags;
+mod sources;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+use tracing::Level;
+
+use self::flags::{Cli, Command};
+use crate::context::Context;
+use crate::output;
+
+/// What `run` and `bridge` exit with when outgate itself fails, as `env` does. Every lower status
+/// belongs to the command.
+const OWN_FAILURE: u8 = 125;
+const BAD_USAGE: u8 = 2;
+
+/// Runs the command that the process's arguments name.
+pub fn main() -> ExitCode {
+    #[cfg(target_os = "linux")]
+    outgate_sandbox::enter_if_helper();
+    let wraps_a_command = std::env::args_os()
+        .nth(1)
+        .is_some_and(|name| name == "run" || name == "bridge");
+    let failure = ExitCode::from(if wraps_a_command {
+        OWN_FAILURE
+    } else {
+        BAD_USAGE
+    });
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => {
+            let _ = error.print();
+            // `--help` and `--version` also arrive here, and they print to standard output.
+            return if error.use_stderr() {
+                failure
+            } else {
+                ExitCode::SUCCESS
+            };
+        }
+    };
+    let context = Context::current();
+    let level = context
+        .text_variable("OUTGATE_LOG")
+        .and_then(|level| level.parse().ok());
+    output::show_events(level.unwrap_or(Level::INFO));
+    match dispatch(cli.command, context) {
+        Ok(status) => ExitCode::from(status),
+        Err(error) => {
+            output::say(format_args!("{error:#}"));
+            failure
+        }
+    }
+}
+
+fn dispatch(command: Command, context: Context) -> Result<u8> {
+    match command {
+        #[cfg(target_os = "linux")]
+        Command::Run(arguments) => commands::run::main(*arguments, context),
+        #[cfg(target_os = "linux")]
+        Command::Doctor => commands::doctor::main(&context),
+        #[cfg(not(target_os = "linux"))]
+        Command::Run(_) | Command::Doctor => anyhow::bail!("the sandbox needs Linux 5.13 or later"),
+        Command::Serve(arguments) => commands::serve::main(&arguments, &context),
+        Command::Bridge(arguments) => commands::bridge::main(arguments),
+        Command::Check(arguments) => commands::check::main(&arguments, &context),
+        Command::Policy(arguments) => commands::policy::main(&arguments, &context),
+        Command::Completions { shell } => commands::manual::completions(shell),
+        Command::Man { folder } => commands::manual::pages(folder.as_deref()),
+    }
+}

@@ -1,0 +1,56 @@
+//! Turns flags into the plain data that settings are loaded from.
+
+use outgate_matcher::Unlisted;
+
+use super::flags::{ModeFlag, PolicyFlags, SandboxFlags, UnlistedFlag};
+use crate::settings::{Mode, Sources};
+
+pub(super) fn from_flags(policy: &PolicyFlags, sandbox: &SandboxFlags) -> Sources {
+    let policy = policy.clone();
+    let sandbox = sandbox.clone();
+    Sources {
+        config: policy.config,
+        codex: policy.codex,
+        claude: policy.claude,
+        allow: policy.allow,
+        allow_private: policy.allow_private,
+        deny: policy.deny,
+        registry: policy.registry,
+        unlisted: policy.unlisted.map(Unlisted::from),
+        ask_command: policy.ask_command,
+        upstream_proxy: policy.upstream_proxy,
+        vpn_range: policy.vpn_range,
+        download_only: policy.download_only,
+        credential: policy.credential,
+        log: policy.log,
+        mode: sandbox.mode.map(Mode::from),
+        write: sandbox.write,
+        deny_write: sandbox.deny_write,
+        read: sandbox.read,
+        deny_read: sandbox.deny_read,
+        env: sandbox.env,
+        socket: sandbox.socket,
+        device: sandbox.device,
+        ..Sources::default()
+    }
+}
+
+impl From<UnlistedFlag> for Unlisted {
+    fn from(flag: UnlistedFlag) -> Self {
+        match flag {
+            UnlistedFlag::Deny => Self::Deny,
+            UnlistedFlag::Report => Self::Report,
+            UnlistedFlag::Ask => Self::Ask,
+        }
+    }
+}
+
+impl From<ModeFlag> for Mode {
+    fn from(flag: ModeFlag) -> Self {
+        match flag {
+            ModeFlag::WorkspaceWrite => Self::WorkspaceWrite,
+            ModeFlag::ReadOnly => Self::ReadOnly,
+            ModeFlag::FullAccess => Self::FullAccess,
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! The hosts that discovery found for each package manager, kept between runs.
+//!
+//! Each manager has one policy file. A comment in it holds a fingerprint of the manager's settings,
+//! and the hosts are found again when that no longer fits.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, Result};
+use outgate_matcher::{PathGlob, Rule};
+
+use super::document::Document;
+use super::{native, to_toml};
+use crate::context::Context;
+use crate::files::read_text;
+use crate::registry::Manager;
+use crate::settings::Settings;
+
+const FINGERPRINT_PREFIX: &str = "# settings: ";
+const MAX_STORED_BYTES: u64 = 1 << 20;
+
+/// What discovery found for one manager.
+pub(crate) struct Discovered {
+    pub(crate) rules: Vec<Rule>,
+    /// Whether the trial fetch succeeded, so that no host is missing.
+    pub(crate) is_complete: bool,
+}
+
+/// Allows the hosts of each registry. `discover` is called for those with no up-to-date file.
+pub(crate) fn add_hosts(
+    settings: &mut Settings,
+    context: &Context,
+    discover: impl Fn(&'static Manager, &Settings) -> Result<Discovered>,
+) -> Result<()> {
+    add_each(settings, context, |manager, path, settings| {
+        let fingerprint = format!("{FINGERPRINT_PREFIX}{}", manager.fingerprint(context));
+        if let Ok(text) = read_text(path, MAX_STORED_BYTES)
+            && text.lines().any(|line| line.trim_end() == fingerprint)
+        {
+            return Ok(text);
+        }
+        let Discovered { rules, is_complete } = discover(manager, settings)?;
+        announce(manager, &rules);
+        let text = file_text(manager, &fingerprint, rules);
+        // An incomplete answer serves this run, and the next one asks again.
+        if is_complete && let Err(error) = write_whole(path, &text) {
+            tracing::warn!("cannot keep that in {}: {error}", path.display());
+        }
+        Ok(text)
+    })
+}
+
+/// Allows the hosts that are stored for each registry, however old they are.
+///
+/// This is for a reload. Discovery starts a sandbox, which a proxy that is serving should not do.
+pub(super) fn add_known_hosts(settings: &mut Settings, context: &Context) -> Result<()> {
+    add_each(settings, context, |_, path, _| {
+        let text = read_text(path, MAX_STORED_BYTES).ok();
+        text.context("its hosts are not known yet, and are discovered only at the start")
+    })
+}
+
+/// `text_of` gives the content of a manager's file.
+fn add_each(
+    settings: &mut Settings,
+    context: &Context,
+    text_of: impl Fn(&'static Manager, &Path, &Settings) -> Result<String>,
+) -> Result<()> {
+    for index in 0..settings.registries.len() {
+        let manager = settings.registries[index].manager;
+        let read_rules = || {
+            let path = file_of(manager, context)?;
+            parse(manager, &path, &text_of(manager, &path, settings)?, context)
+        };
+        let rules = read_rules().with_context(|| format!("--registry {}", manager.name))?;
+        settings.registries[index].hosts = rules.iter().map(|rule| rule.pattern.clone()).collect();
+        settings.rules.extend(rules);
+    }
+    Ok(())
+}
+
+fn file_of(manager: &Manager, context: &Context) -> Result<PathBuf> {
+    let folder = context.registries_folder().context("HOME is not set")?;
+    Ok(folder.join(format!("{}.toml", manager.name)))
+}
+
+fn parse(manager: &Manager, path: &Path, text: &str, context: &Context) -> Result<Vec<Rule>> {
+    let mut stored = Settings::default();
+    native::read(&Document::toml(path, text)?, context, &mut stored)?;
+    let posts = manager.download_posts.iter().map(|path| path.parse());
+    let posts: Box<[PathGlob]> = posts.collect::<Result<_, _>>()?;
+    for rule in &mut stored.rules {
+        rule.download_posts.clone_from(&posts);
+    }
+    Ok(stored.rules)
+}
+
+fn announce(manager: &Manager, rules: &[Rule]) {
+    let mut hosts = Vec::new();
+    for rule in rules {
+        let mark = if rule.private { " (private)" } else { "" };
+        hosts.push(format!("{}{mark}", rule.pattern));
+    }
+    tracing::info!("{} downloads from {}", manager.name, hosts.join(", "));
+}
+
+fn file_text(manager: &Manager, fingerprint: &str, rules: Vec<Rule>) -> String {
+    let policy = to_toml(&Settings {
+        rules,
+        ..Settings::default()
+    });
+    format!(
+        "# What {} downloads from. Delete this file to have it asked again.\n\
+         {fingerprint}\n\n{policy}",
+        manager.name
+    )
+}
+
+/// Another run sees either the old file or the whole new one.
+fn write_whole(path: &Path, text: &str) -> Result<()> {
+    let folder = path.parent().unwrap_or(path);
+    std::fs::create_dir_all(folder)?;
+    let mut file = tempfile::NamedTempFile::new_in(folder)?;
+    file.write_all(text.as_bytes())?;
+    file.persist(path)?;
+    Ok(())
+}

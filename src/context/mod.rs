@@ -1,0 +1,131 @@
+//! The surroundings of a run. They are read once, so that no other module asks the process.
+
+mod places;
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{env, fmt, io};
+
+use anyhow::{Context as _, Result};
+use nix::unistd::{User, getuid};
+#[cfg(target_os = "linux")]
+use outgate_sandbox::Kernel;
+
+pub(crate) use self::places::MANAGED_POLICY;
+
+/// Set inside every sandbox.
+pub(crate) const SANDBOX_VARIABLE: &str = "OUTGATE_SANDBOX";
+
+pub(crate) type Variables = BTreeMap<OsString, OsString>;
+
+/// Where a command runs: its project, the user's home and environment, and what the kernel offers.
+#[derive(Clone)]
+pub struct Context {
+    /// Only some commands need a project, so a failure to find it is kept for them.
+    project: Result<PathBuf, Arc<io::Error>>,
+    home: Option<PathBuf>,
+    variables: Variables,
+    #[cfg(target_os = "linux")]
+    kernel: Kernel,
+}
+
+impl Context {
+    /// This process's own folder and environment.
+    pub fn current() -> Self {
+        Self::from_parts(env::current_dir(), env::vars_os().collect())
+    }
+
+    /// The given project folder and environment. `HOME` among the `variables` names the home.
+    pub fn new<N, V>(project: impl AsRef<Path>, variables: impl IntoIterator<Item = (N, V)>) -> Self
+    where
+        N: Into<OsString>,
+        V: Into<OsString>,
+    {
+        let variables = variables
+            .into_iter()
+            .map(|(name, value)| (name.into(), value.into()));
+        Self::from_parts(project.as_ref().canonicalize(), variables.collect())
+    }
+
+    fn from_parts(project: io::Result<PathBuf>, variables: Variables) -> Self {
+        let home = match variables.get(OsStr::new("HOME")) {
+            Some(home) if !home.is_empty() => Some(home.into()),
+            _ => account_home(),
+        };
+        Self {
+            project: project.map_err(Arc::new),
+            home,
+            #[cfg(target_os = "linux")]
+            kernel: probe_kernel(&variables),
+            variables,
+        }
+    }
+
+    /// The folder that the command starts in, with no symlink in its path.
+    pub(crate) fn project(&self) -> Result<&Path> {
+        let project = self.project.as_deref().map_err(Arc::clone);
+        project.context("cannot find the current folder")
+    }
+
+    pub(crate) fn home(&self) -> Option<&Path> {
+        self.home.as_deref()
+    }
+
+    pub(crate) fn variables(&self) -> &Variables {
+        &self.variables
+    }
+
+    pub(crate) fn variable(&self, name: &str) -> Option<&OsStr> {
+        self.variables
+            .get(OsStr::new(name))
+            .map(OsString::as_os_str)
+    }
+
+    /// A variable's value, if it is set and is UTF-8.
+    pub(crate) fn text_variable(&self, name: &str) -> Option<&str> {
+        self.variable(name)?.to_str()
+    }
+
+    /// Whether this process is inside another outgate's sandbox.
+    pub(crate) fn is_nested(&self) -> bool {
+        self.variable(SANDBOX_VARIABLE).is_some()
+    }
+
+    #[cfg(target_os = "linux")]
+    pub(crate) fn kernel(&self) -> Kernel {
+        self.kernel
+    }
+}
+
+/// The home that the account database gives, whatever `HOME` says.
+pub(crate) fn account_home() -> Option<PathBuf> {
+    let user = User::from_uid(getuid()).ok()??;
+    Some(user.dir)
+}
+
+#[cfg(target_os = "linux")]
+fn probe_kernel(variables: &Variables) -> Kernel {
+    let mut kernel = Kernel::probe();
+    // A lower version only closes more, or refuses to start.
+    if let Some(text) = variables.get(OsStr::new("OUTGATE_LANDLOCK_ABI"))
+        && let Ok(abi) = text.to_string_lossy().parse()
+    {
+        kernel = kernel.with_landlock_at_most(abi);
+    }
+    if variables.contains_key(OsStr::new(SANDBOX_VARIABLE)) {
+        kernel = kernel.nested();
+    }
+    kernel
+}
+
+/// The variables are left out, because they hold secrets.
+impl fmt::Debug for Context {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Context")
+            .field("project", &self.project)
+            .field("home", &self.home)
+            .finish_non_exhaustive()
+    }
+}

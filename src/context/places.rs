@@ -1,0 +1,133 @@
+//! Where things are on this machine.
+//!
+//! A place is text that names where some program keeps a file, such as `$CARGO_HOME|~/.cargo`. It
+//! has alternatives separated by `|`, the most specific first. Each one is absolute, or starts with
+//! `~` or `$VARIABLE`. An XDG variable also stands for its default.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, Result, ensure};
+
+use super::Context;
+
+/// The administrator's policy. No flag or variable moves it.
+pub(crate) const MANAGED_POLICY: &str = "/etc/outgate/managed.toml";
+
+impl Context {
+    /// Every path that `place` stands for here, the most specific first.
+    pub(crate) fn all_paths(&self, place: &str) -> Vec<PathBuf> {
+        self.all_paths_for_home(place, self.home())
+    }
+
+    /// The path that a program would use for `place`.
+    pub(crate) fn first_path(&self, place: &str) -> Option<PathBuf> {
+        self.all_paths(place).into_iter().next()
+    }
+
+    /// Every path that `place` would stand for with another home.
+    pub(crate) fn all_paths_for_home(&self, place: &str, home: Option<&Path>) -> Vec<PathBuf> {
+        let mut paths = Vec::new();
+        for alternative in place.split('|') {
+            let (start, rest) = alternative.split_once('/').unwrap_or((alternative, ""));
+            for base in self.bases(start, home) {
+                // A relative value would lead into the project.
+                if base.is_absolute() {
+                    paths.push(base.join(rest).components().collect());
+                }
+            }
+        }
+        paths
+    }
+
+    /// What the first part of an alternative stands for.
+    fn bases(&self, start: &str, home: Option<&Path>) -> Vec<PathBuf> {
+        let mut bases = Vec::new();
+        if let Some(name) = start.strip_prefix('$')
+            && let Some(value) = self.variable(name)
+        {
+            bases.extend(std::env::split_paths(value));
+        }
+        let folder_in_home = match start {
+            "" => return vec!["/".into()],
+            "~" => "",
+            "$XDG_CONFIG_HOME" => ".config",
+            "$XDG_CACHE_HOME" => ".cache",
+            "$XDG_DATA_HOME" => ".local/share",
+            "$XDG_STATE_HOME" => ".local/state",
+            _ => return bases,
+        };
+        if let Some(home) = home {
+            bases.push(home.join(folder_in_home));
+        }
+        bases
+    }
+
+    /// A path as the user wrote it, made absolute. A relative one starts at `base`.
+    pub(crate) fn user_path(&self, text: &str, base: &Path) -> Result<PathBuf> {
+        let Some(rest) = text.strip_prefix('~') else {
+            return Ok(base.join(text));
+        };
+        ensure!(
+            rest.is_empty() || rest.starts_with('/'),
+            "{text:?}: write another user's home in full"
+        );
+        let home = self.home().context("HOME is not set")?;
+        Ok(home.join(rest.trim_start_matches('/')))
+    }
+
+    /// The folder of the user's own policy.
+    pub(crate) fn config_folder(&self) -> Option<PathBuf> {
+        self.first_path("$XDG_CONFIG_HOME/outgate")
+    }
+
+    pub(crate) fn user_policy(&self) -> Option<PathBuf> {
+        Some(self.config_folder()?.join("policy.toml"))
+    }
+
+    /// The folder of everything that outgate stores for the user.
+    pub(crate) fn state_folder(&self) -> Option<PathBuf> {
+        self.first_path("$XDG_STATE_HOME/outgate")
+    }
+
+    pub(crate) fn registries_folder(&self) -> Option<PathBuf> {
+        Some(self.state_folder()?.join("registries"))
+    }
+
+    /// Where the project's writes to its caches are kept. The name is part of the stored format.
+    #[cfg(target_os = "linux")]
+    pub(crate) fn layer_store(&self) -> Option<PathBuf> {
+        const NAME_LENGTH: usize = 40;
+        const ID_LENGTH: usize = 24;
+        let project = self.project().ok()?;
+        let name = project.file_name().unwrap_or_default().to_string_lossy();
+        let is_plain = |c: &char| c.is_ascii_alphanumeric() || "-_".contains(*c);
+        let name: String = name.chars().filter(is_plain).take(NAME_LENGTH).collect();
+        let id = crate::files::digest(project.as_os_str().as_encoded_bytes());
+        let folder = format!("{name}-{}", &id[..ID_LENGTH]);
+        Some(self.state_folder()?.join("caches").join(folder))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn paths(place: &str, variable: (&str, &str)) -> Vec<PathBuf> {
+        Context::new("/", [("HOME", "/home/me"), variable]).all_paths(place)
+    }
+
+    #[test]
+    fn an_xdg_variable_comes_before_its_default() {
+        let found = paths("$XDG_CONFIG_HOME/git", ("XDG_CONFIG_HOME", "/config"));
+        assert_eq!(
+            found,
+            ["/config/git", "/home/me/.config/git"].map(PathBuf::from)
+        );
+    }
+
+    #[test]
+    fn a_relative_value_is_ignored() {
+        let found = paths("$CARGO_HOME|~/.cargo", ("CARGO_HOME", "vendor"));
+        assert_eq!(found, [PathBuf::from("/home/me/.cargo")]);
+    }
+}

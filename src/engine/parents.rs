@@ -1,0 +1,66 @@
+//! Finds the parent proxies, in the settings or in outgate's own environment.
+
+use std::net::SocketAddr;
+
+use anyhow::{Context as _, Result, ensure};
+use outgate_matcher::Target;
+use outgate_proxy::{Parent, Parents};
+
+use super::is_localhost;
+use crate::context::Context;
+use crate::settings::Settings;
+
+pub(super) fn find(
+    settings: &Settings,
+    context: &Context,
+    own_addresses: &[SocketAddr],
+) -> Result<Parents> {
+    let no_proxy = proxy_variable("no_proxy", context).unwrap_or_default();
+    if let Some(url) = &settings.upstream_proxy {
+        let parent: Parent = url.parse().context("--upstream-proxy")?;
+        ensure!(
+            !is_this_proxy(&parent, own_addresses),
+            "--upstream-proxy names this proxy itself, which would loop"
+        );
+        return Ok(Parents::new(Some(parent.clone()), Some(parent), no_proxy));
+    }
+    let for_http = from_variable("http_proxy", context, own_addresses)?;
+    let for_tunnels = from_variable("https_proxy", context, own_addresses)?;
+    Ok(Parents::new(for_http, for_tunnels, no_proxy))
+}
+
+fn from_variable(
+    name: &'static str,
+    context: &Context,
+    own_addresses: &[SocketAddr],
+) -> Result<Option<Parent>> {
+    let Some(url) = proxy_variable(name, context) else {
+        return Ok(None);
+    };
+    let parent: Parent = url.parse().context(name)?;
+    // In a dev container, the variables that lead clients to this proxy are often set for it too.
+    if is_this_proxy(&parent, own_addresses) {
+        tracing::warn!("{name} names this proxy itself, so it is ignored");
+        return Ok(None);
+    }
+    Ok(Some(parent))
+}
+
+/// The lower-case spelling comes first, and an empty value counts as none.
+fn proxy_variable<'a>(name: &str, context: &'a Context) -> Option<&'a str> {
+    let value = |name: &str| {
+        context
+            .text_variable(name)
+            .filter(|value| !value.is_empty())
+    };
+    value(name).or_else(|| value(&name.to_uppercase()))
+}
+
+fn is_this_proxy(parent: &Parent, own_addresses: &[SocketAddr]) -> bool {
+    let target = parent.target();
+    own_addresses.iter().any(|own| {
+        let listens_on_loopback = own.ip().is_loopback() || own.ip().is_unspecified();
+        let is_same_port_here = target.port == own.port() && is_localhost(&target.host);
+        *target == Target::from(*own) || (listens_on_loopback && is_same_port_here)
+    })
+}

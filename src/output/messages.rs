@@ -1,0 +1,75 @@
+//! outgate's own messages on standard error.
+
+use std::fmt::{self, Display, Write as _};
+use std::io::Write as _;
+
+use tracing::field::{Field, Visit};
+use tracing::{Event, Level, Subscriber};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::layer::{self, Layer, SubscriberExt};
+
+/// Prints a message, which may have several lines.
+pub(crate) fn say(message: impl Display) {
+    let lines: Vec<_> = message.to_string().lines().map(printable).collect();
+    let text = format!("outgate: {}\n", lines.join("\n"));
+    // A closed standard error is no reason to stop.
+    let _ = std::io::stderr().write_all(text.as_bytes());
+}
+
+/// `text` with everything that a terminal would act on spelled out.
+pub(crate) fn printable(text: &str) -> String {
+    let mut safe = String::new();
+    for character in text.chars() {
+        match character {
+            '"' | '\'' | '\\' => safe.push(character),
+            _ => safe.extend(character.escape_debug()),
+        }
+    }
+    safe
+}
+
+/// Prints outgate's own `tracing` events from now on, down to `level`.
+pub(crate) fn show_events(level: Level) {
+    let only_ours = Targets::new().with_target("outgate", level);
+    let subscriber = tracing_subscriber::registry().with(Printer).with(only_ours);
+    let _ = tracing::subscriber::set_global_default(subscriber);
+}
+
+struct Printer;
+
+/// An event's message is one line. Its field `lines`, if it has one, is printed below that.
+#[derive(Default)]
+struct EventText {
+    message: String,
+    lines: String,
+}
+
+impl<S: Subscriber> Layer<S> for Printer {
+    fn on_event(&self, event: &Event<'_>, _: layer::Context<'_, S>) {
+        let mut text = EventText::default();
+        event.record(&mut text);
+        let label = if *event.metadata().level() <= Level::WARN {
+            "warning: "
+        } else {
+            ""
+        };
+        say(format_args!(
+            "{label}{}\n{}",
+            printable(&text.message),
+            text.lines
+        ));
+    }
+}
+
+impl Visit for EventText {
+    fn record_str(&mut self, field: &Field, value: &str) {
+        match field.name() {
+            "lines" => self.lines.push_str(value),
+            _ => self.message.push_str(value),
+        }
+    }
+
+    fn record_debug(&mut self, _: &Field, value: &dyn fmt::Debug) {
+        let _ = write!(self.message, "{value:?}");
+    }
+}

@@ -1,0 +1,11 @@
+//! What outgate tells people and programs: messages, the audit log and metrics.
+
+mod admin;
+mod log;
+mod messages;
+mod metrics;
+
+pub(crate) use self::admin::Admin;
+pub(crate) use self::log::Log;
+pub(crate) use self::messages::{printable, say, show_events};
+pub(crate) use self::metrics::Metrics;

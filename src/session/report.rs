@@ -1,0 +1,106 @@
+//! What a session tells its caller.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use outgate_matcher::Host;
+
+/// What happened during a session.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Report {
+    /// The command's exit status, as a shell would give it: 128+N after signal N, 126 if it could
+    /// not be run, and 127 if it was not found.
+    pub status: u8,
+    /// What the policy let through.
+    pub reached: Connections,
+    /// What the policy refused.
+    pub blocked: Connections,
+    /// The part of `reached` that no rule names, under [`Unlisted::Report`](crate::Unlisted).
+    pub unlisted: Connections,
+    /// What failed inside the proxy, where the command cannot tell why.
+    pub failed: Connections,
+    /// The protected paths that did not stay as they were.
+    pub tampering: Vec<Tampering>,
+    /// What did not go as planned, without making the sandbox any more open.
+    pub notices: Vec<String>,
+}
+
+/// Tunnels, requests and lookups that had the same kind of outcome.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Connections {
+    /// How many there were.
+    pub count: u64,
+    /// The largest group comes first. There are at most 1,000, and the rest are only counted.
+    pub groups: Vec<ConnectionGroup>,
+}
+
+/// Connections to one target, with one reason for their outcome.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ConnectionGroup {
+    /// The host, unless the command named no valid one.
+    pub host: Option<Host>,
+    /// The port. A lookup has none.
+    pub port: Option<u16>,
+    /// How many there were.
+    pub count: u64,
+    /// The reason, in words that are safe to print on a terminal.
+    pub reason: String,
+    /// The flag that would allow them, if there is one.
+    pub fix: Option<String>,
+    /// What the policy's author said about the deciding rule, or a rule that was just missed.
+    pub note: Option<String>,
+}
+
+/// A protected path that did not stay as it was.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Tampering {
+    /// The protected path.
+    pub path: PathBuf,
+    /// What happened to it.
+    pub kind: TamperingKind,
+}
+
+/// What happened to a protected path.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum TamperingKind {
+    /// It did not exist at the start, and so could not be protected.
+    Appeared,
+    /// It appeared, and was renamed to this path so that no other tool acts on it.
+    MovedAside(PathBuf),
+    /// It was replaced from outside, which lifted its protection.
+    Replaced,
+}
+
+impl ConnectionGroup {
+    /// `HOST:PORT`, or as much of that as is known.
+    pub fn target(&self) -> String {
+        match (&self.host, self.port) {
+            (Some(host), Some(port)) => format!("{host}:{port}"),
+            (Some(host), None) => host.to_string(),
+            (None, _) => String::new(),
+        }
+    }
+}
+
+impl fmt::Display for Tampering {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the protected path {:?} ", self.path)?;
+        match &self.kind {
+            TamperingKind::Appeared => {
+                f.write_str("appeared during the run; look at it before other tools use it")
+            }
+            TamperingKind::MovedAside(new_path) => {
+                let name = new_path.file_name().unwrap_or_default().display();
+                write!(f, "appeared during the run, and is now named {name}")
+            }
+            TamperingKind::Replaced => {
+                f.write_str("was replaced during the run, and was open to the command from then on")
+            }
+        }
+    }
+}

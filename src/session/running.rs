@@ -1,0 +1,210 @@
+//! Builds a session's sandbox and proxy, runs its command, and takes both down again.
+
+use std::ffi::OsString;
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context as _, Result};
+use outgate_matcher::Policy;
+use outgate_proxy::{Proxy, Record};
+use outgate_sandbox::{CheckedPlan, Machine, PrivateTerminal, Sandbox, Signals};
+
+use super::protected::{ProtectedPaths, is_in_writable_folder};
+use super::questions::Questions;
+use super::tally::Tally;
+use super::wiring::{PublishedListeners, Wiring};
+use super::{Ending, Purpose, Session};
+use crate::config::Compiler;
+use crate::confine::{self, Confinement};
+use crate::context::Context;
+use crate::engine;
+use crate::output::Log;
+use crate::reload::{Reloader, Trigger};
+use crate::settings::Settings;
+
+/// The status in the report of a session whose sandbox failed.
+const FAILED: u8 = 125;
+
+/// A sandbox that is built and served, and whose command has yet to start.
+pub(super) struct Running {
+    sandbox: Sandbox,
+    wiring: Wiring,
+    reload: Trigger,
+    terminal: Option<Arc<PrivateTerminal>>,
+    log: Option<Arc<Log>>,
+    tally: Arc<Tally>,
+    protected: ProtectedPaths,
+}
+
+/// A sandbox's failure, with the likely cause on this machine and the fix.
+#[derive(Debug)]
+pub(crate) struct SandboxFailure {
+    pub(crate) error: outgate_sandbox::Error,
+    pub(crate) advice: Option<String>,
+    pub(crate) timing: Timing,
+}
+
+/// When a failure was found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Timing {
+    /// Nothing had been tried yet.
+    WhilePlanning,
+    /// Every earlier stage had succeeded.
+    WhileBuilding,
+}
+
+impl Running {
+    /// `descriptor_limit` is the limit that this process had, if it has raised its own.
+    pub(super) fn start(
+        session: Session,
+        command: Vec<OsString>,
+        policy: Policy,
+        compiler: Compiler,
+        descriptor_limit: Option<u64>,
+    ) -> Result<Self> {
+        let Session {
+            settings,
+            context,
+            purpose,
+            job_control,
+            output,
+        } = session;
+        let log = open_log(&settings, &context)?;
+        let published = PublishedListeners::bind(&settings.publish)?;
+        let mut questions = Questions::open(&settings, &context, job_control)?;
+        let terminal = questions.commands_terminal();
+
+        // The helper makes its namespaces while the plan is worked out.
+        let mut sandbox = match output {
+            Some(output) => Sandbox::begin_captured(output)?,
+            None => Sandbox::begin(terminal.clone())?,
+        };
+        let mut confinement = match purpose {
+            Purpose::Trial(manager) => Confinement::for_trial(manager, &settings, &context)?,
+            _ => Confinement::for_command(&command, &settings, &policy, &context)?,
+        };
+        confinement.rules.descriptor_limit = descriptor_limit;
+        let log_file = log.as_ref().map(|log| log.path.as_path());
+        for file in [log_file, questions.program()].into_iter().flatten() {
+            confinement.protect(file);
+        }
+        let plan = CheckedPlan::new(command, confinement.rules, context.kernel())
+            .map_err(|error| SandboxFailure::new(error, Timing::WhilePlanning))?;
+        let protected = ProtectedPaths::note(plan.view(), &confinement.quarantined, log_file);
+
+        let tally = Arc::new(Tally::default());
+        let mut builder = engine::builder(policy, &settings, &context, &[])?
+            .audit(audit_to(log.clone(), tally.clone()))
+            .credentials(confinement.credentials);
+        if let Some(authority) = confinement.authority {
+            builder = builder.authority(authority);
+        }
+        questions.avoid_writable_folders(plan.view());
+        let proxy = questions.attach_to(builder).build();
+
+        // The threads start while the kernel builds the sandbox.
+        let view = plan.view().clone();
+        let reloader = Reloader::new(settings, compiler, context.clone())
+            .distrusting(move |file| is_in_writable_folder(&view, file));
+        let start_threads = || start_threads(&context, reloader, &proxy);
+        let (listeners, threads) = sandbox
+            .apply(&plan, start_threads)
+            .map_err(|error| SandboxFailure::new(error, Timing::WhileBuilding))?;
+        let (runtime, reload) = threads?;
+        if matches!(purpose, Purpose::Command) {
+            for notice in sandbox.notices() {
+                tracing::warn!("{notice}");
+            }
+        }
+        let wiring = Wiring::start(runtime, proxy, listeners, &confinement.forwards, published)?;
+        Ok(Self {
+            sandbox,
+            wiring,
+            reload,
+            terminal,
+            log,
+            tally,
+            protected,
+        })
+    }
+
+    /// Runs the command to its end. With `signals`, this process does job control for it.
+    pub(super) fn wait(mut self, signals: Option<&Signals>) -> Ending {
+        let outcome = match signals {
+            Some(signals) => self.sandbox.run(signals, || self.reload.pull()),
+            None => self.sandbox.run_detached(),
+        };
+        self.wiring.finish();
+        if let Some(terminal) = &self.terminal {
+            terminal.restore();
+        }
+        if let Some(log) = &self.log {
+            log.finish();
+        }
+
+        let mut report = self.tally.report();
+        report.notices = self.sandbox.notices().to_vec();
+        report.tampering = self.protected.check();
+        report.status = *outcome.as_ref().unwrap_or(&FAILED);
+        let failure = outcome.err().map(|error| {
+            let failure = SandboxFailure::new(error, Timing::WhileBuilding);
+            anyhow::Error::new(failure).context("the sandbox failed")
+        });
+        Ending { report, failure }
+    }
+}
+
+fn open_log(settings: &Settings, context: &Context) -> Result<Option<Arc<Log>>> {
+    let Some(path) = &settings.log else {
+        return Ok(None);
+    };
+    reject_planted_log(path, settings, context).context("--log")?;
+    Ok(Some(Log::open(path)?))
+}
+
+fn reject_planted_log(path: &Path, settings: &Settings, context: &Context) -> Result<()> {
+    let writable = confine::writable_roots(settings, context)?;
+    confine::reject_symlinks(&std::path::absolute(path)?, &writable)?;
+    Ok(())
+}
+
+fn audit_to(log: Option<Arc<Log>>, tally: Arc<Tally>) -> impl Fn(&Record) {
+    move |record| {
+        if let Some(log) = &log {
+            log.record(record);
+        }
+        tally.record(record);
+    }
+}
+
+fn start_threads(
+    context: &Context,
+    reloader: Reloader,
+    proxy: &Proxy,
+) -> Result<(tokio::runtime::Runtime, Trigger)> {
+    let runtime = engine::runtime(context)?;
+    let trigger = reloader.start(proxy.clone(), |_| ())?;
+    Ok((runtime, trigger))
+}
+
+impl SandboxFailure {
+    fn new(error: outgate_sandbox::Error, timing: Timing) -> Self {
+        Self {
+            advice: Machine::inspect().advice(&error),
+            error,
+            timing,
+        }
+    }
+}
+
+impl fmt::Display for SandboxFailure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.advice {
+            Some(advice) => write!(f, "{}\n{advice}", self.error),
+            None => self.error.fmt(f),
+        }
+    }
+}
+
+impl std::error::Error for SandboxFailure {}

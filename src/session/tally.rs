@@ -1,0 +1,139 @@
+//! Counts a session's records, in groups, for its report.
+
+use std::borrow::Cow;
+use std::cmp::Reverse;
+
+use foldhash::HashMap;
+use outgate_matcher::Host;
+use outgate_proxy::{Fault, Grant, Record, Refusal};
+use parking_lot::Mutex;
+
+use super::report::{ConnectionGroup, Connections, Report};
+use crate::output::printable;
+
+/// The command chooses its targets, so the number of groups needs a bound.
+const MAX_GROUPS: usize = 1000;
+const MAX_METHOD_SHOWN: usize = 20;
+const MAX_PATH_SHOWN: usize = 100;
+
+#[derive(Default)]
+pub(super) struct Tally {
+    reached: Mutex<Counts>,
+    blocked: Mutex<Counts>,
+    unlisted: Mutex<Counts>,
+    failed: Mutex<Counts>,
+}
+
+#[derive(Default)]
+struct Counts {
+    total: u64,
+    groups: HashMap<GroupKey, u64>,
+}
+
+/// What the connections of one group have in common.
+#[derive(PartialEq, Eq, Hash)]
+struct GroupKey {
+    host: Option<Host>,
+    port: Option<u16>,
+    reason: Cow<'static, str>,
+    fix: Option<String>,
+    note: Option<String>,
+}
+
+impl Tally {
+    pub(super) fn record(&self, record: &Record) {
+        match &record.outcome {
+            Ok(grant) => {
+                self.reached
+                    .lock()
+                    .add(GroupKey::new(record, "allowed".into()));
+                if *grant == Grant::Unlisted {
+                    let mut key = GroupKey::refused(record, &Refusal::Declined);
+                    key.reason = "not in the allowlist".into();
+                    self.unlisted.lock().add(key);
+                }
+            }
+            Err(refusal) if refusal.is_denial() => {
+                self.blocked.lock().add(GroupKey::refused(record, refusal));
+            }
+            Err(
+                refusal
+                @ Refusal::Failed(Fault::Tls | Fault::Parent | Fault::Loop | Fault::Busy, _),
+            ) => {
+                self.failed.lock().add(GroupKey::refused(record, refusal));
+            }
+            // The command can explain any other failure itself.
+            Err(_) => {}
+        }
+    }
+
+    /// A report with the connections filled in.
+    pub(super) fn report(&self) -> Report {
+        Report {
+            reached: self.reached.lock().connections(),
+            blocked: self.blocked.lock().connections(),
+            unlisted: self.unlisted.lock().connections(),
+            failed: self.failed.lock().connections(),
+            ..Report::default()
+        }
+    }
+}
+
+impl Counts {
+    fn add(&mut self, key: GroupKey) {
+        self.total += 1;
+        if let Some(count) = self.groups.get_mut(&key) {
+            *count += 1;
+        } else if self.groups.len() < MAX_GROUPS {
+            self.groups.insert(key, 1);
+        }
+    }
+
+    fn connections(&self) -> Connections {
+        let mut groups = Vec::new();
+        for (key, &count) in &self.groups {
+            groups.push(ConnectionGroup {
+                host: key.host.clone(),
+                port: key.port,
+                count,
+                reason: key.reason.to_string(),
+                fix: key.fix.clone(),
+                note: key.note.clone(),
+            });
+        }
+        groups.sort_by_cached_key(|group| {
+            (Reverse(group.count), group.target(), group.reason.clone())
+        });
+        Connections {
+            count: self.total,
+            groups,
+        }
+    }
+}
+
+impl GroupKey {
+    fn new(record: &Record, reason: Cow<'static, str>) -> Self {
+        Self {
+            host: record.host.clone(),
+            port: record.port,
+            reason,
+            fix: None,
+            note: None,
+        }
+    }
+
+    fn refused(record: &Record, refusal: &Refusal) -> Self {
+        let reason = match record.request() {
+            Some((method, path)) if refusal.concerns_one_request() => {
+                format!("{method:.MAX_METHOD_SHOWN$} {path:.MAX_PATH_SHOWN$}: {refusal}")
+            }
+            _ => refusal.to_string(),
+        };
+        let mut key = Self::new(record, printable(&reason).into());
+        key.note = refusal.note().as_deref().map(printable);
+        if let Some(host) = &record.host {
+            key.fix = refusal.fix(host, record.port);
+        }
+        key
+    }
+}

@@ -1,0 +1,119 @@
+//! Connects a sandbox's sockets to the proxy, and published ports to the sandbox.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::net::{Ipv4Addr, Ipv6Addr, TcpListener};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context as _, Result};
+use outgate_matcher::Target;
+use outgate_proxy::{Listener, Proxy};
+use outgate_sandbox::{Inner, Listeners};
+use tokio::net::TcpStream;
+use tokio::runtime::Runtime;
+
+use crate::settings::PublishedPort;
+
+/// How long the bytes that the command sent just before it ended may take to leave.
+const LAST_BYTES: Duration = Duration::from_secs(1);
+/// The wait after a failed accept, which mostly means that descriptors have run out.
+const ACCEPT_BACKOFF: Duration = Duration::from_millis(100);
+
+/// Listeners on the machine's loopback, each with the inner port that it stands for.
+pub(super) struct PublishedListeners(Vec<(TcpListener, u16)>);
+
+pub(super) struct Wiring {
+    runtime: Runtime,
+    proxy: Proxy,
+}
+
+impl PublishedListeners {
+    pub(super) fn bind(ports: &[PublishedPort]) -> Result<Self> {
+        let mut listeners = Vec::new();
+        for &PublishedPort { outer, inner } in ports {
+            let failed = || format!("--publish: cannot listen on port {outer}");
+            let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, outer)).with_context(failed)?;
+            listeners.push((listener, inner));
+            match TcpListener::bind((Ipv6Addr::LOCALHOST, outer)) {
+                Ok(listener) => listeners.push((listener, inner)),
+                Err(error) if error.kind() == io::ErrorKind::AddrInUse => {
+                    return Err(error).with_context(failed);
+                }
+                // Any other failure means that the machine has no IPv6.
+                Err(_) => {}
+            }
+        }
+        Ok(Self(listeners))
+    }
+}
+
+impl Wiring {
+    pub(super) fn start(
+        runtime: Runtime,
+        proxy: Proxy,
+        inside: Listeners,
+        forwards: &BTreeMap<u16, Target>,
+        published: PublishedListeners,
+    ) -> Result<Self> {
+        let wiring = Self { runtime, proxy };
+        for listener in inside.proxy {
+            wiring.serve(Listener::tcp(listener));
+        }
+        for listener in inside.captured {
+            wiring.serve(Listener::captured(listener));
+        }
+        for (port, listener) in inside.forwards {
+            wiring.serve(Listener::forward(listener, forwards[&port].clone()));
+        }
+        for socket in inside.dns {
+            let proxy = wiring.proxy.clone();
+            wiring
+                .runtime
+                .spawn(async move { proxy.serve_dns(socket).await });
+        }
+        let inner = Arc::new(inside.inner.context("the sandbox gave no way in")?);
+        for (listener, port) in published.0 {
+            listener.set_nonblocking(true)?;
+            wiring.runtime.spawn(publish(listener, port, inner.clone()));
+        }
+        Ok(wiring)
+    }
+
+    /// Ends every connection, so that all records are written when it returns.
+    pub(super) fn finish(self) {
+        self.runtime.block_on(async {
+            let _ = tokio::time::timeout(LAST_BYTES, self.proxy.drain()).await;
+        });
+        self.runtime.shutdown_timeout(LAST_BYTES);
+        tracing::debug!("spliced {} bytes", self.proxy.stats().spliced);
+    }
+
+    fn serve(&self, listener: Listener) {
+        let serving = self.proxy.serve(listener);
+        self.runtime.spawn(async {
+            if let Err(error) = serving.await {
+                tracing::warn!("a listener failed: {error}");
+            }
+        });
+    }
+}
+
+async fn publish(listener: TcpListener, port: u16, inner: Arc<Inner>) -> io::Result<()> {
+    let listener = tokio::net::TcpListener::from_std(listener)?;
+    loop {
+        match listener.accept().await {
+            Ok((client, _)) => {
+                tokio::spawn(join_to_server(client, port, inner.clone()));
+            }
+            Err(_) => tokio::time::sleep(ACCEPT_BACKOFF).await,
+        }
+    }
+}
+
+async fn join_to_server(client: TcpStream, port: u16, inner: Arc<Inner>) -> io::Result<()> {
+    let server = tokio::task::spawn_blocking(move || inner.connect(port)).await??;
+    server.set_nonblocking(true)?;
+    outgate_proxy::relay(client, server.try_into()?).await;
+    Ok(())
+}

@@ -1,0 +1,187 @@
+//! Everything that the layers of configuration add up to.
+
+mod choice;
+mod sources;
+
+use std::collections::HashMap;
+use std::fmt;
+use std::path::PathBuf;
+
+use ipnet::IpNet;
+use outgate_matcher::{Action, Origin, Pattern, Requests, Rule, Unlisted};
+
+pub use self::choice::Mode;
+pub(crate) use self::choice::{Choice, Inherit, PathAction};
+pub use self::sources::{PublishedPort, Sources};
+use crate::registry::Manager;
+
+/// What a command may reach, read and write. [`Settings::load`] makes them from files and flags.
+///
+/// The default allows no host, and lets the command write only its project. It reads no file, not
+/// even the administrator's.
+#[derive(Clone, Default)]
+pub struct Settings {
+    pub(crate) rules: Vec<Rule>,
+    pub(crate) registries: Vec<Registry>,
+    pub(crate) unlisted: Option<Unlisted>,
+    pub(crate) allow_local_binding: bool,
+    /// Once a layer sets this, no other can unset it.
+    pub(crate) download_only: bool,
+    pub(crate) vpn_ranges: Vec<IpNet>,
+    pub(crate) deny_lists: Vec<PathBuf>,
+    pub(crate) credentials: Vec<CredentialRule>,
+    pub(crate) upstream_proxy: Option<String>,
+    pub(crate) ask_command: Option<PathBuf>,
+    pub(crate) log: Option<PathBuf>,
+
+    pub(crate) mode: Option<Mode>,
+    pub(crate) paths: Vec<PathRule>,
+    pub(crate) environment: Environment,
+    pub(crate) publish: Vec<PublishedPort>,
+    pub(crate) no_capture: bool,
+
+    /// The policy files that were read, or would have been if they existed.
+    pub(crate) files: Vec<PathBuf>,
+    /// Settings that were not loaded from anywhere cannot be loaded again.
+    pub(crate) provenance: Option<Provenance>,
+    pub(crate) warnings: Vec<String>,
+}
+
+/// What it takes to load the same settings again.
+#[derive(Clone)]
+pub(crate) struct Provenance {
+    pub(crate) sources: Sources,
+    /// The text of each file that was a pipe, as from `--config <(...)`, and cannot be read twice.
+    pub(crate) piped: HashMap<PathBuf, String>,
+}
+
+/// A package manager whose hosts are allowed.
+#[derive(Clone)]
+pub(crate) struct Registry {
+    pub(crate) manager: &'static Manager,
+    /// The hosts that it downloads from. They are unknown until discovery has found them.
+    pub(crate) hosts: Vec<Pattern>,
+}
+
+#[derive(Clone, PartialEq)]
+pub(crate) struct CredentialRule {
+    pub(crate) variable: String,
+    pub(crate) hosts: Vec<Pattern>,
+    pub(crate) placeholder: Option<String>,
+}
+
+#[derive(Clone)]
+pub(crate) struct PathRule {
+    /// As written: it may start with `~`, be relative to the project, or be a glob.
+    pub(crate) path: String,
+    pub(crate) action: PathAction,
+    pub(crate) origin: Origin,
+    pub(crate) author: Author,
+}
+
+/// The kind of layer that a rule comes from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Author {
+    /// A flag, which is meant for this machine.
+    Flag,
+    /// A policy file, which may serve many machines.
+    File,
+    /// The administrator's policy, whose denials no other rule overrides.
+    Administrator,
+}
+
+#[derive(Clone, Default, PartialEq)]
+pub(crate) struct Environment {
+    pub(crate) inherit: Option<Inherit>,
+    /// Names that are passed on, whatever they look like.
+    pub(crate) keep: Vec<String>,
+    pub(crate) set: Vec<(String, String)>,
+    /// Globs of names that are never inherited.
+    pub(crate) exclude: Vec<String>,
+    /// If there are any, only names that fit one of these globs are inherited.
+    pub(crate) include_only: Vec<String>,
+}
+
+impl Settings {
+    pub(crate) fn add_registry(&mut self, manager: &'static Manager) {
+        if self.registry(manager.name).is_none() {
+            self.registries.push(Registry {
+                manager,
+                hosts: Vec::new(),
+            });
+        }
+    }
+
+    pub(crate) fn registry(&self, name: &str) -> Option<&Registry> {
+        self.registries
+            .iter()
+            .find(|registry| registry.manager.name == name)
+    }
+
+    /// A variable has one placeholder, however many layers name it.
+    pub(crate) fn add_credential(&mut self, rule: CredentialRule) {
+        let mut known_rules = self.credentials.iter_mut();
+        let Some(known) = known_rules.find(|known| known.variable == rule.variable) else {
+            self.credentials.push(rule);
+            return;
+        };
+        known.hosts.extend(rule.hosts);
+        if rule.placeholder.is_some() {
+            known.placeholder = rule.placeholder;
+        }
+    }
+
+    /// Whether some host's requests are limited.
+    pub(crate) fn limits_requests(&self) -> bool {
+        self.download_only || self.rules.iter().any(is_limited)
+    }
+
+    /// These settings with whatever `newer` takes away, and nothing that it adds.
+    ///
+    /// This is for a file that the confined command could have written.
+    pub(crate) fn narrowed_by(&self, newer: &Self) -> Self {
+        let mut narrowed = self.clone();
+        narrowed.rules.clear();
+        for rule in &self.rules {
+            let is_still_there = newer.rules.iter().any(|other| say_the_same(rule, other));
+            if rule.action == Action::Deny || is_still_there {
+                narrowed.rules.push(rule.clone());
+            } else if is_limited(rule) {
+                // Dropping a limit would leave its hosts to any wider rule, so they are closed instead.
+                let denial = Rule::new(Action::Deny, rule.pattern.clone(), rule.origin.clone());
+                narrowed.rules.push(denial);
+            }
+        }
+        let new_denials = newer
+            .rules
+            .iter()
+            .filter(|rule| rule.action == Action::Deny);
+        narrowed.rules.extend(new_denials.cloned());
+        narrowed.download_only |= newer.download_only;
+        narrowed.allow_local_binding &= newer.allow_local_binding;
+        if newer.unlisted != self.unlisted {
+            narrowed.unlisted = None;
+        }
+        narrowed
+    }
+}
+
+/// Whether `rule` has each request to its hosts judged.
+pub(crate) fn is_limited(rule: &Rule) -> bool {
+    matches!(rule.requests, Requests::Limited { .. })
+}
+
+/// Whether two rules differ at most in where they were written.
+fn say_the_same(one: &Rule, other: &Rule) -> bool {
+    one.pattern == other.pattern && *one == other.clone().written_at(one.origin.clone())
+}
+
+/// Most fields are left out, because a variable's value or a proxy's URL may hold a secret.
+impl fmt::Debug for Settings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Settings")
+            .field("rules", &self.rules)
+            .field("mode", &self.mode)
+            .finish_non_exhaustive()
+    }
+}

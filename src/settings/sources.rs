@@ -1,0 +1,82 @@
+//! What the caller says about the settings: which files to read, and what to add to them.
+
+use std::path::PathBuf;
+
+use outgate_matcher::Unlisted;
+
+use super::Mode;
+
+/// Where [`Settings`](crate::Settings) come from. Each field means what the flag of that name means.
+///
+/// A relative path to a file that outgate itself opens starts at this process's current folder. A
+/// relative path in a rule starts at the project.
+#[derive(Clone, Default)]
+#[non_exhaustive]
+pub struct Sources {
+    /// Policy files. If no file of any kind is named, the user's own policy is read.
+    pub config: Vec<PathBuf>,
+    /// Codex's `config.toml` files.
+    pub codex: Vec<PathBuf>,
+    /// Claude Code's or sandbox-runtime's settings files.
+    pub claude: Vec<PathBuf>,
+
+    /// Rules for hosts that may be reached, such as `**.example.com:443`.
+    pub allow: Vec<String>,
+    /// The same for hosts that may be on internal addresses.
+    pub allow_private: Vec<String>,
+    /// Rules for hosts that are refused, whatever allows them.
+    pub deny: Vec<String>,
+    /// Package managers whose hosts may be reached, such as `npm`.
+    pub registry: Vec<String>,
+    /// What happens to a target that no rule names.
+    pub unlisted: Option<Unlisted>,
+    /// The program to ask about unlisted targets.
+    pub ask_command: Option<PathBuf>,
+    /// The URL of a proxy that carries the allowed traffic.
+    pub upstream_proxy: Option<String>,
+    /// Ranges from which a VPN answers every name.
+    pub vpn_range: Vec<String>,
+    /// Whether only requests that read are admitted.
+    pub download_only: bool,
+    /// Variables whose values stay outside the sandbox, each as `VARIABLE=RULE`.
+    pub credential: Vec<String>,
+    /// The file that gets a JSON line for each tunnel, request or refusal.
+    pub log: Option<PathBuf>,
+
+    /// What the command may write.
+    pub mode: Option<Mode>,
+    /// More paths that the command may write.
+    pub write: Vec<String>,
+    /// Paths or globs that it may not change.
+    pub deny_write: Vec<String>,
+    /// Paths that it may read, although they would be hidden.
+    pub read: Vec<String>,
+    /// Paths or globs to hide.
+    pub deny_read: Vec<String>,
+    /// Variables to keep, as `NAME`, or to set, as `NAME=VALUE`.
+    pub env: Vec<String>,
+    /// The machine's Unix sockets that it may connect to.
+    pub socket: Vec<String>,
+    /// Devices to pass in.
+    pub device: Vec<String>,
+    /// Servers inside that appear on the machine's loopback.
+    pub publish: Vec<PublishedPort>,
+    /// Whether only programs that use the proxy variables get a network.
+    pub no_capture: bool,
+}
+
+/// A port on the machine's loopback that leads to a server inside the sandbox.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PublishedPort {
+    /// The port on the machine.
+    pub outer: u16,
+    /// The port that the server listens on inside.
+    pub inner: u16,
+}
+
+impl Sources {
+    /// Whether another tool's settings are among the files.
+    pub(crate) fn imports(&self) -> bool {
+        !self.codex.is_empty() || !self.claude.is_empty()
+    }
+}
