@@ -148,7 +148,6 @@ fn a_reply_that_the_terminal_typed_before_the_question_is_not_its_answer() {
     test(|lab| {
         let agent = format!(
             "{PRINT_ENQUIRY}
-            echo enquired
             until test -e replied; do sleep 0.02; done
             curl -s a.example.com"
         );
@@ -156,7 +155,6 @@ fn a_reply_that_the_terminal_typed_before_the_question_is_not_its_answer() {
         let terminal = Terminal::open();
         // With its input redirected, outgate passes no keys on, so the reply waits in the terminal.
         terminal.enter(&format!("{SANDBOXED} </dev/null"));
-        terminal.expect("enquired");
         // The terminal's echo shows that the reply was typed.
         terminal.expect("o\r\n");
         write("replied", "");
