@@ -168,7 +168,7 @@ fn alternate_families(addresses: Vec<SocketAddr>) -> Vec<SocketAddr> {
 }
 
 async fn connect(address: SocketAddr) -> io::Result<(TcpStream, IpAddr)> {
-    #[allow(clippy::disallowed_methods, reason = "this is the dialer")]
+    #[expect(clippy::disallowed_methods, reason = "this is the dialer")]
     let stream = TcpStream::connect(address).await?;
     // This fails if the peer has already hung up. The first read or write will report that.
     let _ = socket::tune(&SockRef::from(&stream));

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::View;
-use crate::view::{Fixture, Found, Place, Shown};
+use crate::view::{Fixture, Found, Location, Shown};
 
 /// Everything is readable apart from the secrets, and nothing else is allowed unless it is listed.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -33,10 +33,10 @@ pub(crate) struct Grants {
 /// The grants for a sandbox whose mounts already show `view`.
 pub(super) fn behind_mounts(view: &View) -> Grants {
     let mut grants = Grants::starting_from(view);
-    walk(view, &mut |path, place| match place.shown {
-        Shown::Hidden if place.found == Found::Nothing => grants.close(path),
+    walk(view, &mut |path, location| match location.shown {
+        Shown::Hidden if location.found == Found::Nothing => grants.close(path),
         Shown::Hidden | Shown::Redacted(_) => grants.mask(path),
-        _ => grants.allow_what_is_shown(path, place),
+        _ => grants.allow_what_is_shown(path, location),
     });
     grants
 }
@@ -50,8 +50,8 @@ impl Grants {
         }
     }
 
-    pub(super) fn allow_what_is_shown(&mut self, path: &Path, place: &Place) {
-        match place.shown {
+    pub(super) fn allow_what_is_shown(&mut self, path: &Path, location: &Location) {
+        match location.shown {
             Shown::Machine { writable: true } | Shown::Private(_) | Shown::Cache { .. } => {
                 self.writable.push(path.to_owned());
             }
@@ -71,8 +71,8 @@ impl Grants {
     }
 }
 
-/// Visits each place that differs from its folder. A folder comes before what is in it.
-pub(super) fn walk(view: &View, visit: &mut impl FnMut(&Path, &Place)) {
+/// Visits each location that differs from its folder. A folder comes before what is in it.
+pub(super) fn walk(view: &View, visit: &mut impl FnMut(&Path, &Location)) {
     let root = Shown::Machine {
         writable: view.root_is_writable(),
     };
@@ -80,10 +80,10 @@ pub(super) fn walk(view: &View, visit: &mut impl FnMut(&Path, &Place)) {
 }
 
 fn walk_children(
-    folder: &Place,
+    folder: &Location,
     path: &Path,
     around: &Shown,
-    visit: &mut impl FnMut(&Path, &Place),
+    visit: &mut impl FnMut(&Path, &Location),
 ) {
     for (name, child) in &folder.children {
         let path = path.join(name);

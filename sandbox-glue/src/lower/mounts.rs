@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::view::{Fixture, Found, Place, Shown};
+use crate::view::{Fixture, Found, Location, Shown};
 use crate::{Sharing, View};
 
 /// A folder with more entries is not rebuilt just to make room for a missing cache.
@@ -77,25 +77,25 @@ pub(crate) fn lower(view: &View) -> Mounts {
 }
 
 impl Mounts {
-    fn add_children(&mut self, folder: &Place, path: &Path, enclosing: Enclosing) {
+    fn add_children(&mut self, folder: &Location, path: &Path, enclosing: Enclosing) {
         for (name, child) in &folder.children {
-            self.add_place(child, &path.join(name), enclosing);
+            self.add_location(child, &path.join(name), enclosing);
         }
     }
 
-    fn add_place(&mut self, place: &Place, path: &Path, enclosing: Enclosing) {
+    fn add_location(&mut self, location: &Location, path: &Path, enclosing: Enclosing) {
         let is_in_machines_folder = matches!(enclosing, Enclosing::Machine { .. });
-        if place.found == Found::Nothing && is_in_machines_folder {
+        if location.found == Found::Nothing && is_in_machines_folder {
             // A mount needs a mount point, and none may be created on the machine.
             return;
         }
-        let source = match &place.shown {
+        let source = match &location.shown {
             Shown::Machine { writable } => {
-                return self.add_machines(place, path, enclosing, *writable);
+                return self.add_machines(location, path, enclosing, *writable);
             }
-            Shown::Inherited => return self.add_children(place, path, enclosing),
-            Shown::Hidden if place.found == Found::Nothing => return,
-            Shown::Hidden if place.found == Found::Folder => Source::Fixture(Fixture::Folder),
+            Shown::Inherited => return self.add_children(location, path, enclosing),
+            Shown::Hidden if location.found == Found::Nothing => return,
+            Shown::Hidden if location.found == Found::Folder => Source::Fixture(Fixture::Folder),
             Shown::Hidden => Source::Mask(Vec::new()),
             Shown::Redacted(content) => Source::Mask(content.clone()),
             Shown::Cache { warm } => Source::Layer { warm: *warm },
@@ -107,33 +107,39 @@ impl Mounts {
             _ => Enclosing::Own,
         };
         self.push(path, source, enclosing);
-        self.add_children(place, path, inside);
+        self.add_children(location, path, inside);
     }
 
     /// The case of a path that shows the machine's own file or folder.
-    fn add_machines(&mut self, place: &Place, path: &Path, enclosing: Enclosing, writable: bool) {
+    fn add_machines(
+        &mut self,
+        location: &Location,
+        path: &Path,
+        enclosing: Enclosing,
+        writable: bool,
+    ) {
         if !writable
-            && holds_a_missing_cache(place)
+            && holds_a_missing_cache(location)
             && let Some(entries) = list_entries(path)
         {
-            return self.rebuild(place, path, enclosing, entries);
+            return self.rebuild(location, path, enclosing, entries);
         }
-        if enclosing == Enclosing::Rebuilt && place.found == Found::Symlink {
+        if enclosing == Enclosing::Rebuilt && location.found == Found::Symlink {
             return self.copy_link(path);
         }
         let inside = Enclosing::Machine { writable };
         // A mount point cannot be renamed or replaced, which is how a path is pinned.
-        if inside != enclosing || (place.pinned && writable) {
+        if inside != enclosing || (location.pinned && writable) {
             self.push(path, Source::Machine { writable }, enclosing);
         }
-        self.add_children(place, path, inside);
+        self.add_children(location, path, inside);
     }
 
     /// Puts a folder of the sandbox's own in place of the machine's, and mounts each entry into it.
     /// That makes room for more mount points.
     fn rebuild(
         &mut self,
-        folder: &Place,
+        folder: &Location,
         path: &Path,
         enclosing: Enclosing,
         entries: BTreeMap<OsString, Found>,
@@ -176,7 +182,7 @@ impl Mounts {
 }
 
 /// Whether `folder` is the closest existing folder above a cache that does not exist yet.
-fn holds_a_missing_cache(folder: &Place) -> bool {
+fn holds_a_missing_cache(folder: &Location) -> bool {
     folder.children.values().any(|child| {
         let is_cache = matches!(child.shown, Shown::Cache { .. });
         child.found == Found::Nothing && (is_cache || holds_a_missing_cache(child))

@@ -9,29 +9,31 @@ use std::path::Path;
 use rustix::fs::{AtFlags, CWD, StatVfsMountFlags, StatxAttributes, StatxFlags};
 
 use super::grants::{self, Grants};
-use crate::view::{Found, Place, Shown};
+use crate::view::{Found, Location, Shown};
 use crate::{Error, Stage, View};
 
 pub(super) fn lower(view: &View) -> Result<Grants, Error> {
     let mut grants = Grants::starting_from(view);
     let mut outcome = Ok(());
-    grants::walk(view, &mut |path, place| {
+    grants::walk(view, &mut |path, location| {
         if outcome.is_ok() {
-            outcome = add(&mut grants, path, place);
+            outcome = add(&mut grants, path, location);
         }
     });
     outcome.map(|()| grants)
 }
 
-fn add(grants: &mut Grants, path: &Path, place: &Place) -> Result<(), Error> {
+fn add(grants: &mut Grants, path: &Path, location: &Location) -> Result<(), Error> {
     let is_in_writable_folder = grants.writable_root
         || grants
             .writable
             .iter()
             .any(|folder| path.starts_with(folder));
-    match &place.shown {
-        Shown::Hidden if place.found == Found::Nothing => grants.close(path),
-        Shown::Hidden | Shown::Redacted(_) if is_already_masked(path, place) => grants.mask(path),
+    match &location.shown {
+        Shown::Hidden if location.found == Found::Nothing => grants.close(path),
+        Shown::Hidden | Shown::Redacted(_) if is_already_masked(path, location) => {
+            grants.mask(path)
+        }
         Shown::Hidden | Shown::Redacted(_) if is_in_writable_folder => {
             return Err(cannot("hide", path));
         }
@@ -46,7 +48,7 @@ fn add(grants: &mut Grants, path: &Path, place: &Place) -> Result<(), Error> {
         }
         // A cache is writable only if the enclosing sandbox has put a layer on it.
         Shown::Cache { .. } if !is_mount_point(path) => {}
-        _ => grants.allow_what_is_shown(path, place),
+        _ => grants.allow_what_is_shown(path, location),
     }
     Ok(())
 }
@@ -57,11 +59,11 @@ fn cannot(promise: &str, path: &Path) -> Error {
 }
 
 /// Whether the enclosing sandbox shows, at a secret's path, just what this one would.
-fn is_already_masked(path: &Path, place: &Place) -> bool {
+fn is_already_masked(path: &Path, location: &Location) -> bool {
     let holds = |content: &[u8]| std::fs::read(path).is_ok_and(|found| found == content);
-    let shows_the_same = match &place.shown {
+    let shows_the_same = match &location.shown {
         Shown::Redacted(content) => holds(content),
-        _ if place.found == Found::Folder => path
+        _ if location.found == Found::Folder => path
             .read_dir()
             .is_ok_and(|mut entries| entries.next().is_none()),
         _ => holds(b""),

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use super::tree::{RuleNode, Ruling, Substitute};
-use super::{Found, Place, Shown, View};
+use super::{Found, Location, Shown, View};
 use crate::Rank;
 use crate::paths::Survey;
 
@@ -52,7 +52,7 @@ pub(super) fn view(root: RuleNode, survey: &mut Survey) -> View {
     };
     let children = walk.children(root.children, Path::new("/"), heritage);
     View {
-        root: Place {
+        root: Location {
             shown: Shown::Machine { writable },
             found: Found::Folder,
             pinned: false,
@@ -69,16 +69,16 @@ impl Walk<'_> {
         nodes: BTreeMap<OsString, RuleNode>,
         folder: &Path,
         heritage: Heritage,
-    ) -> BTreeMap<OsString, Place> {
-        let mut places = BTreeMap::new();
+    ) -> BTreeMap<OsString, Location> {
+        let mut locations = BTreeMap::new();
         for (name, node) in nodes {
-            let place = self.place(node, &folder.join(&name), heritage);
-            places.insert(name, place);
+            let location = self.location(node, &folder.join(&name), heritage);
+            locations.insert(name, location);
         }
-        places
+        locations
     }
 
-    fn place(&mut self, mut node: RuleNode, path: &Path, parent: Heritage) -> Place {
+    fn location(&mut self, mut node: RuleNode, path: &Path, parent: Heritage) -> Location {
         let found = match self.survey.kind(path) {
             None => Found::Nothing,
             Some(kind) if kind.is_dir() => Found::Folder,
@@ -109,7 +109,7 @@ impl Walk<'_> {
             };
             shown
         };
-        Place {
+        Location {
             shown,
             found,
             pinned: node.pinned,

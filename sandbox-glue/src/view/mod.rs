@@ -17,7 +17,7 @@ use crate::{Error, PathRules, Sharing};
 /// The files as the command will see them.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct View {
-    pub(crate) root: Place,
+    pub(crate) root: Location,
     /// The machine's Unix sockets that the command may connect to.
     pub(crate) sockets: Vec<PathBuf>,
     exposed: Vec<PathBuf>,
@@ -25,13 +25,13 @@ pub struct View {
 
 /// A path that some rule names, or that lies on the way to one.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Place {
+pub(crate) struct Location {
     pub(crate) shown: Shown,
     /// What the machine has at this path.
     pub(crate) found: Found,
     /// Something protected lies at or under this path, so it must not be renamed or replaced.
     pub(crate) pinned: bool,
-    pub(crate) children: BTreeMap<OsString, Place>,
+    pub(crate) children: BTreeMap<OsString, Location>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -102,17 +102,17 @@ impl View {
 
     /// Whether the command can change the machine's own folder at `path`, which must be resolved.
     pub fn is_writable(&self, path: &Path) -> bool {
-        let mut place = &self.root;
+        let mut location = &self.root;
         let mut writable = self.root_is_writable();
         for name in path.iter().skip(1) {
-            let Some(child) = place.children.get(name) else {
+            let Some(child) = location.children.get(name) else {
                 break;
             };
-            place = child;
-            writable = match place.shown {
+            location = child;
+            writable = match location.shown {
                 Shown::Inherited => writable,
                 // The command could still create what is not there yet.
-                Shown::Hidden if place.found == Found::Nothing => writable,
+                Shown::Hidden if location.found == Found::Nothing => writable,
                 Shown::Machine { writable } => writable,
                 _ => false,
             };
