@@ -41,7 +41,7 @@ pub(crate) enum Recipient {
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Event {
     /// It comes with a descriptor.
-    Socket(Purpose),
+    Socket(SocketUse),
     Notice(String),
     /// The sandbox is built. Init leads this process group, as the launcher numbers it.
     Ready {
@@ -58,7 +58,7 @@ pub(crate) enum Event {
 
 /// What a socket that was made inside is for.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub(crate) enum Purpose {
+pub(crate) enum SocketUse {
     Proxy,
     Captured,
     Dns,

@@ -8,21 +8,21 @@ const OLDEST_KERNEL: (u32, u32) = (5, 13);
 
 /// A kernel setting that switches namespaces off when it is 0.
 #[derive(Clone, Copy, Debug)]
-struct Switch {
+struct Sysctl {
     name: &'static str,
     working_value: u32,
 }
 
-const SWITCHES: [Switch; 3] = [
-    Switch {
+const NAMESPACE_SYSCTLS: [Sysctl; 3] = [
+    Sysctl {
         name: "kernel.unprivileged_userns_clone",
         working_value: 1,
     },
-    Switch {
+    Sysctl {
         name: "user.max_user_namespaces",
         working_value: 10_000,
     },
-    Switch {
+    Sysctl {
         name: "user.max_net_namespaces",
         working_value: 10_000,
     },
@@ -47,7 +47,7 @@ pub struct Machine {
     pub landlock_abi: u32,
     program: PathBuf,
     apparmor_restricts: bool,
-    switched_off: Option<Switch>,
+    switched_off: Option<Sysctl>,
     under_seccomp: bool,
     proc_is_masked: bool,
 }
@@ -60,9 +60,9 @@ impl Machine {
             landlock_abi: Kernel::probe().landlock_abi(),
             program: std::env::current_exe().unwrap_or_default(),
             apparmor_restricts: sysctl("kernel.apparmor_restrict_unprivileged_userns") == "1",
-            switched_off: SWITCHES
+            switched_off: NAMESPACE_SYSCTLS
                 .into_iter()
-                .find(|switch| sysctl(switch.name) == "0"),
+                .find(|setting| sysctl(setting.name) == "0"),
             under_seccomp: read_fact("/proc/self/status").contains("\nSeccomp:\t2"),
             proc_is_masked: proc_is_masked(),
         }
@@ -84,7 +84,7 @@ impl Machine {
             ));
         }
         if error.stage() == Stage::Namespaces
-            && let Some(Switch {
+            && let Some(Sysctl {
                 name,
                 working_value,
             }) = self.switched_off
@@ -203,7 +203,7 @@ mod tests {
     #[test]
     fn a_switch_that_is_off_gets_its_working_value() {
         let mut machine = healthy();
-        machine.switched_off = Some(SWITCHES[1]);
+        machine.switched_off = Some(NAMESPACE_SYSCTLS[1]);
         assert_advice(&machine, Stage::Namespaces, "namespaces=10000");
     }
 

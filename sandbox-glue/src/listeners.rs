@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use crate::channel::{Channel, Family, Purpose};
+use crate::channel::{Channel, Family, SocketUse};
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
 
@@ -37,13 +37,13 @@ pub struct Inner(Mutex<Channel>);
 impl RefUnwindSafe for Inner {}
 
 impl Listeners {
-    pub(crate) fn add(&mut self, purpose: Purpose, socket: OwnedFd) {
-        match purpose {
-            Purpose::Proxy => self.proxy.push(socket.into()),
-            Purpose::Captured => self.captured.push(socket.into()),
-            Purpose::Dns => self.dns.push(socket.into()),
-            Purpose::Forward(port) => self.forwards.push((port, socket.into())),
-            Purpose::SocketRequests => self.inner = Some(Inner(Mutex::new(socket.into()))),
+    pub(crate) fn add(&mut self, socket_use: SocketUse, socket: OwnedFd) {
+        match socket_use {
+            SocketUse::Proxy => self.proxy.push(socket.into()),
+            SocketUse::Captured => self.captured.push(socket.into()),
+            SocketUse::Dns => self.dns.push(socket.into()),
+            SocketUse::Forward(port) => self.forwards.push((port, socket.into())),
+            SocketUse::SocketRequests => self.inner = Some(Inner(Mutex::new(socket.into()))),
         }
     }
 }

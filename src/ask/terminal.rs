@@ -42,7 +42,7 @@ pub(crate) struct Prompt {
 }
 
 /// A question is withdrawn once nobody waits for its answer.
-struct Question {
+struct OpenQuestion {
     target: Target,
     answer: oneshot::Sender<Answer>,
 }
@@ -74,7 +74,7 @@ impl Prompt {
         self
     }
 
-    fn ask(&self, question: Question) {
+    fn ask(&self, question: OpenQuestion) {
         let terminal = self.terminal.lock();
         if question.answer.is_closed() {
             return;
@@ -92,7 +92,7 @@ impl Prompt {
         talk()
     }
 
-    fn converse(&self, mut terminal: &File, question: &Question) -> io::Result<Answer> {
+    fn converse(&self, mut terminal: &File, question: &OpenQuestion) -> io::Result<Answer> {
         // In the background, the keys belong to some other program.
         if !is_foreground(terminal) {
             return Ok(Answer::No);
@@ -133,7 +133,7 @@ impl Approver for Prompt {
     async fn approve(&self, target: Target) -> Answer {
         let (answer, answered) = oneshot::channel();
         let prompt = self.clone();
-        tokio::task::spawn_blocking(move || prompt.ask(Question { target, answer }));
+        tokio::task::spawn_blocking(move || prompt.ask(OpenQuestion { target, answer }));
         answered.await.unwrap_or(Answer::No)
     }
 }
@@ -157,7 +157,7 @@ fn remember(target: &Target, file: &Path) {
 }
 
 /// Gives `None` at the end of input, or once the question is withdrawn.
-fn read_line(mut terminal: &File, question: &Question) -> io::Result<Option<String>> {
+fn read_line(mut terminal: &File, question: &OpenQuestion) -> io::Result<Option<String>> {
     let mut line = Vec::new();
     while !question.answer.is_closed() {
         let mut watched = [PollFd::new(terminal, PollFlags::IN)];

@@ -8,7 +8,7 @@ use netlink_bindings::rt_link;
 use netlink_socket2::NetlinkSocket;
 
 use super::capture::{self, LOOPBACK_INDEX};
-use crate::channel::{Channel, Event, Purpose};
+use crate::channel::{Channel, Event, SocketUse};
 use crate::error::During;
 use crate::{Error, Network, Stage};
 
@@ -43,18 +43,18 @@ pub(super) fn set_up(
 
     hand_out(
         launcher,
-        Purpose::Proxy,
+        SocketUse::Proxy,
         &[IPV4_LOOPBACK],
         network.proxy_port,
     )?;
     for &port in &network.forwards {
-        hand_out(launcher, Purpose::Forward(port), &loopbacks, port)?;
+        hand_out(launcher, SocketUse::Forward(port), &loopbacks, port)?;
     }
     let Some(port) = network.capture_port else {
         return Ok(());
     };
-    hand_out(launcher, Purpose::Captured, &loopbacks, port)?;
-    hand_out(launcher, Purpose::Dns, &loopbacks, port)?;
+    hand_out(launcher, SocketUse::Captured, &loopbacks, port)?;
+    hand_out(launcher, SocketUse::Dns, &loopbacks, port)?;
     if let Err(error) = capture::redirect(netlink, network, port, &loopbacks) {
         let notice = format!(
             "the kernel refused capture ({error}), so only programs that use the proxy variables \
@@ -69,16 +69,16 @@ pub(super) fn set_up(
 /// Binds `port` on each of `addresses`, and sends the sockets to the launcher.
 fn hand_out(
     launcher: &Channel,
-    purpose: Purpose,
+    socket_use: SocketUse,
     addresses: &[IpAddr],
     port: u16,
 ) -> Result<(), Error> {
     let bind_and_send = |address: IpAddr| {
-        let socket: OwnedFd = match purpose {
-            Purpose::Dns => UdpSocket::bind((address, port))?.into(),
+        let socket: OwnedFd = match socket_use {
+            SocketUse::Dns => UdpSocket::bind((address, port))?.into(),
             _ => TcpListener::bind((address, port))?.into(),
         };
-        launcher.send_with(&Event::Socket(purpose), Some(socket.as_fd()))
+        launcher.send_with(&Event::Socket(socket_use), Some(socket.as_fd()))
     };
     for &address in addresses {
         bind_and_send(address)

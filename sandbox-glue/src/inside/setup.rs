@@ -9,7 +9,7 @@ use rustix::process::{self, DumpableBehavior};
 use rustix::thread::{self, CapabilitiesSecureBits, CapabilitySet, CapabilitySets};
 
 use super::{command, init, landlock, mounts};
-use crate::channel::{Channel, Event, Purpose};
+use crate::channel::{Channel, Event, SocketUse};
 use crate::error::During;
 use crate::plan::Instructions;
 use crate::{Error, Stage};
@@ -109,7 +109,7 @@ fn drop_capabilities() -> rustix::io::Result<()> {
 fn report_ready(launcher: &Channel, group: i32) -> std::io::Result<Channel> {
     let (ours, theirs) = Channel::pair()?;
     launcher.send_with(
-        &Event::Socket(Purpose::SocketRequests),
+        &Event::Socket(SocketUse::SocketRequests),
         Some(theirs.as_fd()),
     )?;
     launcher.send(&Event::Ready { group })?;

@@ -5,7 +5,7 @@ mod permissions;
 
 use anyhow::Result;
 
-use self::network::{Network, Switch};
+use self::network::{NetworkSettings, Switch};
 use super::document::Document;
 use super::native;
 use super::node::{Node, Value};
@@ -19,7 +19,7 @@ const SANDBOX_MODES: &[(&str, Mode)] = &[
 
 pub(super) fn read(file: &Document, settings: &mut Settings) -> Result<()> {
     let root = with_profile(&file.root)?;
-    let mut network = Network::default();
+    let mut network = NetworkSettings::default();
     let feature = root.get("features.network_proxy");
     if let Some(feature) = feature {
         network.read_feature(feature, settings)?;

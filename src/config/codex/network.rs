@@ -21,7 +21,7 @@ const HARMLESS_KEYS: &[&str] = &[
 
 /// What one file says about the network.
 #[derive(Default)]
-pub(super) struct Network {
+pub(super) struct NetworkSettings {
     /// Whether the command has a network at all.
     pub(super) access: Switch,
     /// Whether Codex's proxy filters it.
@@ -43,7 +43,7 @@ impl Switch {
     }
 }
 
-impl Network {
+impl NetworkSettings {
     /// `features.network_proxy` is either a table or just a switch.
     pub(super) fn read_feature(&mut self, feature: &Node, settings: &mut Settings) -> Result<()> {
         if !matches!(feature.value, Value::Table(_)) {

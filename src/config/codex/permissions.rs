@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::network::{Network, Switch};
+use super::network::{NetworkSettings, Switch};
 use super::{merge, named};
 use crate::config::node::{Node, Value};
 use crate::settings::{Mode, PathAction, Settings};
@@ -36,7 +36,7 @@ struct Profile {
 pub(super) fn read(
     root: &Node,
     name: &Node,
-    network: &mut Network,
+    network: &mut NetworkSettings,
     settings: &mut Settings,
 ) -> Result<()> {
     let Profile { built_in, table } = find_profile(root, name)?;
