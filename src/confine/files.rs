@@ -7,9 +7,8 @@ use anyhow::{Context as _, Result};
 use outgate_sandbox::{Access, Effect, PathRules, Rank, Rules, Sharing, resolve};
 
 use super::git::{self, Commits};
-use super::{trust, user_rules};
+use super::{caches, trust, user_rules};
 use crate::context::Context;
-use crate::registry;
 use crate::settings::{Mode, Settings};
 
 /// Other tools run what these folders hold, outside any sandbox.
@@ -29,7 +28,7 @@ pub(super) fn add_basics(settings: &Settings, context: &Context, paths: &mut Pat
     {
         paths.add(home, Effect::Keep);
     }
-    for cache in caches(settings, context) {
+    for cache in caches::folders(settings, context) {
         paths.add(cache, Effect::Cache);
     }
     for file in settings.watched_files() {
@@ -129,27 +128,6 @@ fn create_own_folders(mode: Mode, writable: &[PathBuf], context: &Context) {
             let _ = std::fs::create_dir_all(folder);
         }
     }
-}
-
-fn caches(settings: &Settings, context: &Context) -> Vec<PathBuf> {
-    let mut places = vec!["$XDG_CACHE_HOME"];
-    for manager in registry::all() {
-        places.extend(manager.caches);
-    }
-    for registry in &settings.registries {
-        places.extend(registry.manager.system_caches);
-    }
-    let mut caches: Vec<_> = places
-        .iter()
-        .filter_map(|place| context.first_path(place))
-        .collect();
-    // pyenv rewrites its shims after each `pip install`, and fails the install if it cannot.
-    if let Some(shims) = context.first_path("$PYENV_ROOT/shims|~/.pyenv/shims")
-        && shims.is_dir()
-    {
-        caches.push(shims);
-    }
-    caches
 }
 
 /// The program, the folders on `PATH` and the CA files stay usable even if they lie under `/tmp`.

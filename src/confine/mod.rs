@@ -2,6 +2,7 @@
 //!
 //! The rules are plain data, and say nothing about how the kernel will enforce them.
 
+mod caches;
 mod environment;
 mod files;
 mod git;
