@@ -64,6 +64,37 @@ fn only_downloads_pass_when_plain_http_is_tunnelled() {
 }
 
 #[test]
+fn a_refused_upload_gets_its_403_while_it_is_still_being_sent() {
+    test(|_| {
+        write("/srv/small", &pattern()[..100_000]);
+        write("/srv/large", pattern());
+        for options in [
+            "--http2 --data-binary @/srv/small",
+            "--http2 -T /srv/large",
+            "--http1.1 -H Expect: -T /srv/large",
+        ] {
+            let curl = format!("curl -sS {options} https://www.example.com/up");
+            let script = format!("for i in $(seq 20); do {curl} || exit; done");
+            let ran = run(DOWNLOAD_ONLY, &script).ok();
+            assert_eq!(ran.out.matches("only downloads").count(), 20, "{options}");
+        }
+    });
+}
+
+#[test]
+fn a_connection_carries_on_after_a_refused_upload() {
+    test(|_| {
+        let proxy = Server::start(DOWNLOAD_ONLY);
+        let mut client = Client::to(proxy.port);
+        let head = format!("PUT http://www.example.com/ HTTP/1.1\r\nContent-Length: {BIG}\r\n\r\n");
+        client.send(head).send(pattern());
+        assert_eq!(status(&client.response()), 403);
+        client.send("GET http://www.example.com/ HTTP/1.1\r\n\r\n");
+        assert_eq!(status(&client.response()), 200);
+    });
+}
+
+#[test]
 fn a_large_download_arrives_whole() {
     test(|_| {
         let script = "curl -s https://www.example.com/big | wc -c";

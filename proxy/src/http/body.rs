@@ -9,6 +9,7 @@ use bytes::Bytes;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
+use super::client_body::ClientBody;
 use crate::Fault;
 use crate::secrets::Secrets;
 use crate::visit::Visit;
@@ -19,7 +20,7 @@ type NextFrame = Option<hyper::Result<Frame<Bytes>>>;
 pub(super) enum Upload {
     Empty,
     FromClient {
-        body: Incoming,
+        body: ClientBody,
         sent: Arc<AtomicU64>,
     },
 }
@@ -37,13 +38,8 @@ pub(super) enum Download {
     },
 }
 
-/// Whether any bytes may follow the head.
-pub(super) fn has_content(body: &Incoming) -> bool {
-    !body.is_end_stream() && body.size_hint().exact() != Some(0)
-}
-
 impl Upload {
-    pub(super) fn counted(body: Incoming, visit: &mut Visit) -> Self {
+    pub(super) fn counted(body: ClientBody, visit: &mut Visit) -> Self {
         let sent = visit.upload_counter();
         Self::FromClient { body, sent }
     }

@@ -1,13 +1,14 @@
 //! Removes the header fields that are meant for the proxy alone, and must not travel further.
 
-use hyper::body::{Body, Incoming};
+use hyper::body::Body;
 use hyper::header::{
-    CONNECTION, CONTENT_LENGTH, COOKIE, HOST, HeaderName, HeaderValue, TE, TRANSFER_ENCODING,
-    UPGRADE,
+    CONNECTION, CONTENT_LENGTH, COOKIE, EXPECT, HOST, HeaderName, HeaderValue, TE,
+    TRANSFER_ENCODING, UPGRADE,
 };
 use hyper::http::request::Parts;
 use hyper::{HeaderMap, Version};
 
+use super::client_body::ClientBody;
 use crate::parent::Hops;
 use crate::{Fault, Refusal};
 
@@ -45,7 +46,7 @@ enum MessageKind {
     Response,
 }
 
-pub(super) fn strip_request(head: &mut Parts, body: &Incoming) -> Result<Wishes, Refusal> {
+pub(super) fn strip_request(head: &mut Parts, body: &ClientBody) -> Result<Wishes, Refusal> {
     let wishes = Wishes {
         upgrade: requested_upgrade(head),
         overrides_request: head.headers.keys().any(is_override),
@@ -78,6 +79,11 @@ pub(super) fn strip_response(headers: &mut HeaderMap, upgrade: Upgrade) {
     if headers.contains_key(TRANSFER_ENCODING) {
         headers.remove(CONTENT_LENGTH);
     }
+}
+
+/// Whether the client may wait for `100 Continue` before it sends the body.
+pub(super) fn expects_continue(headers: &HeaderMap) -> bool {
+    has_token(headers, EXPECT, "100-continue")
 }
 
 /// A server is free to ignore an offer to upgrade, so one that would hide requests is dropped and

@@ -14,7 +14,8 @@ use outgate_matcher::Target;
 use parking_lot::Mutex;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use super::body::{self, Download, Upload};
+use super::body::{Download, Upload};
+use super::client_body::ClientBody;
 use super::fields::{self, Upgrade};
 use super::pool::{OriginPool, OriginResponse};
 use super::route::Route;
@@ -81,17 +82,28 @@ impl Handler {
             // This is rare, and the box keeps its future out of every other request's.
             return Box::pin(self.connect(request)).await;
         }
+        let request = request.map(ClientBody::new);
+        let may_withhold_body =
+            request.body().has_content() && fields::expects_continue(request.headers());
         let mut visit = self.visit();
         match self.pass_on(request, &mut visit).await {
             Ok((response, secrets)) => self.pass_back(response, secrets, visit, in_flight),
-            Err(refusal) => refuse(visit, refusal),
+            Err(refusal) => {
+                let mut response = refuse(visit, refusal);
+                if may_withhold_body {
+                    // Otherwise the client's next request could be taken for the missing body.
+                    let close = HeaderValue::from_static("close");
+                    response.headers_mut().insert(CONNECTION, close);
+                }
+                response
+            }
         }
     }
 
     /// Returns the origin's response, and the secrets that must be kept out of it.
     async fn pass_on(
         &self,
-        request: Request<Incoming>,
+        request: Request<ClientBody>,
         visit: &mut Visit,
     ) -> Result<(OriginResponse, Option<Secrets>), Refusal> {
         let (mut head, body) = request.into_parts();
@@ -117,7 +129,7 @@ impl Handler {
             transport,
             path,
             wishes,
-            has_body: body::has_content(&body),
+            has_body: body.has_content(),
         };
         let secrets = judge::admit_request(&route, &mut head)?;
 

@@ -1,6 +1,7 @@
 //! Serves a client's HTTP connection, either to the proxy or inside an inspected tunnel.
 
 mod body;
+mod client_body;
 mod fields;
 mod half_close;
 mod handler;
