@@ -41,6 +41,7 @@ mod reload;
 #[cfg(target_os = "linux")]
 mod session;
 mod settings;
+mod threads;
 
 pub use outgate_matcher::{Host, Unlisted};
 #[cfg(target_os = "linux")]

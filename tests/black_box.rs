@@ -47,4 +47,6 @@ mod cases {
     mod teardown;
     mod terminal;
     mod unlisted;
+    mod unreadable;
+    mod untidy_homes;
 }

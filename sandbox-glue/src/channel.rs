@@ -24,8 +24,10 @@ pub(crate) enum Order {
 /// How the command relates to the launcher's terminal.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Attachment {
-    /// The launcher does job control for it.
-    Job,
+    /// The launcher does job control for it, and has the terminal's foreground to lend.
+    ForegroundJob,
+    /// The launcher does job control for it, from the background or with no terminal.
+    BackgroundJob,
     /// It has no controlling terminal.
     Detached,
 }

@@ -7,10 +7,11 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::lower::lower;
-use crate::plan::Instructions;
+use crate::plan::{Instructions, usable_store};
 use crate::view::RuleTree;
 use crate::{
-    Access, CheckedPlan, Effect, Error, Kernel, Listeners, Network, Rank, Sandbox, Sharing, View,
+    Access, CheckedPlan, Effect, Error, Kernel, LayerStore, Listeners, Network, Rank, Sandbox,
+    Sharing, View,
 };
 
 /// Everything that the sandbox's init needs. It is checked only when the sandbox is built.
@@ -61,13 +62,17 @@ impl Plan {
             landlock_abi: self.landlock_abi,
             is_nested: self.nested,
         };
+        let files = lower(&self.view, kernel)?;
+        let store = self
+            .layer_store
+            .map_or(LayerStore::Memory, LayerStore::Kept);
         let instructions = Instructions {
             command: self.command,
             environment: self.environment,
             directory: self.directory,
             descriptor_limit: self.descriptor_limit,
-            files: lower(&self.view, kernel)?,
-            layer_store: self.layer_store,
+            layer_store: usable_store(store, &files),
+            files,
             network: self.network,
             kernel,
         };

@@ -146,7 +146,7 @@ fn sysctl(name: &str) -> String {
 
 /// A fact that cannot be read only costs a piece of advice, so it counts as empty.
 fn read_fact(path: &str) -> String {
-    std::fs::read_to_string(path).unwrap_or_default()
+    String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).into_owned()
 }
 
 #[cfg(test)]

@@ -15,7 +15,7 @@ use nix::sys::signalfd::siginfo;
 use rustix::process::{Pid, getpid, test_kill_process_group};
 use rustix::termios::{tcgetattr, tcgetpgrp, tcsetpgrp};
 
-use crate::channel::{Channel, Order, Recipient};
+use crate::channel::{Attachment, Channel, Order, Recipient};
 use crate::pty::{PrivateTerminal, is_foreground, own_group};
 use crate::signals::OWN_GROUP;
 
@@ -56,6 +56,14 @@ impl<'a> Job<'a> {
             private.resume();
         }
         job
+    }
+
+    pub(crate) fn attachment(&self) -> Attachment {
+        if self.lent || self.in_foreground() {
+            Attachment::ForegroundJob
+        } else {
+            Attachment::BackgroundJob
+        }
     }
 
     /// Handles a signal that was sent to the launcher.

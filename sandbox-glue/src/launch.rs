@@ -12,8 +12,9 @@ use rustix::process::Pid;
 
 use crate::channel::{Attachment, Channel, Event, Order};
 use crate::error::During;
-use crate::inside::{self, HELPER_NAME};
+use crate::inside;
 use crate::job::Job;
+use crate::kernel::HELPER_NAME;
 use crate::{CheckedPlan, Error, Listeners, PrivateTerminal, Signals, Stage};
 
 /// A sandbox: begin it, apply a plan, and run its command.
@@ -56,6 +57,7 @@ impl Sandbox {
             .send_with(&plan.instructions, inner_terminal)
             .during(Stage::Launch, "send the plan")?;
         let made = meanwhile();
+        self.notices.extend(plan.notices().cloned());
 
         let mut listeners = Listeners::default();
         while self.group.is_none() {
@@ -86,7 +88,7 @@ impl Sandbox {
     /// `on_sighup`. This process stops when the command does, and lends it the terminal.
     pub fn run(&mut self, signals: &Signals, mut on_sighup: impl FnMut()) -> Result<u8, Error> {
         let mut job = Job::new(&self.channel, self.group, self.terminal.as_deref());
-        self.start(Attachment::Job)?;
+        self.start(job.attachment())?;
         let mut failure = None;
         loop {
             let mut watched = [

@@ -38,6 +38,7 @@ mod rules;
 mod signals;
 mod sys;
 mod view;
+mod wire;
 
 #[expect(deprecated, reason = "released programs use them")]
 pub use deprecated::{Layout, Plan};
@@ -50,6 +51,6 @@ pub use listeners::{Inner, Listeners};
 pub use paths::{Resolved, resolve};
 pub use plan::CheckedPlan;
 pub use pty::PrivateTerminal;
-pub use rules::{Access, Effect, Network, PathRules, Rank, Rules, Sharing};
+pub use rules::{Access, Effect, LayerStore, Network, PathRules, Rank, Rules, Sharing};
 pub use signals::Signals;
 pub use view::View;

@@ -1,10 +1,12 @@
 //! Resolves paths as the kernel would, and remembers the symlinks on the way.
 
-use std::ffi::OsString;
-use std::fs::FileType;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
 use foldhash::HashMap;
+use rustix::fs::{AtFlags, CWD, FileType, StatxFlags};
+use rustix::io::Errno;
 
 /// The kernel's own limit.
 const MAX_LINKS: usize = 40;
@@ -18,7 +20,10 @@ pub struct Resolved {
     pub links: Vec<PathBuf>,
 }
 
-/// Resolves an absolute `path`. In a loop of symlinks it stops at one of them.
+/// Resolves an absolute `path`.
+///
+/// In a loop of symlinks it stops at one of them. Past a step that cannot be looked at, it takes the
+/// rest of the path as it is written.
 pub fn resolve(path: &Path) -> Resolved {
     Survey::default().resolve(path)
 }
@@ -27,7 +32,16 @@ pub fn resolve(path: &Path) -> Resolved {
 ///
 /// A sandbox's rules name hundreds of paths, and most of them share their folders or do not exist.
 #[derive(Debug, Default)]
-pub(crate) struct Survey(HashMap<OsString, Option<FileType>>);
+pub(crate) struct Survey(HashMap<OsString, Sighting>);
+
+/// What a look at a path showed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Sighting {
+    Absent,
+    Present(FileType),
+    /// Something may or may not be there.
+    Unknown(Errno),
+}
 
 impl Survey {
     pub(crate) fn resolve(&mut self, path: &Path) -> Resolved {
@@ -39,20 +53,25 @@ impl Survey {
         resolved
     }
 
-    /// What is at `path`, whose folders hold no symlink.
-    pub(crate) fn kind(&mut self, path: &Path) -> Option<FileType> {
-        if let Some(&kind) = self.0.get(path.as_os_str()) {
-            return kind;
+    /// Looks at `path`, whose folders hold no symlink.
+    pub(crate) fn look(&mut self, path: &Path) -> Sighting {
+        if let Some(&sighting) = self.0.get(path.as_os_str()) {
+            return sighting;
         }
-        let folder_exists = path
-            .parent()
-            .is_none_or(|parent| self.kind(parent).is_some());
-        let mut kind = None;
-        if folder_exists && let Ok(metadata) = path.symlink_metadata() {
-            kind = Some(metadata.file_type());
-        }
-        self.0.insert(path.into(), kind);
-        kind
+        let sighting = match path.parent().map(|parent| self.look(parent)) {
+            None | Some(Sighting::Present(FileType::Directory)) => look_now(path),
+            Some(Sighting::Absent | Sighting::Present(_)) => Sighting::Absent,
+            Some(unknown) => unknown,
+        };
+        self.0.insert(path.into(), sighting);
+        sighting
+    }
+
+    /// The deepest folder on the way to `path` that could be looked at.
+    pub(crate) fn last_known_folder<'a>(&mut self, path: &'a Path) -> &'a Path {
+        let mut steps = path.ancestors();
+        let known = steps.find(|step| matches!(self.look(step), Sighting::Present(_)));
+        known.unwrap_or(Path::new("/"))
     }
 
     fn follow(&mut self, path: &Path, so_far: &mut Resolved) {
@@ -72,16 +91,30 @@ impl Survey {
     }
 
     fn follow_if_link(&mut self, so_far: &mut Resolved) {
-        let is_link = self
-            .kind(&so_far.path)
-            .is_some_and(|kind| kind.is_symlink());
+        let is_link = self.look(&so_far.path) == Sighting::Present(FileType::Symlink);
         if !is_link || so_far.links.len() >= MAX_LINKS {
             return;
         }
-        if let Ok(target) = so_far.path.read_link() {
-            so_far.links.push(so_far.path.clone());
-            so_far.path.pop();
-            self.follow(&target, so_far);
+        match rustix::fs::readlink(&so_far.path, Vec::new()) {
+            Ok(target) => {
+                so_far.links.push(so_far.path.clone());
+                so_far.path.pop();
+                self.follow(Path::new(OsStr::from_bytes(target.as_bytes())), so_far);
+            }
+            Err(errno) => {
+                let path = so_far.path.clone().into();
+                self.0.insert(path, Sighting::Unknown(errno));
+            }
         }
+    }
+}
+
+fn look_now(path: &Path) -> Sighting {
+    // A file's type never changes, so a network or FUSE server need not be asked. It might not answer.
+    let flags = AtFlags::SYMLINK_NOFOLLOW | AtFlags::NO_AUTOMOUNT | AtFlags::STATX_DONT_SYNC;
+    match rustix::fs::statx(CWD, path, flags, StatxFlags::TYPE) {
+        Ok(stat) => Sighting::Present(FileType::from_raw_mode(stat.stx_mode.into())),
+        Err(Errno::NOENT | Errno::NOTDIR) => Sighting::Absent,
+        Err(errno) => Sighting::Unknown(errno),
     }
 }

@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use crate::lower::mounts::Mounts;
 use crate::lower::{Enforcement, lower};
-use crate::{Error, Kernel, Network, Rules, View, resolve};
+use crate::{Error, Kernel, LayerStore, Network, Rules, View, resolve, wire};
 
 const TEMPORARY_FOLDER_VARIABLES: [&str; 3] = ["TMPDIR", "TMP", "TEMP"];
 
@@ -23,10 +24,11 @@ pub struct CheckedPlan {
 pub(crate) struct Instructions {
     pub(crate) command: Vec<OsString>,
     pub(crate) environment: Vec<(OsString, OsString)>,
+    #[serde(with = "wire::OnePath")]
     pub(crate) directory: PathBuf,
     pub(crate) descriptor_limit: Option<u64>,
     pub(crate) files: Enforcement,
-    pub(crate) layer_store: Option<PathBuf>,
+    pub(crate) layer_store: LayerStore,
     pub(crate) network: Network,
     pub(crate) kernel: Kernel,
 }
@@ -44,8 +46,8 @@ impl CheckedPlan {
             environment: rules.variables.into_iter().collect(),
             directory: rules.directory,
             descriptor_limit: rules.descriptor_limit,
+            layer_store: usable_store(rules.layer_store, &files),
             files,
-            layer_store: rules.layer_store,
             network: rules.ports,
             kernel,
         };
@@ -55,6 +57,26 @@ impl CheckedPlan {
     /// The files as the command will see them.
     pub fn view(&self) -> &View {
         &self.view
+    }
+
+    pub(crate) fn notices(&self) -> impl Iterator<Item = &String> {
+        let of_mounts = self
+            .instructions
+            .files
+            .mounts
+            .iter()
+            .flat_map(|mounts| &mounts.notices);
+        self.view.notices.iter().chain(of_mounts)
+    }
+}
+
+/// The helper follows no symlink, so those on the way to the store are followed here.
+pub(crate) fn usable_store(store: LayerStore, files: &Enforcement) -> LayerStore {
+    let has_layers = files.mounts.as_ref().is_some_and(Mounts::has_layers);
+    match store {
+        LayerStore::Kept(folder) if has_layers => LayerStore::Kept(resolve(&folder).path),
+        LayerStore::Discarded(folder) if has_layers => LayerStore::Discarded(resolve(&folder).path),
+        _ => LayerStore::Memory,
     }
 }
 

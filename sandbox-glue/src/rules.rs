@@ -6,6 +6,8 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use crate::wire;
+
 /// Everything that a sandbox is to allow. [`CheckedPlan`](crate::CheckedPlan) lowers it.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
@@ -18,10 +20,22 @@ pub struct Rules {
     pub ports: Network,
     /// Where the command starts.
     pub directory: PathBuf,
-    /// The folder that keeps the caches' layers. With none, they last for this run.
-    pub layer_store: Option<PathBuf>,
+    /// Where the command's writes to its caches go.
+    pub layer_store: LayerStore,
     /// The command's soft limit on descriptors, if it is not to inherit the launcher's.
     pub descriptor_limit: Option<u64>,
+}
+
+/// Where the command's writes to its caches go.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum LayerStore {
+    /// They stay in memory. Before Linux 6.6, the command then cannot remove a cache's old folders.
+    #[default]
+    Memory,
+    /// They go to this folder, where later runs that name it find them.
+    Kept(#[serde(with = "wire::OnePath")] PathBuf),
+    /// They go to this folder, and are removed at the end. No later run sees them.
+    Discarded(#[serde(with = "wire::OnePath")] PathBuf),
 }
 
 /// Rules about absolute paths. With none, the machine is readable and nothing is writable.

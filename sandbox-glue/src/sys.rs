@@ -38,8 +38,12 @@ pub(crate) fn close_inherited_descriptors() -> io::Result<()> {
 
 /// Undoes an inherited "ignore" for `SIGCHLD`, under which the kernel discards exit statuses.
 pub(crate) fn keep_childrens_statuses() -> io::Result<()> {
+    restore_default_action(Signal::SIGCHLD)
+}
+
+pub(crate) fn restore_default_action(signal: Signal) -> io::Result<()> {
     // SAFETY: the default disposition runs no code of ours.
-    unsafe { nix::sys::signal::signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
+    unsafe { nix::sys::signal::signal(signal, SigHandler::SigDfl) }?;
     Ok(())
 }
 
@@ -49,9 +53,24 @@ pub(crate) fn restrict_mount(
     attributes: MountAttrFlags,
     reach: Reach,
 ) -> io::Result<()> {
+    change_mount(mount, attributes, MountAttrFlags::empty(), reach)
+}
+
+/// Makes one mount writable again. The kernel allows that only for a mount that was made here.
+pub(crate) fn make_mount_writable(mount: BorrowedFd<'_>) -> io::Result<()> {
+    let read_only = MountAttrFlags::MOUNT_ATTR_RDONLY;
+    change_mount(mount, MountAttrFlags::empty(), read_only, Reach::OneMount)
+}
+
+fn change_mount(
+    mount: BorrowedFd<'_>,
+    set: MountAttrFlags,
+    clear: MountAttrFlags,
+    reach: Reach,
+) -> io::Result<()> {
     let change = libc::mount_attr {
-        attr_set: attributes.bits().into(),
-        attr_clr: 0,
+        attr_set: set.bits().into(),
+        attr_clr: clear.bits().into(),
         propagation: 0,
         userns_fd: 0,
     };
@@ -86,6 +105,37 @@ pub(crate) fn landlock_abi() -> u32 {
         )
     };
     version.try_into().unwrap_or(0)
+}
+
+/// Grants `rights` on the file or tree that `opened` refers to.
+///
+/// The `landlock` crate would first ask for the file's attributes, which never come from a FUSE or
+/// network mount whose server is silent.
+pub(crate) fn add_landlock_rule(
+    ruleset: BorrowedFd<'_>,
+    opened: BorrowedFd<'_>,
+    rights: u64,
+) -> io::Result<()> {
+    const RULE_PATH_BENEATH: u32 = 1;
+    #[repr(C, packed)]
+    struct PathBeneath {
+        allowed_access: u64,
+        parent_fd: i32,
+    }
+    let rule = PathBeneath {
+        allowed_access: rights,
+        parent_fd: opened.as_raw_fd(),
+    };
+    // SAFETY: the kernel only reads `rule`, which has the layout that it expects and outlives the call.
+    check(unsafe {
+        libc::syscall(
+            libc::SYS_landlock_add_rule,
+            ruleset.as_raw_fd(),
+            RULE_PATH_BENEATH,
+            &rule,
+            0,
+        )
+    })
 }
 
 fn check(result: libc::c_long) -> io::Result<()> {

@@ -34,11 +34,11 @@ pub(super) fn add_basics(settings: &Settings, context: &Context, paths: &mut Pat
     for file in settings.watched_files() {
         paths.access(file, Access::DenyWrite, Rank::Always);
     }
-    if let Some(folder) = context.config_folder() {
+    for folder in context.possible_config_folders() {
         paths.access(folder, Access::DenyWrite, Rank::Always);
     }
     // The state folder holds other projects' caches.
-    if let Some(folder) = context.state_folder() {
+    for folder in context.possible_state_folders() {
         paths.access(folder, Access::DenyRead, Rank::Always);
     }
     copy_ssh_settings(paths);
@@ -78,7 +78,7 @@ pub(super) fn add_project(
     if mode == Mode::FullAccess {
         return Ok(Vec::new());
     }
-    protect_folders(project, &writable, paths)
+    protect_folders(&writable, context, paths).context("cannot tell what to protect for git")
 }
 
 pub(super) fn holds_the_home(folder: &Path, context: &Context) -> bool {
@@ -88,19 +88,20 @@ pub(super) fn holds_the_home(folder: &Path, context: &Context) -> bool {
 }
 
 fn protect_folders(
-    project: &Path,
     writable: &[PathBuf],
+    context: &Context,
     paths: &mut PathRules,
 ) -> Result<Vec<PathBuf>> {
+    let project = context.project()?;
     let mut quarantined = Vec::new();
     for root in writable {
         for name in PROTECTED_NAMES {
             let path = root.join(name);
-            if root == project || path.exists() {
+            if root == project || !matches!(path.try_exists(), Ok(false)) {
                 paths.access(path, Access::DenyWrite, Rank::Default);
             }
         }
-        let dot_git = if git::is_repository(root) {
+        let dot_git = if git::is_repository(root)? {
             root.clone()
         } else {
             root.join(".git")
@@ -110,21 +111,24 @@ fn protect_folders(
         } else {
             Commits::Refused
         };
-        quarantined.extend(git::protect(&dot_git, commits, paths)?);
+        quarantined.extend(git::protect(&dot_git, commits, context, paths)?);
     }
+    git::protect_enclosing(project, context, paths)?;
     Ok(quarantined)
 }
 
 /// Only what exists can be protected. If the command could create outgate's own folders, what it
 /// put in them would widen later runs.
 fn create_own_folders(mode: Mode, writable: &[PathBuf], context: &Context) {
-    for folder in [context.config_folder(), context.state_folder()]
-        .into_iter()
-        .flatten()
+    for folder in [
+        context.possible_config_folders(),
+        context.possible_state_folders(),
+    ]
+    .concat()
     {
         let real_path = resolve(&folder).path;
         if mode == Mode::FullAccess || writable.iter().any(|root| real_path.starts_with(root)) {
-            // If the user cannot create it, neither can the command.
+            // If this fails, the folder is still a protected path, and is reported if it appears.
             let _ = std::fs::create_dir_all(folder);
         }
     }

@@ -2,6 +2,7 @@
 //!
 //! The rules are plain data, and say nothing about how the kernel will enforce them.
 
+mod accounts;
 mod caches;
 mod environment;
 mod files;
@@ -20,15 +21,18 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use outgate_matcher::{Policy, Target};
 use outgate_proxy::{Authority, Credential};
-use outgate_sandbox::{Access, Rank, Rules};
+use outgate_sandbox::{Access, LayerStore, Rank, Rules};
 
 use self::tokens::Broker;
 pub(crate) use self::tokens::without_passwords;
 pub(crate) use self::user_rules::{reject_symlinks, writable_roots};
-use crate::context::{Context, SANDBOX_VARIABLE};
+use crate::context::Context;
 use crate::engine;
 use crate::registry::Manager;
 use crate::settings::{Mode, Settings};
+
+/// Tells programs that they are in a sandbox. outgate itself never relies on it.
+const SANDBOX_VARIABLE: &str = "OUTGATE_SANDBOX";
 
 /// What a sandbox is to allow, and what its proxy must know in order to serve it.
 #[derive(Default)]
@@ -56,9 +60,12 @@ impl Confinement {
         let rules = &mut confinement.rules;
         rules.directory = context.project()?.to_owned();
         // A read-only run must leave nothing for a later, more trusted one to pick up.
-        if !context.is_nested() && settings.mode != Some(Mode::ReadOnly) {
-            rules.layer_store = context.layer_store();
-        }
+        rules.layer_store = match settings.mode {
+            Some(Mode::ReadOnly) => discarded_layers(context),
+            _ => context
+                .layer_store()
+                .map_or(LayerStore::Memory, LayerStore::Kept),
+        };
         files::add_basics(settings, context, &mut rules.paths);
         confinement.quarantined = files::add_project(settings, context, &mut rules.paths)?;
         secrets::hide_stores(context, &mut rules.paths);
@@ -86,6 +93,7 @@ impl Confinement {
         let mut confinement = Self::default();
         let rules = &mut confinement.rules;
         rules.directory = "/tmp".into();
+        rules.layer_store = discarded_layers(context);
         rules.variables = context.variables().clone();
         files::add_basics(settings, context, &mut rules.paths);
         for rule in &settings.paths {
@@ -103,7 +111,8 @@ impl Confinement {
 
     /// Keeps the command from changing a file that outgate relies on.
     pub(crate) fn protect(&mut self, file: &Path) {
-        if file.is_file() {
+        // A device or a pipe, such as /dev/stderr, holds nothing to protect.
+        if !file.metadata().is_ok_and(|metadata| !metadata.is_file()) {
             self.rules
                 .paths
                 .access(file, Access::DenyWrite, Rank::Always);
@@ -120,6 +129,7 @@ impl Confinement {
         let rules = &mut self.rules;
         self.forwards = network::forwards(settings)?;
         network::add(settings, &self.forwards, rules);
+        accounts::add(&mut rules.paths);
         files::keep_what_is_named(command.first(), rules);
         if settings.limits_requests() || !self.credentials.is_empty() {
             let authority = Authority::generate()?;
@@ -133,6 +143,12 @@ impl Confinement {
         }
         Ok(self)
     }
+}
+
+fn discarded_layers(context: &Context) -> LayerStore {
+    context
+        .scratch_store()
+        .map_or(LayerStore::Memory, LayerStore::Discarded)
 }
 
 #[cfg(test)]
@@ -176,16 +192,17 @@ mod tests {
 
     #[test]
     fn a_read_only_run_keeps_no_cache_writes() {
-        let mut settings = Settings::default();
-        assert!(
-            rules_for(&settings, &[("HOME", "/nowhere")])
-                .layer_store
-                .is_some()
-        );
-        settings.mode = Some(Mode::ReadOnly);
-        assert_eq!(
-            rules_for(&settings, &[("HOME", "/nowhere")]).layer_store,
-            None
-        );
+        let store = |mode| {
+            let settings = Settings {
+                mode,
+                ..Settings::default()
+            };
+            rules_for(&settings, &[("HOME", "/nowhere")]).layer_store
+        };
+        assert!(matches!(store(None), LayerStore::Kept(_)));
+        assert!(matches!(
+            store(Some(Mode::ReadOnly)),
+            LayerStore::Discarded(_)
+        ));
     }
 }

@@ -15,9 +15,6 @@ use outgate_sandbox::Kernel;
 
 pub(crate) use self::places::MANAGED_POLICY;
 
-/// Set inside every sandbox.
-pub(crate) const SANDBOX_VARIABLE: &str = "OUTGATE_SANDBOX";
-
 pub(crate) type Variables = BTreeMap<OsString, OsString>;
 
 /// Where a command runs: its project, the user's home and environment, and what the kernel offers.
@@ -89,8 +86,14 @@ impl Context {
     }
 
     /// Whether this process is inside another outgate's sandbox.
+    #[cfg(target_os = "linux")]
     pub(crate) fn is_nested(&self) -> bool {
-        self.variable(SANDBOX_VARIABLE).is_some()
+        self.kernel.is_nested()
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    pub(crate) fn is_nested(&self) -> bool {
+        false
     }
 
     #[cfg(target_os = "linux")]
@@ -113,9 +116,6 @@ fn probe_kernel(variables: &Variables) -> Kernel {
         && let Ok(abi) = text.to_string_lossy().parse()
     {
         kernel = kernel.with_landlock_at_most(abi);
-    }
-    if variables.contains_key(OsStr::new(SANDBOX_VARIABLE)) {
-        kernel = kernel.nested();
     }
     kernel
 }

@@ -12,6 +12,8 @@ use super::Context;
 
 /// The administrator's policy. No flag or variable moves it.
 pub(crate) const MANAGED_POLICY: &str = "/etc/outgate/managed.toml";
+const CONFIG_FOLDER: &str = "$XDG_CONFIG_HOME/outgate";
+const STATE_FOLDER: &str = "$XDG_STATE_HOME/outgate";
 
 impl Context {
     /// Every path that `place` stands for here, the most specific first.
@@ -75,9 +77,21 @@ impl Context {
         Ok(home.join(rest.trim_start_matches('/')))
     }
 
+    /// Every folder in which outgate's settings could be, whatever the variables say in another run.
+    #[cfg(target_os = "linux")]
+    pub(crate) fn possible_config_folders(&self) -> Vec<PathBuf> {
+        self.all_paths(CONFIG_FOLDER)
+    }
+
+    /// The same for what outgate stores.
+    #[cfg(target_os = "linux")]
+    pub(crate) fn possible_state_folders(&self) -> Vec<PathBuf> {
+        self.all_paths(STATE_FOLDER)
+    }
+
     /// The folder of the user's own policy.
     pub(crate) fn config_folder(&self) -> Option<PathBuf> {
-        self.first_path("$XDG_CONFIG_HOME/outgate")
+        self.first_path(CONFIG_FOLDER)
     }
 
     pub(crate) fn user_policy(&self) -> Option<PathBuf> {
@@ -86,11 +100,17 @@ impl Context {
 
     /// The folder of everything that outgate stores for the user.
     pub(crate) fn state_folder(&self) -> Option<PathBuf> {
-        self.first_path("$XDG_STATE_HOME/outgate")
+        self.first_path(STATE_FOLDER)
     }
 
     pub(crate) fn registries_folder(&self) -> Option<PathBuf> {
         Some(self.state_folder()?.join("registries"))
+    }
+
+    /// Where writes to caches go that no later run may see.
+    #[cfg(target_os = "linux")]
+    pub(crate) fn scratch_store(&self) -> Option<PathBuf> {
+        Some(self.state_folder()?.join("scratch"))
     }
 
     /// Where the project's writes to its caches are kept. The name is part of the stored format.

@@ -138,12 +138,13 @@ impl Session {
             }
             _ => compiler.compile(&self.settings, &self.context, Moment::Start)?,
         };
+        let running = Running::start(self, command, policy, compiler, descriptor_limit)?;
+
+        // Until here a signal ends this process, which matters if a silent mount holds the start up.
         let signals = match job_control {
             JobControl::Off => None,
             JobControl::WhileRunning | JobControl::UntilExit => Some(Signals::hold()?),
         };
-
-        let running = Running::start(self, command, policy, compiler, descriptor_limit)?;
         let ending = running.wait(signals.as_ref());
         if job_control == JobControl::UntilExit {
             std::mem::forget(signals);

@@ -1,6 +1,8 @@
 //! What mounts cannot protect, and is therefore checked after the run.
 
-use std::os::unix::fs::MetadataExt;
+use std::fs::Permissions;
+use std::io;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -31,10 +33,13 @@ impl ProtectedPaths {
     pub(super) fn note(view: &View, quarantined: &[PathBuf], log: Option<&Path>) -> Self {
         let mut noted = Vec::new();
         for path in view.exposed() {
-            if Some(path.as_path()) != log {
+            // A path that cannot be looked at lies in another user's folder, or the plan had failed.
+            if Some(path.as_path()) != log
+                && let Ok(before) = Incarnation::at(path)
+            {
                 noted.push(ProtectedPath {
                     path: path.clone(),
-                    before: Incarnation::at(path),
+                    before,
                     is_quarantined: quarantined.contains(path),
                 });
             }
@@ -46,36 +51,88 @@ impl ProtectedPaths {
     pub(super) fn check(self) -> Vec<Tampering> {
         let mut found = Vec::new();
         for protected in self.0 {
-            let kind = match (protected.before, Incarnation::at(&protected.path)) {
-                (None, Some(_)) if protected.is_quarantined => move_aside(&protected.path),
-                (None, Some(_)) => TamperingKind::Appeared,
-                (Some(before), Some(now)) if before != now => TamperingKind::Replaced,
-                _ => continue,
-            };
-            found.push(Tampering {
-                path: protected.path,
-                kind,
-            });
+            if let Some(kind) = protected.check() {
+                found.push(Tampering {
+                    path: protected.path,
+                    kind,
+                });
+            }
         }
         found
     }
 }
 
+impl ProtectedPath {
+    fn check(&self) -> Option<TamperingKind> {
+        let now = despite_modes(&self.path, || Incarnation::at(&self.path));
+        match (self.before, now) {
+            (None, Ok(Some(_))) if self.is_quarantined => Some(move_aside(&self.path)),
+            (None, Ok(Some(_))) => Some(TamperingKind::Appeared),
+            (Some(before), Ok(Some(now))) if before != now => Some(TamperingKind::Replaced),
+            (_, Ok(_)) => None,
+            (_, Err(error)) => Some(TamperingKind::Unchecked(error.to_string())),
+        }
+    }
+}
+
 fn move_aside(path: &Path) -> TamperingKind {
-    let harmless_name = path.with_added_extension("blocked");
-    match std::fs::rename(path, &harmless_name) {
+    let mut harmless_name = path.with_added_extension("blocked");
+    // The command may have taken that name too, but it cannot have foreseen the time.
+    if harmless_name.symlink_metadata().is_ok() {
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        harmless_name.add_extension(now.as_nanos().to_string());
+    }
+    match despite_modes(path, || std::fs::rename(path, &harmless_name)) {
         Ok(()) => TamperingKind::MovedAside(harmless_name),
         Err(_) => TamperingKind::Appeared,
     }
 }
 
+/// Makes an attempt on `path`. The command may have taken the user's rights to the folders above it
+/// away, so after a refusal they are given back and the attempt is repeated.
+fn despite_modes<T>(path: &Path, attempt: impl Fn() -> io::Result<T>) -> io::Result<T> {
+    const OWNERS_RIGHTS: u32 = 0o700;
+    match attempt() {
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {}
+        outcome => return outcome,
+    }
+    let mut folders: Vec<_> = path.ancestors().skip(1).collect();
+    folders.reverse();
+    for folder in folders {
+        let metadata = folder.symlink_metadata()?;
+        // A link that the command put on the way could lead anywhere.
+        if !metadata.is_dir() {
+            break;
+        }
+        let is_the_users = metadata.uid() == rustix::process::geteuid().as_raw();
+        let blocks_the_way = metadata.mode() & 0o100 == 0 || Some(folder) == path.parent();
+        if is_the_users && blocks_the_way {
+            std::fs::set_permissions(
+                folder,
+                Permissions::from_mode(metadata.mode() | OWNERS_RIGHTS),
+            )?;
+        }
+    }
+    attempt()
+}
+
 impl Incarnation {
-    fn at(path: &Path) -> Option<Self> {
-        let metadata = path.symlink_metadata().ok()?;
-        Some(Self {
-            inode: metadata.ino(),
-            born: metadata.created().ok(),
-        })
+    fn at(path: &Path) -> io::Result<Option<Self>> {
+        match path.symlink_metadata() {
+            Ok(metadata) => Ok(Some(Self {
+                inode: metadata.ino(),
+                born: metadata.created().ok(),
+            })),
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    io::ErrorKind::NotFound | io::ErrorKind::NotADirectory
+                ) =>
+            {
+                Ok(None)
+            }
+            Err(error) => Err(error),
+        }
     }
 }
 

@@ -13,6 +13,7 @@ use super::protected::is_in_writable_folder;
 use crate::ask::{AskProgram, Prompt, warn_of_no_terminal};
 use crate::context::Context;
 use crate::settings::Settings;
+use crate::threads;
 
 pub(super) enum Questions {
     /// Any question gets a no.
@@ -36,7 +37,7 @@ impl Questions {
         }
         // Without job control, the terminal is the calling program's.
         if job_control != JobControl::Off
-            && let Ok(terminal) = PrivateTerminal::open()
+            && let Ok(terminal) = threads::without_signals(PrivateTerminal::open)
             && let Some(prompt) = Prompt::open(settings, context)
         {
             return Ok(Self::ToUser(prompt.pausing(terminal.clone()), terminal));

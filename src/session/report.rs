@@ -74,6 +74,8 @@ pub enum TamperingKind {
     MovedAside(PathBuf),
     /// It was replaced from outside, which lifted its protection.
     Replaced,
+    /// It could not be looked at after the run, for this reason.
+    Unchecked(String),
 }
 
 impl ConnectionGroup {
@@ -97,6 +99,9 @@ impl fmt::Display for Tampering {
             TamperingKind::MovedAside(new_path) => {
                 let name = new_path.file_name().unwrap_or_default().display();
                 write!(f, "appeared during the run, and is now named {name}")
+            }
+            TamperingKind::Unchecked(cause) => {
+                write!(f, "could not be checked after the run: {cause}")
             }
             TamperingKind::Replaced => {
                 f.write_str("was replaced during the run, and was open to the command from then on")

@@ -18,10 +18,10 @@ use super::{Ending, Purpose, Session};
 use crate::config::Compiler;
 use crate::confine::{self, Confinement};
 use crate::context::Context;
-use crate::engine;
 use crate::output::Log;
 use crate::reload::{Reloader, Trigger};
 use crate::settings::Settings;
+use crate::{engine, threads};
 
 /// The status in the report of a session whose sandbox failed.
 const FAILED: u8 = 125;
@@ -108,10 +108,10 @@ impl Running {
         let reloader = Reloader::new(settings, compiler, context.clone())
             .distrusting(move |file| is_in_writable_folder(&view, file));
         let start_threads = || start_threads(&context, reloader, &proxy);
-        let (listeners, threads) = sandbox
+        let (listeners, started) = sandbox
             .apply(&plan, start_threads)
             .map_err(|error| SandboxFailure::new(error, Timing::WhileBuilding))?;
-        let (runtime, reload) = threads?;
+        let (runtime, reload) = started?;
         if matches!(purpose, Purpose::Command) {
             for notice in sandbox.notices() {
                 tracing::warn!("{notice}");
@@ -183,8 +183,8 @@ fn start_threads(
     reloader: Reloader,
     proxy: &Proxy,
 ) -> Result<(tokio::runtime::Runtime, Trigger)> {
-    let runtime = engine::runtime(context)?;
-    let trigger = reloader.start(proxy.clone(), |_| ())?;
+    let runtime = threads::without_signals(|| engine::runtime(context))?;
+    let trigger = threads::without_signals(|| reloader.start(proxy.clone(), |_| ()))?;
     Ok((runtime, trigger))
 }
 

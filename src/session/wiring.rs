@@ -12,11 +12,14 @@ use outgate_proxy::{Listener, Proxy};
 use outgate_sandbox::{Inner, Listeners};
 use tokio::net::TcpStream;
 use tokio::runtime::Runtime;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::settings::PublishedPort;
 
 /// How long the bytes that the command sent just before it ended may take to leave.
 const LAST_BYTES: Duration = Duration::from_secs(1);
+/// Further clients of a published port wait in its backlog.
+const MAX_PUBLISHED_CLIENTS: usize = 1024;
 /// The wait after a failed accept, which mostly means that descriptors have run out.
 const ACCEPT_BACKOFF: Duration = Duration::from_millis(100);
 
@@ -101,17 +104,24 @@ impl Wiring {
 
 async fn publish(listener: TcpListener, port: u16, inner: Arc<Inner>) -> io::Result<()> {
     let listener = tokio::net::TcpListener::from_std(listener)?;
-    loop {
+    let turns = Arc::new(Semaphore::new(MAX_PUBLISHED_CLIENTS));
+    while let Ok(turn) = turns.clone().acquire_owned().await {
         match listener.accept().await {
             Ok((client, _)) => {
-                tokio::spawn(join_to_server(client, port, inner.clone()));
+                tokio::spawn(join_to_server(client, port, inner.clone(), turn));
             }
             Err(_) => tokio::time::sleep(ACCEPT_BACKOFF).await,
         }
     }
+    Ok(())
 }
 
-async fn join_to_server(client: TcpStream, port: u16, inner: Arc<Inner>) -> io::Result<()> {
+async fn join_to_server(
+    client: TcpStream,
+    port: u16,
+    inner: Arc<Inner>,
+    _turn: OwnedSemaphorePermit,
+) -> io::Result<()> {
     let server = tokio::task::spawn_blocking(move || inner.connect(port)).await??;
     server.set_nonblocking(true)?;
     outgate_proxy::relay(client, server.try_into()?).await;

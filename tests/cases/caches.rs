@@ -73,3 +73,41 @@ fn runs_that_overlap_keep_their_writes_apart() {
         assert_eq!(second.join().unwrap().out, "second\n");
     });
 }
+
+#[test]
+fn a_read_only_run_can_remove_a_warm_folder_and_leaves_nothing() {
+    test(|_| {
+        write("/srv/home/.cache/pip/entry", "warm");
+        let script = "rm -r ~/.cache/pip && mkdir -m 0 ~/.cache/new";
+        run("--mode read-only", script).ok();
+        assert!(!exists("/srv/home/.local"));
+        run("--mode read-only", "cat ~/.cache/pip/entry").says(0, &["warm"]);
+    });
+}
+
+#[test]
+fn what_a_killed_read_only_run_left_is_never_shown_and_is_removed() {
+    test(|_| {
+        let left = "/srv/home/.local/state/outgate/scratch/0/%srv%home%.cache/left";
+        write(left, "poison");
+        run("--mode read-only", "test ! -e ~/.cache/left").ok();
+        assert!(!exists(left));
+    });
+}
+
+#[test]
+fn a_run_whose_keeper_was_killed_still_has_its_layers_to_itself() {
+    test(|_| {
+        let script = "echo first >~/.cache/mine; touch started; sleep 600";
+        let mut first = outgate("run -- sh -c").arg(script).spawn().unwrap();
+        eventually("the first run has started", || exists("started"));
+        let keeper = read(format!("/proc/{0}/task/{0}/children", first.id()));
+        sh(&format!("kill -9 {keeper}")).ok();
+        let status = format!("/proc/{}/status", keeper.trim());
+        eventually("the keeper is dead", || read(&status).contains("zombie"));
+
+        run("", "test ! -e ~/.cache/mine").ok();
+        first.kill().unwrap();
+        first.wait().unwrap();
+    });
+}

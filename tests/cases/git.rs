@@ -102,3 +102,42 @@ fn a_linked_worktree_cannot_change_the_shared_hooks() {
         closed("--write .git", script, Refused::ReadOnly);
     });
 }
+
+#[test]
+fn a_hooks_folder_that_the_users_own_settings_name_is_closed() {
+    test(|_| {
+        sh("git init -q && mkdir hooks && git config --global core.hooksPath hooks").ok();
+        closed("", "touch hooks/pre-commit", Refused::ReadOnly);
+    });
+}
+
+#[test]
+fn a_hooks_folder_that_an_included_file_names_is_closed() {
+    test(|_| {
+        write(
+            "team.gitconfig",
+            "[core] hooksPath = \"the hooks\" # shared\r\n",
+        );
+        sh("git init -q && mkdir 'the hooks' && git config include.path ../team.gitconfig").ok();
+        closed("", "touch 'the hooks/pre-commit'", Refused::ReadOnly);
+        closed("", "touch team.gitconfig", Refused::ReadOnly);
+    });
+}
+
+#[test]
+fn a_link_to_the_hooks_folder_cannot_be_replaced() {
+    test(|_| {
+        sh("git init -q && mkdir real && ln -s real hooks && git config core.hooksPath hooks").ok();
+        closed("", "rm hooks", Refused::Busy);
+    });
+}
+
+#[test]
+fn a_hooks_folder_is_closed_when_the_project_is_part_of_a_larger_repository() {
+    test(|_| {
+        sh("git init -q && mkdir -p web/.husky && git config core.hooksPath web/.husky").ok();
+        std::env::set_current_dir("web").unwrap();
+        run("", "touch made").ok();
+        closed("", "touch .husky/pre-commit", Refused::ReadOnly);
+    });
+}

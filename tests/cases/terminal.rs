@@ -96,3 +96,14 @@ fn an_interactive_shell_has_job_control() {
         }
     });
 }
+
+#[test]
+fn the_terminal_can_be_read_inside_a_command_substitution() {
+    test(|_| {
+        write("read.sh", "echo ready >&2; head -n 1");
+        let terminal = Terminal::open();
+        terminal.enter(r#"line=$(outgate run -- sh read.sh); echo "got:$line:""#);
+        terminal.expect("ready").enter("typed");
+        terminal.expect("got:typed:").expect(PROMPT);
+    });
+}

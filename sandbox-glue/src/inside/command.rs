@@ -7,14 +7,14 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use landlock::{RulesetCreated, RulesetStatus};
-use nix::sys::signal::SigSet;
+use nix::sys::signal::{SigSet, Signal};
 use rustix::process::{self, Resource, Rlimit};
 
 use super::seccomp;
 use crate::channel::Attachment;
 use crate::error::During;
 use crate::plan::Instructions;
-use crate::{Error, Stage};
+use crate::{Error, Stage, sys};
 
 /// The statuses that a shell gives for a command that never started.
 const NOT_FOUND: i32 = 127;
@@ -30,6 +30,12 @@ pub(super) fn exec(
         take_terminal(&terminal).during(Stage::Launch, "take the terminal")?;
     } else if attachment == Attachment::Detached {
         process::setsid().during(Stage::Launch, "leave the terminal")?;
+    }
+    // In `$(...)` a shell leaves this signal ignored. Reading the terminal would then fail, where it
+    // should stop the command until the launcher has lent it the foreground.
+    if attachment == Attachment::ForegroundJob {
+        sys::restore_default_action(Signal::SIGTTIN)
+            .during(Stage::Launch, "prepare job control")?;
     }
     let limit = Rlimit {
         current: plan.descriptor_limit,

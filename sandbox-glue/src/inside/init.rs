@@ -40,12 +40,13 @@ pub(super) fn run(
     };
     let_go_of_streams();
 
-    let Some(status) = supervise(command, launcher, &signals, socket_requests) else {
-        return Ok(());
-    };
+    let status = supervise(command, launcher, &signals, socket_requests);
+    // The kernel would end them too, but only after init had let go of its lock on the layers.
     end_all_others();
     let _ = keeper.send(&());
-    let _ = launcher.send(&Event::Exited(status));
+    if let Some(status) = status {
+        let _ = launcher.send(&Event::Exited(status));
+    }
     Ok(())
 }
 

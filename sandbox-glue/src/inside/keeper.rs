@@ -4,15 +4,16 @@ use std::{fs, io};
 
 use netlink_socket2::NetlinkSocket;
 use nix::sys::signal::SigSet;
-use rustix::process::{self, Gid, Pid, Resource, Rlimit, Uid, WaitOptions};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::process::{self, Gid, Pid, Resource, Rlimit, Signal, Uid, WaitOptions};
 use rustix::thread::UnshareFlags;
 
-use super::layers::Slot;
+use super::layers::{Fate, Slot};
 use super::{network, setup};
 use crate::channel::{Channel, Event};
 use crate::error::During;
 use crate::plan::Instructions;
-use crate::{Error, Stage, sys};
+use crate::{Error, LayerStore, Stage, sys};
 
 const NAMESPACES: UnshareFlags = UnshareFlags::NEWUSER
     .union(UnshareFlags::NEWNET)
@@ -50,9 +51,9 @@ pub(super) fn run(launcher: &Channel) -> Result<(), Error> {
     let forked = sys::fork().during(Stage::Namespaces, "start the sandbox's init")?;
     let Some(init) = forked else {
         drop(to_init);
-        // The slot's lock and its clean-up are the keeper's.
-        let layers = slot.map(Slot::into_path);
-        return setup::run(&plan, launcher, &to_keeper, layers.as_deref(), terminal);
+        // Init shares the slot's lock, so that it holds even if the keeper is killed.
+        let layers = slot.as_ref().map(Slot::path);
+        return setup::run(&plan, launcher, &to_keeper, layers, terminal);
     };
     drop(to_keeper);
 
@@ -62,6 +63,7 @@ pub(super) fn run(launcher: &Channel) -> Result<(), Error> {
     let _ = to_init.send(&network_outcome.map(|()| init.as_raw_pid()));
     drop(netlink);
 
+    end_init_if_abandoned(init, &to_init, launcher);
     clean_up_after(init, &to_init, slot.as_ref());
     Ok(())
 }
@@ -75,7 +77,7 @@ fn map_ids(user: Uid, group: Gid) -> io::Result<()> {
     fs::write("/proc/self/gid_map", format!("{group} {group} 1"))
 }
 
-/// Each mount takes a descriptor for a moment. Returns the limit as it was.
+/// Some mounts take a descriptor until they are all made. Returns the limit as it was.
 fn raise_descriptor_limit() -> Option<u64> {
     let limit = process::getrlimit(Resource::Nofile);
     let raised = Rlimit {
@@ -87,13 +89,31 @@ fn raise_descriptor_limit() -> Option<u64> {
 }
 
 fn claim_slot(plan: &Instructions, launcher: &Channel) -> Option<Slot> {
-    match Slot::claim(plan.layer_store.as_deref()?) {
-        Ok(slot) => Some(slot),
-        Err(error) => {
-            let notice = format!("cache writes will not be kept: {error}");
-            let _ = launcher.send(&Event::Notice(notice));
-            None
-        }
+    match &plan.layer_store {
+        LayerStore::Memory => None,
+        // Memory serves as well for writes that are to be discarded.
+        LayerStore::Discarded(store) => Slot::claim(store, Fate::Discarded).ok(),
+        LayerStore::Kept(store) => match Slot::claim(store, Fate::Kept) {
+            Ok(slot) => Some(slot),
+            Err(error) => {
+                let notice = format!("cache writes will not be kept: {error}");
+                let _ = launcher.send(&Event::Notice(notice));
+                None
+            }
+        },
+    }
+}
+
+/// Waits until init has finished, or the launcher has gone. Init notices that itself once the command
+/// runs, but not while a mount that does not answer holds it up.
+fn end_init_if_abandoned(init: Pid, to_init: &Channel, launcher: &Channel) {
+    let mut watched = [
+        PollFd::new(to_init, PollFlags::IN),
+        PollFd::new(launcher, PollFlags::RDHUP),
+    ];
+    let _ = rustix::io::retry_on_intr(|| poll(&mut watched, None));
+    if watched[0].revents().is_empty() {
+        let _ = process::kill_process(init, Signal::KILL);
     }
 }
 

@@ -6,18 +6,16 @@
 use std::collections::BTreeSet;
 use std::io;
 use std::ops::Bound::{Excluded, Unbounded};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
-use landlock::{
-    ABI, Access, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr,
-    RulesetCreated, RulesetCreatedAttr, RulesetError, Scope, make_bitflags,
-};
+use landlock::{ABI, Access, AccessFs, BitFlags, RulesetCreated, make_bitflags};
 use rustix::fs::{FileType, Mode, OFlags};
 
 use crate::error::During;
+use crate::kernel::deny_everything;
 use crate::lower::grants::Grants;
-use crate::{Error, Kernel, Stage};
+use crate::{Error, Kernel, Stage, sys};
 
 type Rights = BitFlags<AccessFs>;
 
@@ -27,20 +25,20 @@ const WRITE: Rights = make_bitflags!(AccessFs::{WriteFile | Truncate});
 const NEVER_IMPLIED: Rights = make_bitflags!(AccessFs::{ResolveUnix | MakeChar | MakeBlock});
 
 struct RulesetBuilder<'a> {
-    ruleset: RulesetCreated,
+    ruleset: OwnedFd,
     abi: ABI,
     grants: &'a Grants,
 }
 
 pub(super) fn ruleset(grants: &Grants, kernel: Kernel) -> Result<RulesetCreated, Error> {
-    build(grants, kernel.usable_landlock())
-        .map_err(io::Error::other)
-        .during(Stage::Landlock, "build the Landlock rules")
+    build(grants, kernel.usable_landlock()).during(Stage::Landlock, "build the Landlock rules")
 }
 
-fn build(grants: &Grants, abi: ABI) -> Result<RulesetCreated, RulesetError> {
-    let mut builder = RulesetBuilder {
-        ruleset: deny_everything(abi)?,
+fn build(grants: &Grants, abi: ABI) -> io::Result<RulesetCreated> {
+    let ruleset = deny_everything(abi).map_err(io::Error::other)?;
+    let descriptor: Option<OwnedFd> = ruleset.try_clone()?.into();
+    let builder = RulesetBuilder {
+        ruleset: descriptor.ok_or(io::ErrorKind::Unsupported)?,
         abi,
         grants,
     };
@@ -71,19 +69,7 @@ fn build(grants: &Grants, abi: ABI) -> Result<RulesetCreated, RulesetError> {
     ] {
         builder.allow_reopening(stream);
     }
-    Ok(builder.ruleset)
-}
-
-fn deny_everything(abi: ABI) -> Result<RulesetCreated, RulesetError> {
-    // The crate's default would enforce what it can, and call that success.
-    let mut ruleset = Ruleset::default()
-        .set_compatibility(CompatLevel::HardRequirement)
-        .handle_access(AccessFs::from_all(abi))?;
-    let scopes = Scope::from_all(abi);
-    if !scopes.is_empty() {
-        ruleset = ruleset.scope(scopes)?;
-    }
-    ruleset.create()
+    Ok(ruleset)
 }
 
 impl RulesetBuilder<'_> {
@@ -91,7 +77,7 @@ impl RulesetBuilder<'_> {
     ///
     /// A rule covers everything under its path, and none can be taken back. So a folder on the way
     /// to a secret gets no rule, and each of its other entries gets one.
-    fn allow_reading(&mut self, path: &Path) -> Result<(), RulesetError> {
+    fn allow_reading(&self, path: &Path) -> io::Result<()> {
         if self.grants.closed.contains(path) {
             return Ok(());
         }
@@ -130,7 +116,7 @@ impl RulesetBuilder<'_> {
     }
 
     /// A path that cannot be opened gets no rule, and so stays closed.
-    fn allow(&mut self, path: &Path, rights: Rights) -> Result<(), RulesetError> {
+    fn allow(&self, path: &Path, rights: Rights) -> io::Result<()> {
         let flags = OFlags::PATH | OFlags::CLOEXEC | OFlags::NOFOLLOW;
         match rustix::fs::open(path, flags, Mode::empty()) {
             Ok(opened) => self.allow_opened(opened.as_fd(), rights),
@@ -138,7 +124,7 @@ impl RulesetBuilder<'_> {
         }
     }
 
-    fn allow_opened(&mut self, opened: BorrowedFd<'_>, rights: Rights) -> Result<(), RulesetError> {
+    fn allow_opened(&self, opened: BorrowedFd<'_>, rights: Rights) -> io::Result<()> {
         // The kernel refuses a rule that gives a file a right which only folders can have.
         let for_files = AccessFs::from_file(self.abi);
         let possible = if for_files.contains(rights) || !is_folder(opened) {
@@ -146,12 +132,11 @@ impl RulesetBuilder<'_> {
         } else {
             AccessFs::from_all(self.abi)
         };
-        (&mut self.ruleset).add_rule(PathBeneath::new(opened, rights & possible))?;
-        Ok(())
+        sys::add_landlock_rule(self.ruleset.as_fd(), opened, (rights & possible).bits())
     }
 
     /// Lets `/dev/stdout` and its kin be opened again, with no more access than they came with.
-    fn allow_reopening(&mut self, stream: BorrowedFd<'_>) {
+    fn allow_reopening(&self, stream: BorrowedFd<'_>) {
         let Ok(flags) = rustix::fs::fcntl_getfl(stream) else {
             return;
         };

@@ -18,13 +18,21 @@ const SCRATCH: &str = ".work";
 
 pub(super) struct Slot {
     path: PathBuf,
+    fate: Fate,
     /// The folders that this run made on the way to the slot, innermost first.
     made: Vec<PathBuf>,
     _lock: File,
 }
 
+/// What becomes of the command's writes when the run ends.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Fate {
+    Kept,
+    Discarded,
+}
+
 impl Slot {
-    pub(super) fn claim(store: &Path) -> io::Result<Self> {
+    pub(super) fn claim(store: &Path, fate: Fate) -> io::Result<Self> {
         let made = store
             .ancestors()
             .take_while(|folder| !folder.exists())
@@ -33,8 +41,8 @@ impl Slot {
         let mut failure = io::Error::other("too many runs at once");
         for number in 0..MAX_SLOTS {
             let path = store.join(number.to_string());
-            let lock = match create_and_open(&path) {
-                Ok(lock) => lock,
+            let folder = match create_and_open(&path) {
+                Ok(folder) => folder,
                 Err(error) if is_being_tidied(&error) => {
                     failure = error;
                     continue;
@@ -43,41 +51,77 @@ impl Slot {
                     return Err(io::Error::other(format!("cannot make {path:?}: {error}")));
                 }
             };
-            match lock.try_lock() {
-                Ok(()) => {}
-                Err(TryLockError::WouldBlock) => continue,
-                Err(TryLockError::Error(error)) => return Err(error),
+            if !try_lock(&folder)? {
+                continue;
             }
-            let was_removed = lock.metadata()?.nlink() == 0;
-            if was_removed {
+            // A run that was killed has left writes here which no other may see.
+            if fate == Fate::Discarded && path.read_dir()?.next().is_some() {
                 continue;
             }
             // What a killed run left there would keep the overlay from mounting.
             let _ = fs::remove_dir_all(path.join(SCRATCH));
             return Ok(Self {
                 path,
+                fate,
                 made,
-                _lock: lock,
+                _lock: folder,
             });
         }
         Err(failure)
     }
 
-    pub(super) fn into_path(self) -> PathBuf {
-        self.path
+    pub(super) fn path(&self) -> &Path {
+        &self.path
     }
 
-    /// Removes everything but what the command wrote. Only an empty folder can be removed this way.
+    /// Removes everything but the writes that are to be kept.
     pub(super) fn tidy(&self) {
-        let _ = fs::remove_dir_all(self.path.join(SCRATCH));
-        for layer in self.path.read_dir().into_iter().flatten().flatten() {
-            let _ = fs::remove_dir(layer.path());
+        let store = self.path.parent().unwrap_or(&self.path);
+        match self.fate {
+            Fate::Kept => {
+                let _ = fs::remove_dir_all(self.path.join(SCRATCH));
+                // Only an empty folder can be removed this way.
+                for layer in entries(&self.path) {
+                    let _ = fs::remove_dir(layer);
+                }
+                let _ = fs::remove_dir(&self.path);
+            }
+            Fate::Discarded => {
+                let _ = fs::remove_dir_all(&self.path);
+                remove_abandoned_slots(store);
+            }
         }
-        let slot_and_store = self.path.ancestors().take(2);
-        for folder in slot_and_store.chain(self.made.iter().map(AsRef::as_ref)) {
+        let _ = fs::remove_dir(store);
+        for folder in &self.made {
             let _ = fs::remove_dir(folder);
         }
     }
+}
+
+/// Returns whether this process now has the slot whose folder is open.
+fn try_lock(folder: &File) -> io::Result<bool> {
+    match folder.try_lock() {
+        // The last owner may have removed it meanwhile.
+        Ok(()) => Ok(folder.metadata()?.nlink() > 0),
+        Err(TryLockError::WouldBlock) => Ok(false),
+        Err(TryLockError::Error(error)) => Err(error),
+    }
+}
+
+fn remove_abandoned_slots(store: &Path) {
+    for slot in entries(store) {
+        if let Ok(folder) = File::open(&slot)
+            && try_lock(&folder).is_ok_and(|is_ours| is_ours)
+        {
+            let _ = fs::remove_dir_all(slot);
+        }
+    }
+}
+
+/// What cannot be listed is left for a later run to tidy.
+fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> {
+    let listing = folder.read_dir().into_iter().flatten();
+    listing.flatten().map(|entry| entry.path())
 }
 
 fn create_and_open(folder: &Path) -> io::Result<File> {

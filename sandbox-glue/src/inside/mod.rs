@@ -16,10 +16,9 @@ use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::channel::{Channel, Event};
+use crate::kernel::HELPER_NAME;
 use crate::sys;
 
-/// The name under which the helper is started, and by which it knows what it is.
-pub(crate) const HELPER_NAME: &str = "outgate-init";
 const FAILED: i32 = 125;
 
 static CAN_BECOME_HELPER: AtomicBool = AtomicBool::new(false);

@@ -4,7 +4,7 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpListener, UdpSocket};
 use std::os::fd::{AsFd, OwnedFd};
 
-use netlink_bindings::rt_link;
+use netlink_bindings::{rt_addr, rt_link};
 use netlink_socket2::NetlinkSocket;
 
 use super::capture::{self, LOOPBACK_INDEX};
@@ -14,6 +14,11 @@ use crate::{Error, Network, Stage};
 
 const IPV4_LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 const IPV6_LOOPBACK: IpAddr = IpAddr::V6(Ipv6Addr::LOCALHOST);
+
+/// Asked with `AI_ADDRCONFIG`, glibc answers for a family only if the machine has an address of it
+/// beside the usual loopback one. Without these, even `localhost` would not resolve.
+const SECOND_IPV4: IpAddr = IpAddr::V4(Ipv4Addr::new(127, 0, 1, 1));
+const SECOND_IPV6: IpAddr = IpAddr::V6(Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0, 1));
 
 const TCP_SETTINGS: &[(&str, &str)] = &[
     // The machine's algorithm is inherited, and one that paces halves throughput on loopback.
@@ -39,7 +44,9 @@ pub(super) fn set_up(
     let mut loopbacks = vec![IPV4_LOOPBACK];
     if UdpSocket::bind((IPV6_LOOPBACK, 0)).is_ok() {
         loopbacks.push(IPV6_LOOPBACK);
+        add_address(netlink, SECOND_IPV6).during(Stage::Network, "add an IPv6 address")?;
     }
+    add_address(netlink, SECOND_IPV4).during(Stage::Network, "add an IPv4 address")?;
 
     hand_out(
         launcher,
@@ -96,5 +103,23 @@ fn bring_up_loopback(netlink: &mut NetlinkSocket) -> io::Result<()> {
         ..Default::default()
     };
     let request = rt_link::Request::new().op_setlink_do(&link);
+    Ok(netlink.request(&request)?.recv_ack()?)
+}
+
+fn add_address(netlink: &mut NetlinkSocket, address: IpAddr) -> io::Result<()> {
+    let (family, prefix_length) = match address {
+        IpAddr::V4(_) => (libc::AF_INET, Ipv4Addr::BITS),
+        IpAddr::V6(_) => (libc::AF_INET6, Ipv6Addr::BITS),
+    };
+    let header = rt_addr::Ifaddrmsg {
+        ifa_family: family as u8,
+        ifa_prefixlen: prefix_length as u8,
+        // Nobody else is on this link, so there are no duplicates to detect.
+        ifa_flags: libc::IFA_F_NODAD as u8,
+        ifa_scope: libc::RT_SCOPE_HOST,
+        ifa_index: LOOPBACK_INDEX,
+    };
+    let mut request = rt_addr::Request::new().set_create().op_newaddr_do(&header);
+    request.encode().push_local(address);
     Ok(netlink.request(&request)?.recv_ack()?)
 }

@@ -9,24 +9,30 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::View;
 use crate::view::{Fixture, Found, Location, Shown};
+use crate::{View, wire};
 
 /// Everything is readable apart from the secrets, and nothing else is allowed unless it is listed.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Grants {
     pub(crate) writable_root: bool,
     /// The command may change these, and everything under them.
+    #[serde(with = "wire::Paths")]
     pub(crate) writable: Vec<PathBuf>,
     /// The command may read, write and control these, but not add to them.
+    #[serde(with = "wire::Paths")]
     pub(crate) devices: Vec<PathBuf>,
     /// The command may connect to these.
+    #[serde(with = "wire::Paths")]
     pub(crate) sockets: Vec<PathBuf>,
     /// Secrets that must not be readable at all.
+    #[serde(with = "wire::PathSet")]
     pub(crate) closed: BTreeSet<PathBuf>,
     /// Secrets that a mount covers. The mask is readable, and whatever replaces it is not.
+    #[serde(with = "wire::PathSet")]
     pub(crate) masked: BTreeSet<PathBuf>,
     /// Paths under a closed secret that the command may read after all.
+    #[serde(with = "wire::Paths")]
     pub(crate) reopened: Vec<PathBuf>,
 }
 

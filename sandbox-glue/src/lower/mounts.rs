@@ -2,28 +2,32 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::io;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
 use crate::view::{Fixture, Found, Location, Shown};
-use crate::{Sharing, View};
+use crate::{Sharing, View, wire};
 
-/// A folder with more entries is not rebuilt just to make room for a missing cache.
-const MAX_REBUILT_ENTRIES: usize = 2000;
+/// Each entry of a rebuilt folder takes a mount, and the kernel allows 100,000 in all.
+const MAX_REBUILT_ENTRIES: usize = 20_000;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Mounts {
     pub(crate) writable_root: bool,
-    /// Parents come before their children.
+    /// A folder is followed at once by all that is under it.
     pub(crate) list: Vec<Mount>,
+    /// What the mounts do not provide, and why.
+    pub(crate) notices: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Mount {
+    #[serde(with = "wire::OnePath")]
     pub(crate) path: PathBuf,
     pub(crate) source: Source,
-    pub(crate) if_missing: IfMissing,
+    pub(crate) enclosing: Enclosing,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -31,7 +35,10 @@ pub(crate) enum Source {
     /// The machine's own file or tree at the same path.
     Machine {
         writable: bool,
+        found: Found,
     },
+    /// A read-only folder of the sandbox's own, into which the machine's entries are mounted.
+    Rebuilt,
     /// A read-only file that stands in for a secret, and so only its owner can read.
     Mask(Vec<u8>),
     /// An empty writable folder.
@@ -43,23 +50,12 @@ pub(crate) enum Source {
     Fixture(Fixture),
 }
 
-/// What to do when the mount point is missing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum IfMissing {
-    Fail,
-    /// A cache's layer has removed what the mount would cover.
-    Skip,
-    /// Its folder is one of the sandbox's own, so the mount point can be made.
-    Create,
-}
-
 /// The closest mount above a path.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Enclosing {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Enclosing {
     Machine {
         writable: bool,
     },
-    /// A folder of the sandbox's own, into which each of the machine's entries is mounted.
     Rebuilt,
     Layer,
     /// A folder of the sandbox's own, with none of the machine's entries.
@@ -71,12 +67,19 @@ pub(crate) fn lower(view: &View) -> Mounts {
     let mut mounts = Mounts {
         writable_root: writable,
         list: Vec::new(),
+        notices: Vec::new(),
     };
     mounts.add_children(&view.root, Path::new("/"), Enclosing::Machine { writable });
     mounts
 }
 
 impl Mounts {
+    pub(crate) fn has_layers(&self) -> bool {
+        self.list
+            .iter()
+            .any(|mount| matches!(mount.source, Source::Layer { .. }))
+    }
+
     fn add_children(&mut self, folder: &Location, path: &Path, enclosing: Enclosing) {
         for (name, child) in &folder.children {
             self.add_location(child, &path.join(name), enclosing);
@@ -118,19 +121,25 @@ impl Mounts {
         enclosing: Enclosing,
         writable: bool,
     ) {
-        if !writable
-            && holds_a_missing_cache(location)
-            && let Some(entries) = list_entries(path)
-        {
-            return self.rebuild(location, path, enclosing, entries);
+        if !writable && holds_a_missing_cache(location) {
+            match list_entries(path) {
+                Ok(entries) => return self.rebuild(location, path, enclosing, entries),
+                // The user could not create the cache there either.
+                Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {}
+                Err(error) => self.notices.push(format!(
+                    "caches under {path:?} work only if they exist already: {error}"
+                )),
+            }
         }
-        if enclosing == Enclosing::Rebuilt && location.found == Found::Symlink {
+        let is_in_own_folder = matches!(enclosing, Enclosing::Rebuilt | Enclosing::Own);
+        if is_in_own_folder && location.found == Found::Symlink {
             return self.copy_link(path);
         }
         let inside = Enclosing::Machine { writable };
         // A mount point cannot be renamed or replaced, which is how a path is pinned.
         if inside != enclosing || (location.pinned && writable) {
-            self.push(path, Source::Machine { writable }, enclosing);
+            let found = location.found;
+            self.push(path, Source::Machine { writable, found }, enclosing);
         }
         self.add_children(location, path, inside);
     }
@@ -144,7 +153,7 @@ impl Mounts {
         enclosing: Enclosing,
         entries: BTreeMap<OsString, Found>,
     ) {
-        self.push(path, Source::Fixture(Fixture::Folder), enclosing);
+        self.push(path, Source::Rebuilt, enclosing);
         for (name, found) in entries {
             if folder.children.contains_key(&name) {
                 continue;
@@ -152,7 +161,10 @@ impl Mounts {
             if found == Found::Symlink {
                 self.copy_link(&path.join(name));
             } else {
-                let source = Source::Machine { writable: false };
+                let source = Source::Machine {
+                    writable: false,
+                    found,
+                };
                 self.push(&path.join(name), source, Enclosing::Rebuilt);
             }
         }
@@ -168,15 +180,10 @@ impl Mounts {
     }
 
     fn push(&mut self, path: &Path, source: Source, enclosing: Enclosing) {
-        let if_missing = match enclosing {
-            Enclosing::Machine { .. } => IfMissing::Fail,
-            Enclosing::Layer => IfMissing::Skip,
-            Enclosing::Rebuilt | Enclosing::Own => IfMissing::Create,
-        };
         self.list.push(Mount {
             path: path.to_owned(),
             source,
-            if_missing,
+            enclosing,
         });
     }
 }
@@ -189,22 +196,26 @@ fn holds_a_missing_cache(folder: &Location) -> bool {
     })
 }
 
-/// Gives `None` if the folder cannot be listed, or is too large to rebuild.
-fn list_entries(folder: &Path) -> Option<BTreeMap<OsString, Found>> {
+/// The types come from the listing itself, so a mount among the entries is not asked anything.
+fn list_entries(folder: &Path) -> io::Result<BTreeMap<OsString, Found>> {
     let mut entries = BTreeMap::new();
-    for entry in folder.read_dir().ok()?.flatten() {
+    for entry in folder.read_dir()? {
+        let entry = entry?;
         let found = match entry.file_type() {
             Ok(kind) if kind.is_symlink() => Found::Symlink,
             Ok(kind) if kind.is_dir() => Found::Folder,
             Ok(_) => Found::File,
+            // What cannot be looked at is left out, which shows no more than the rules do.
             Err(_) => continue,
         };
         entries.insert(entry.file_name(), found);
         if entries.len() > MAX_REBUILT_ENTRIES {
-            return None;
+            return Err(io::Error::other(format!(
+                "it has more than {MAX_REBUILT_ENTRIES} entries"
+            )));
         }
     }
-    Some(entries)
+    Ok(entries)
 }
 
 #[cfg(test)]
@@ -224,8 +235,11 @@ mod tests {
                 continue;
             };
             let source = match mount.source {
-                Source::Machine { writable: true } => "rw",
-                Source::Machine { writable: false } => "ro",
+                Source::Machine { writable: true, .. } => "rw",
+                Source::Machine {
+                    writable: false, ..
+                } => "ro",
+                Source::Rebuilt => "rebuilt",
                 Source::Fixture(Fixture::Folder) => "empty",
                 Source::Fixture(Fixture::Symlink(_)) => "link",
                 Source::Layer { .. } => "layer",
@@ -306,6 +320,6 @@ mod tests {
     #[test]
     fn a_missing_cache_gets_room_without_being_created() {
         let found = mounts(&[("a/x/y", Effect::Cache)]);
-        assert_eq!(found, "a=empty a/b=ro a/link=link a/x/y=layer");
+        assert_eq!(found, "a=rebuilt a/b=ro a/link=link a/x/y=layer");
     }
 }

@@ -32,7 +32,7 @@ fn add(grants: &mut Grants, path: &Path, location: &Location) -> Result<(), Erro
     match &location.shown {
         Shown::Hidden if location.found == Found::Nothing => grants.close(path),
         Shown::Hidden | Shown::Redacted(_) if is_already_masked(path, location) => {
-            grants.mask(path)
+            grants.mask(path);
         }
         Shown::Hidden | Shown::Redacted(_) if is_in_writable_folder => {
             return Err(cannot("hide", path));

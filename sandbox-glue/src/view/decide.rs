@@ -4,10 +4,13 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use rustix::fs::FileType;
+
 use super::tree::{RuleNode, Ruling, Substitute};
 use super::{Found, Location, Shown, View};
-use crate::Rank;
-use crate::paths::Survey;
+use crate::error::During;
+use crate::paths::{Sighting, Survey};
+use crate::{Error, Rank, Stage};
 
 const ALWAYS_DENIED: Option<Ruling> = Some(Ruling {
     rank: Rank::Always,
@@ -38,7 +41,7 @@ struct Walk<'a> {
     exposed: Vec<PathBuf>,
 }
 
-pub(super) fn view(root: RuleNode, survey: &mut Survey) -> View {
+pub(super) fn view(root: RuleNode, survey: &mut Survey) -> Result<View, Error> {
     let writable = allows(root.write);
     let heritage = Heritage {
         contents: Contents::Machine,
@@ -50,17 +53,17 @@ pub(super) fn view(root: RuleNode, survey: &mut Survey) -> View {
         survey,
         exposed: Vec::new(),
     };
-    let children = walk.children(root.children, Path::new("/"), heritage);
-    View {
+    let children = walk.children(root.children, Path::new("/"), heritage)?;
+    Ok(View {
         root: Location {
             shown: Shown::Machine { writable },
             found: Found::Folder,
             pinned: false,
             children,
         },
-        sockets: Vec::new(),
         exposed: walk.exposed,
-    }
+        ..View::default()
+    })
 }
 
 impl Walk<'_> {
@@ -69,24 +72,34 @@ impl Walk<'_> {
         nodes: BTreeMap<OsString, RuleNode>,
         folder: &Path,
         heritage: Heritage,
-    ) -> BTreeMap<OsString, Location> {
+    ) -> Result<BTreeMap<OsString, Location>, Error> {
         let mut locations = BTreeMap::new();
         for (name, node) in nodes {
-            let location = self.location(node, &folder.join(&name), heritage);
+            let location = self.location(node, &folder.join(&name), heritage)?;
             locations.insert(name, location);
         }
-        locations
+        Ok(locations)
     }
 
-    fn location(&mut self, mut node: RuleNode, path: &Path, parent: Heritage) -> Location {
-        let found = match self.survey.kind(path) {
-            None => Found::Nothing,
-            Some(kind) if kind.is_dir() => Found::Folder,
-            Some(kind) if kind.is_symlink() => Found::Symlink,
-            Some(_) => Found::File,
+    fn location(
+        &mut self,
+        mut node: RuleNode,
+        path: &Path,
+        parent: Heritage,
+    ) -> Result<Location, Error> {
+        let found = match self.survey.look(path) {
+            // No mount can go where nothing can be seen. Landlock keeps a secret there closed.
+            Sighting::Absent | Sighting::Unknown(_) => Found::Nothing,
+            Sighting::Present(FileType::Directory) => Found::Folder,
+            Sighting::Present(FileType::Symlink) => Found::Symlink,
+            Sighting::Present(_) => Found::File,
         };
         let is_protected = denies(node.read) || denies(node.write);
         if is_protected && parent.shows_the_machine() && parent.writable {
+            // In a writable folder, only a mount can protect a path.
+            if let Some(errno) = node.out_of_reach {
+                return Err(errno).during(Stage::Files, format_args!("protect {path:?}"));
+            }
             self.exposed.push(path.to_owned());
         }
 
@@ -109,12 +122,16 @@ impl Walk<'_> {
             };
             shown
         };
-        Location {
+        // Rules can name paths under a file, as they do when `HOME` is `/dev/null`.
+        if found == Found::File {
+            node.children.clear();
+        }
+        Ok(Location {
             shown,
             found,
             pinned: node.pinned,
-            children: self.children(node.children, path, own),
-        }
+            children: self.children(node.children, path, own)?,
+        })
     }
 }
 

@@ -12,15 +12,19 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::tree::RuleTree;
-use crate::{Error, PathRules, Sharing};
+use crate::{Error, PathRules, Sharing, wire};
 
 /// The files as the command will see them.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct View {
     pub(crate) root: Location,
     /// The machine's Unix sockets that the command may connect to.
+    #[serde(with = "wire::Paths")]
     pub(crate) sockets: Vec<PathBuf>,
+    #[serde(with = "wire::Paths")]
     exposed: Vec<PathBuf>,
+    /// Where the view is more closed than the rules asked for, and why.
+    pub(crate) notices: Vec<String>,
 }
 
 /// A path that some rule names, or that lies on the way to one.
@@ -74,9 +78,9 @@ pub(crate) enum Fixture {
     Folder,
     /// A read-only file.
     File(Vec<u8>),
-    Symlink(PathBuf),
+    Symlink(#[serde(with = "wire::OnePath")] PathBuf),
     /// The machine's device at the path given.
-    Device(PathBuf),
+    Device(#[serde(with = "wire::OnePath")] PathBuf),
     /// The sandbox's own pseudo-terminals.
     Terminals,
     /// A `/proc` of the sandbox's own processes.

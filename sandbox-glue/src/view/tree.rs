@@ -1,11 +1,17 @@
 //! Sorts rules into a tree, by the paths that they really lead to.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
+use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use rustix::fs::AtFlags;
+use rustix::io::Errno;
+
 use super::{Fixture, View, decide};
-use crate::paths::Survey;
+use crate::error::During;
+use crate::paths::{Sighting, Survey};
 use crate::{Access, Effect, Error, Rank, Sharing, Stage};
 
 const DEVICES: &[&str] = &["null", "zero", "full", "random", "urandom", "tty"];
@@ -22,6 +28,10 @@ pub(crate) struct RuleTree {
     root: RuleNode,
     sockets: Vec<PathBuf>,
     survey: Survey,
+    /// The user's folders that are closed whole, because what is in them cannot be looked at.
+    closed_folders: BTreeSet<PathBuf>,
+    /// The first rule that could not be added.
+    failure: Option<Error>,
 }
 
 /// What the rules say about one path.
@@ -34,6 +44,8 @@ pub(super) struct RuleNode {
     pub(super) pinned: bool,
     /// It stays visible although a private folder covers it.
     pub(super) kept: bool,
+    /// A rule denies this path, but it cannot be looked at, and so no mount can cover it.
+    pub(super) out_of_reach: Option<Errno>,
     pub(super) children: BTreeMap<OsString, RuleNode>,
 }
 
@@ -60,6 +72,8 @@ impl Default for RuleTree {
             root: RuleNode::default(),
             sockets: Vec::new(),
             survey: Survey::default(),
+            closed_folders: BTreeSet::new(),
+            failure: None,
         };
         let dev = Path::new("/dev");
         tree.provide(Path::new("/proc"), Fixture::Proc);
@@ -84,9 +98,14 @@ impl RuleTree {
     pub(crate) fn add(&mut self, path: &Path, effect: Effect) {
         match effect {
             Effect::Access(access, rank) => self.add_access(path, access, rank),
-            Effect::HideEntries => self.hide_entries(path),
+            Effect::HideEntries => {
+                let outcome = self.hide_entries(path);
+                if let Err(error) = outcome.during(Stage::Files, format_args!("list {path:?}")) {
+                    self.failure.get_or_insert(error);
+                }
+            }
             Effect::Private(sharing) => self.substitute(path, Substitute::Private(sharing)),
-            Effect::Keep => self.resolved_node(path).kept = true,
+            Effect::Keep => self.keep(path),
             Effect::Cache => {
                 let node = self.resolved_node(path);
                 node.substitute.get_or_insert(Substitute::Cache);
@@ -114,15 +133,24 @@ impl RuleTree {
             let cause = "no program could run; name the folders to hide";
             return Err(Error::new(Stage::Files, "hide /", cause));
         }
-        let mut view = decide::view(self.root, &mut self.survey);
+        if let Some(failure) = self.failure {
+            return Err(failure);
+        }
+        let mut view = decide::view(self.root, &mut self.survey)?;
         view.sockets = self.sockets;
+        for folder in self.closed_folders {
+            view.notices.push(format!(
+                "{folder:?} cannot be entered, so all of it is protected; \
+                 `chmod u+x` on it would undo that"
+            ));
+        }
         Ok(view)
     }
 
     /// Whether `path` leads to anything.
     pub(crate) fn exists(&mut self, path: &Path) -> bool {
         let resolved = self.survey.resolve(path);
-        self.survey.kind(&resolved.path).is_some()
+        matches!(self.survey.look(&resolved.path), Sighting::Present(_))
     }
 
     fn add_access(&mut self, path: &Path, access: Access, rank: Rank) {
@@ -141,34 +169,61 @@ impl RuleTree {
         if matches!(access, Access::Write | Access::DenyWrite) {
             node.write = node.write.max(ruling);
         }
-        if denies {
-            for link in &resolved.links {
-                self.pin(link);
-            }
-            self.pin(&resolved.path);
+        if !denies {
+            return;
+        }
+        for link in &resolved.links {
+            self.pin(link);
+        }
+        match self.survey.look(&resolved.path) {
+            // An absent path has nothing to swap out, and a pin would get in the way of renames.
+            Sighting::Absent => {}
+            Sighting::Present(_) => self.pin(&resolved.path),
+            Sighting::Unknown(errno) => self.deny_unknown(&resolved.path, access, errno),
         }
     }
 
-    fn hide_entries(&mut self, folder: &Path) {
+    /// The case of a denied path that cannot be looked at. It must not be taken for absent.
+    fn deny_unknown(&mut self, path: &Path, access: Access, errno: Errno) {
+        let folder = self.survey.last_known_folder(path);
+        if errno != Errno::ACCESS || can_enter(folder) {
+            self.node(path).out_of_reach = Some(errno);
+        } else if belongs_to_another_user(folder) {
+            // The command cannot enter the folder either, and cannot change that.
+            self.pin(folder);
+        } else {
+            // The command could give the folder its mode back, and an earlier one may have taken
+            // it away for just that purpose.
+            self.add_access(folder, access, Rank::Always);
+            self.closed_folders.insert(folder.to_owned());
+        }
+    }
+
+    fn hide_entries(&mut self, folder: &Path) -> io::Result<()> {
         let hidden = Some(Ruling {
             rank: Rank::Default,
             denies: true,
         });
-        for entry in folder.read_dir().into_iter().flatten().flatten() {
-            let path = entry.path();
-            let node = self.node(&path);
-            if node.substitute.is_none() && !path.is_symlink() {
+        for entry in folder.read_dir()? {
+            let entry = entry?;
+            let node = self.node(&entry.path());
+            if node.substitute.is_none() && !entry.file_type()?.is_symlink() {
                 node.read = node.read.max(hidden);
             }
+        }
+        Ok(())
+    }
+
+    /// The links on the way are kept too, so that `path` still leads to the same place.
+    fn keep(&mut self, path: &Path) {
+        let resolved = self.survey.resolve(path);
+        for step in resolved.links.iter().chain([&resolved.path]) {
+            self.node(step).kept = true;
         }
     }
 
     /// Marks `path` and the folders above it, since renaming any of them would swap it out.
     fn pin(&mut self, path: &Path) {
-        // An absent path has nothing to swap out, and a needless pin would get in the way of renames.
-        if self.survey.kind(path).is_none() {
-            return;
-        }
         for step in path.ancestors() {
             self.node(step).pinned = true;
         }
@@ -195,4 +250,16 @@ impl RuleTree {
         }
         node
     }
+}
+
+fn can_enter(folder: &Path) -> bool {
+    let search = rustix::fs::Access::EXEC_OK;
+    rustix::fs::accessat(rustix::fs::CWD, folder, search, AtFlags::EACCESS).is_ok()
+}
+
+fn belongs_to_another_user(folder: &Path) -> bool {
+    let user = rustix::process::geteuid().as_raw();
+    folder
+        .metadata()
+        .is_ok_and(|metadata| metadata.uid() != user)
 }

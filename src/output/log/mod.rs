@@ -16,6 +16,7 @@ use parking_lot::{Condvar, Mutex};
 
 use self::file::LogFile;
 use self::line::Line;
+use crate::threads;
 
 /// How many bytes may wait for the disk.
 const MAX_QUEUED: usize = 16 << 20;
@@ -64,9 +65,7 @@ impl Log {
             losses_noted: 0,
             is_failing: false,
         };
-        std::thread::Builder::new()
-            .name("log".into())
-            .spawn(move || writer.run())?;
+        threads::spawn("log", move || writer.run())?;
         Ok(log)
     }
 

@@ -25,10 +25,15 @@ pub(super) enum MountOption<'a> {
 }
 
 pub(super) fn open(path: &Path) -> io::Result<OwnedFd> {
+    open_in(CWD, path)
+}
+
+/// If a mount has covered `folder` since it was opened, this still finds what lies beneath.
+pub(super) fn open_in(folder: impl AsFd, path: impl AsRef<Path>) -> io::Result<OwnedFd> {
     let flags = OFlags::PATH | OFlags::CLOEXEC | OFlags::NOFOLLOW;
     Ok(fs::openat2(
-        CWD,
-        path,
+        folder,
+        path.as_ref(),
         flags,
         Mode::empty(),
         ResolveFlags::NO_SYMLINKS,

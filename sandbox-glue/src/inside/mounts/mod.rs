@@ -1,61 +1,186 @@
-//! Makes the mounts: prepares each as a detached tree, makes the machine read-only, attaches them.
+//! Makes the mounts, in two rounds.
+//!
+//! The first round takes what will be out of reach once the machine is read-only and partly covered.
+//! Those are few. The second makes and attaches one mount at a time, so that thousands of them need
+//! no more descriptors than one.
 
 mod calls;
+mod points;
 mod sources;
 
+use std::collections::HashMap;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
-use rustix::fs::{self, FileType, Mode};
 use rustix::mount::{self, MountPropagationFlags};
 use rustix::thread::UnshareFlags;
 
-use self::calls::{INERT, READ_ONLY, attach, open};
+use self::calls::{INERT, READ_ONLY, attach, copy_restricted, open, open_in};
 use self::sources::Workshop;
 use crate::channel::Channel;
 use crate::error::During;
-use crate::lower::mounts::{IfMissing, Mount, Mounts, Source};
+use crate::lower::mounts::{Enclosing, Mount, Mounts, Source};
 use crate::sys::{self, Reach};
 use crate::view::Fixture;
-use crate::{Error, Stage};
+use crate::{Error, Sharing, Stage};
 
-/// `layers` is the folder for the caches' layers. With none, they are kept in memory.
-pub(super) fn apply(
-    mounts: &Mounts,
-    layers: Option<&Path>,
-    launcher: &Channel,
-) -> Result<(), Error> {
+/// What the first round took for each mount that needs it, by the mount's path.
+type Taken<'a> = HashMap<&'a Path, OwnedFd>;
+
+/// The state of the second round.
+struct Assembly<'a> {
+    taken: Taken<'a>,
+    workshop: Workshop,
+    /// The sandbox's own folders above the present mount. They stay writable while mount points
+    /// are made in them.
+    unsealed: Vec<OwnFolder<'a>>,
+}
+
+struct OwnFolder<'a> {
+    mount: &'a Mount,
+    tree: OwnedFd,
+}
+
+/// `slot` is the folder for the caches' layers. With none, they are kept in memory.
+pub(super) fn apply(mounts: &Mounts, slot: Option<&Path>, launcher: &Channel) -> Result<(), Error> {
     sys::unshare(UnshareFlags::NEWNS).during(Stage::Namespaces, "make the mount namespace")?;
     // A disk that is mounted later would otherwise appear inside, writable.
     let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
     mount::mount_change("/", private).during(Stage::Files, "make the mounts private")?;
 
     // The workshop covers the machine's /dev, so what comes from the machine is taken first.
-    let mut originals = Vec::new();
+    let mut taken = Taken::new();
     for mount in &mounts.list {
-        originals.push(explain(sources::take_from_machine(mount), mount)?);
-    }
-    let mut workshop = Workshop::open(layers, launcher).during(Stage::Files, "mount a tmpfs")?;
-    let mut trees = Vec::new();
-    for (mount, original) in mounts.list.iter().zip(originals) {
-        trees.push(explain(workshop.make_tree(mount, original), mount)?);
-    }
-
-    restrict_machine(mounts).during(Stage::Files, "make / read-only")?;
-    for (mount, tree) in mounts.list.iter().zip(&trees) {
-        explain(put_in_place(mount, tree.as_ref()), mount)?;
-    }
-    // These folders had to stay writable while mount points were made in them.
-    for (mount, tree) in mounts.list.iter().zip(&trees) {
-        if let (Source::Fixture(Fixture::Folder), Some(tree)) = (&mount.source, tree) {
-            explain(
-                sys::restrict_mount(tree.as_fd(), READ_ONLY, Reach::OneMount),
-                mount,
-            )?;
+        if let Some(original) = explain(take_early(mount), mount)? {
+            taken.insert(&mount.path, original);
         }
     }
-    Ok(())
+    let mut workshop = Workshop::open().during(Stage::Files, "mount a tmpfs")?;
+    let slot = slot.map_or_else(|| workshop.slot_in_memory(), Path::to_owned);
+    for mount in &mounts.list {
+        if let Source::Layer { .. } = mount.source {
+            let lower = taken.get(mount.path.as_path());
+            let layer = explain(sources::layer(&mount.path, lower, &slot, launcher), mount)?;
+            taken.insert(&mount.path, layer);
+        }
+    }
+    restrict_machine(mounts, &workshop).during(Stage::Files, "make / read-only")?;
+
+    let mut assembly = Assembly {
+        taken,
+        workshop,
+        unsealed: Vec::new(),
+    };
+    for mount in &mounts.list {
+        assembly.seal_folders_not_above(&mount.path)?;
+        explain(assembly.add(mount), mount)?;
+    }
+    assembly.seal_folders_not_above(Path::new("/"))
+}
+
+/// Takes a copy of the machine's tree, or opens the folder that a mount will be built from.
+fn take_early(mount: &Mount) -> io::Result<Option<OwnedFd>> {
+    let taken = match (&mount.source, mount.enclosing) {
+        // These can still be reached in the second round.
+        (Source::Machine { .. }, Enclosing::Machine { writable: true })
+        | (
+            Source::Machine {
+                writable: false, ..
+            },
+            Enclosing::Rebuilt,
+        ) => return Ok(None),
+        (Source::Machine { writable, .. }, _) => copy_of_machines(&open(&mount.path)?, *writable)?,
+        // A device works on a read-only mount, and its mode and owner cannot be changed there.
+        (Source::Fixture(Fixture::Device(device)), _) => {
+            copy_restricted(&open(device)?, READ_ONLY)?
+        }
+        (Source::Rebuilt | Source::Layer { warm: true }, _) => open(&mount.path)?,
+        _ => return Ok(None),
+    };
+    Ok(Some(taken))
+}
+
+fn copy_of_machines(original: &OwnedFd, writable: bool) -> io::Result<OwnedFd> {
+    copy_restricted(original, if writable { INERT } else { INERT | READ_ONLY })
+}
+
+fn restrict_machine(mounts: &Mounts, workshop: &Workshop) -> io::Result<()> {
+    let attributes = if mounts.writable_root {
+        INERT
+    } else {
+        INERT | READ_ONLY
+    };
+    let root = open(Path::new("/"))?;
+    sys::restrict_mount(root.as_fd(), attributes, Reach::WholeTree)?;
+    workshop.reopen()
+}
+
+impl<'a> Assembly<'a> {
+    fn add(&mut self, mount: &'a Mount) -> io::Result<()> {
+        let tree = match &mount.source {
+            Source::Fixture(Fixture::Symlink(target)) => {
+                return points::make_link(&mount.path, target);
+            }
+            Source::Machine {
+                writable: false, ..
+            } if mount.enclosing == Enclosing::Rebuilt => {
+                // The entry may have gone since its folder was listed, or be a mount that no longer
+                // works. Leaving it out shows no more than the rules do.
+                let Ok(original) = self.open_beneath_rebuilt(&mount.path) else {
+                    return Ok(());
+                };
+                copy_of_machines(&original, false)?
+            }
+            Source::Machine { writable, .. } => match self.taken.remove(mount.path.as_path()) {
+                Some(tree) => tree,
+                None => copy_of_machines(&open(&mount.path)?, *writable)?,
+            },
+            Source::Layer { .. } | Source::Fixture(Fixture::Device(_)) => self
+                .taken
+                .remove(mount.path.as_path())
+                .ok_or(io::ErrorKind::NotFound)?,
+            Source::Rebuilt | Source::Fixture(Fixture::Folder) => self.workshop.folder(0o755)?,
+            Source::Private(Sharing::Everyone) => self.workshop.folder(0o1777)?,
+            Source::Private(Sharing::Owner) => self.workshop.folder(0o700)?,
+            Source::Mask(content) => self.workshop.read_only_file(content, 0o600)?,
+            Source::Fixture(Fixture::File(content)) => {
+                self.workshop.read_only_file(content, 0o644)?
+            }
+            Source::Fixture(Fixture::Terminals) => sources::terminals()?,
+            Source::Fixture(Fixture::Proc) => sources::proc()?,
+        };
+        let Some(point) = points::find_or_make(mount, &tree)? else {
+            return Ok(());
+        };
+        attach(&tree, &point)?;
+        if matches!(
+            mount.source,
+            Source::Rebuilt | Source::Fixture(Fixture::Folder)
+        ) {
+            self.unsealed.push(OwnFolder { mount, tree });
+        }
+        Ok(())
+    }
+
+    /// Opens the machine's own entry, whose folder has been rebuilt over it.
+    fn open_beneath_rebuilt(&self, path: &Path) -> io::Result<OwnedFd> {
+        let folder = path.parent().and_then(|folder| self.taken.get(folder));
+        let folder = folder.ok_or(io::ErrorKind::NotFound)?;
+        open_in(folder, path.file_name().unwrap_or_default())
+    }
+
+    /// Makes read-only the folders in which no later mount can lie.
+    fn seal_folders_not_above(&mut self, next: &Path) -> Result<(), Error> {
+        while let Some(folder) = self
+            .unsealed
+            .pop_if(|folder| !next.starts_with(&folder.mount.path))
+        {
+            let outcome = sys::restrict_mount(folder.tree.as_fd(), READ_ONLY, Reach::OneMount);
+            explain(outcome, folder.mount)?;
+        }
+        Ok(())
+    }
 }
 
 fn explain<T>(outcome: io::Result<T>, mount: &Mount) -> Result<T, Error> {
@@ -64,61 +189,4 @@ fn explain<T>(outcome: io::Result<T>, mount: &Mount) -> Result<T, Error> {
         _ => Stage::Files,
     };
     outcome.during(stage, format_args!("mount {:?}", mount.path))
-}
-
-fn restrict_machine(mounts: &Mounts) -> io::Result<()> {
-    let attributes = if mounts.writable_root {
-        INERT
-    } else {
-        INERT | READ_ONLY
-    };
-    let root = open(Path::new("/"))?;
-    sys::restrict_mount(root.as_fd(), attributes, Reach::WholeTree)
-}
-
-fn put_in_place(mount: &Mount, tree: Option<&OwnedFd>) -> io::Result<()> {
-    let folder = mount.path.parent().unwrap_or(&mount.path);
-    let name = mount.path.file_name().unwrap_or_default();
-    if let Source::Fixture(Fixture::Symlink(target)) = &mount.source {
-        return Ok(fs::symlinkat(target, make_folders(folder)?, name)?);
-    }
-    let Some(tree) = tree else {
-        return Ok(());
-    };
-    let point = match (open(&mount.path), mount.if_missing) {
-        // A layer may also have put a file in place of a folder, or the other way round.
-        (Ok(point), IfMissing::Skip) if is_folder(&point)? != is_folder(tree)? => return Ok(()),
-        (Ok(point), _) => point,
-        (Err(error), IfMissing::Fail) => return Err(error),
-        (Err(_), IfMissing::Skip) => return Ok(()),
-        (Err(_), IfMissing::Create) if is_folder(tree)? => make_folders(&mount.path)?,
-        (Err(_), IfMissing::Create) => {
-            fs::mknodat(
-                make_folders(folder)?,
-                name,
-                FileType::RegularFile,
-                Mode::RUSR,
-                0,
-            )?;
-            open(&mount.path)?
-        }
-    };
-    attach(tree, &point)
-}
-
-/// Opens the folder at `path`, after making it and any missing folder above it.
-fn make_folders(path: &Path) -> io::Result<OwnedFd> {
-    let opened = open(path);
-    if let Err(error) = &opened
-        && error.kind() == io::ErrorKind::NotFound
-        && let (Some(parent), Some(name)) = (path.parent(), path.file_name())
-    {
-        fs::mkdirat(make_folders(parent)?, name, Mode::from_raw_mode(0o755))?;
-        return open(path);
-    }
-    opened
-}
-
-fn is_folder(opened: &OwnedFd) -> io::Result<bool> {
-    Ok(FileType::from_raw_mode(fs::fstat(opened)?.st_mode).is_dir())
 }
