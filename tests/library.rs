@@ -23,8 +23,15 @@ macro_rules! tests {
     };
 }
 
+/// Makes this program run the script in this variable, in a session with the default streams.
+const RUN_AS_EMBEDDER: &str = "RUN_AS_EMBEDDER";
+
 fn main() {
     outgate::enter_if_helper();
+    if let Ok(script) = std::env::var(RUN_AS_EMBEDDER) {
+        let report = Workspace::new().session().run(["sh", "-c", &script]);
+        std::process::exit(report.unwrap().status.into());
+    }
     let tests = tests![
         the_report_gives_the_commands_status,
         the_report_says_what_was_blocked_and_how_to_allow_it,
@@ -36,6 +43,14 @@ fn main() {
         loading_settings_starts_no_process,
         a_bad_rule_is_an_error_that_names_it,
         the_example_reports_the_blocked_host,
+        the_report_says_what_was_allowed_but_unreachable,
+        an_empty_command_is_an_error,
+        a_missing_project_is_named,
+        another_thread_can_end_the_command,
+        a_stop_before_the_start_waits_for_the_command,
+        a_session_can_be_run_from_async_code,
+        the_command_reads_the_input_that_it_is_given,
+        by_default_the_command_gets_no_descriptor_of_the_terminal,
     ];
     libtest_mimic::run(&Arguments::from_args(), tests).exit();
 }
@@ -53,6 +68,7 @@ fn the_report_says_what_was_blocked_and_how_to_allow_it() {
     };
     assert_eq!(group.target(), "example.org:443");
     assert_eq!(group.count, 2);
+    assert_eq!(group.code, "unlisted");
     assert_eq!(group.fix.as_deref(), Some("--allow example.org:443"));
 }
 
@@ -177,6 +193,86 @@ fn the_example_reports_the_blocked_host() {
     );
 }
 
+fn the_report_says_what_was_allowed_but_unreachable() {
+    let closed_port = TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap();
+    let mut sources = Sources::default();
+    sources.allow.push(closed_port.to_string());
+    let (report, _) = Workspace::new().run(&sources, &format!("curl -s {closed_port}"));
+    assert_eq!(
+        report.unreachable.groups[0].target(),
+        closed_port.to_string()
+    );
+    assert_eq!(report.reached.count + report.blocked.count, 0);
+}
+
+fn an_empty_command_is_an_error() {
+    let error = Workspace::new().session().run([""; 0]).unwrap_err();
+    assert_eq!(error.to_string(), "there is no command to run");
+}
+
+fn a_missing_project_is_named() {
+    let workspace = Workspace::new();
+    let context = Context::new(workspace.path("absent"), workspace.variables());
+    let settings = Settings::load(&Sources::default(), &workspace.context()).unwrap();
+    let error = Session::new(settings, context).run(["true"]).unwrap_err();
+    assert!(error.to_string().contains("/absent"), "{error}");
+}
+
+fn another_thread_can_end_the_command() {
+    let workspace = Workspace::new();
+    let (mut reader, writer) = std::io::pipe().unwrap();
+    let session = workspace.session().output_to(writer);
+    let stopper = session.stopper();
+    std::thread::spawn(move || {
+        reader.read_exact(&mut [0]).unwrap();
+        stopper.terminate();
+    });
+    let script = "trap 'mkdir .claude; exit 7' TERM; sleep 60 & echo; wait";
+    let report = session.run(["sh", "-c", script]).unwrap();
+    assert_eq!(report.status, 7);
+    assert_eq!(report.tampering.len(), 1);
+}
+
+fn a_stop_before_the_start_waits_for_the_command() {
+    let workspace = Workspace::new();
+    let session = workspace.session();
+    session.stopper().kill();
+    assert_eq!(session.run(["sleep", "60"]).unwrap().status, 137);
+}
+
+fn a_session_can_be_run_from_async_code() {
+    let workspace = Workspace::new();
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let report = runtime.block_on(async { workspace.session().run(["sh", "-c", "exit 7"]) });
+    assert_eq!(report.unwrap().status, 7);
+}
+
+fn the_command_reads_the_input_that_it_is_given() {
+    let workspace = Workspace::new();
+    let (reader, mut writer) = std::io::pipe().unwrap();
+    writer.write_all(b"7\n").unwrap();
+    let session = workspace.session().input_from(reader);
+    let report = session.run(["sh", "-c", "read status; exit $status"]);
+    assert_eq!(report.unwrap().status, 7);
+}
+
+fn by_default_the_command_gets_no_descriptor_of_the_terminal() {
+    const COUNT: &str = "n=0; for d in 0 1 2; do test -t $d && n=$((n+1)); done; echo terminals $n";
+    let on_a_terminal = |command: &str| {
+        let mut script = Command::new("script");
+        script.args(["-qc", command, "/dev/null"]);
+        let ran = script.env(RUN_AS_EMBEDDER, COUNT).output().unwrap();
+        String::from_utf8(ran.stdout).unwrap()
+    };
+    assert!(on_a_terminal(COUNT).contains("terminals 3"));
+    let this_program = std::env::current_exe().unwrap();
+    let shown = on_a_terminal(&format!("{this_program:?}"));
+    assert!(shown.contains("terminals 0"), "{shown}");
+}
+
 /// A fresh home and project.
 struct Workspace(TempDir);
 
@@ -203,6 +299,11 @@ impl Workspace {
 
     fn context(&self) -> Context {
         Context::new(self.path("project"), self.variables())
+    }
+
+    fn session(&self) -> Session {
+        let settings = Settings::load(&Sources::default(), &self.context()).unwrap();
+        Session::new(settings, self.context())
     }
 
     /// Runs a shell script in a session, and gives the report and the output.

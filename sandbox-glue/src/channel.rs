@@ -76,6 +76,7 @@ pub(crate) enum Family {
 }
 
 /// One end of a socket pair. Each message is its length and then its bytes.
+#[derive(Debug)]
 pub(crate) struct Channel(UnixStream);
 
 impl Channel {

@@ -1,6 +1,5 @@
 //! The launcher's side: start the helper, take the listeners, and wait for the command.
 
-use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::CommandExt;
@@ -15,19 +14,32 @@ use crate::error::During;
 use crate::inside;
 use crate::job::Job;
 use crate::kernel::HELPER_NAME;
-use crate::{CheckedPlan, Error, Listeners, PrivateTerminal, Signals, Stage};
+use crate::{CheckedPlan, Error, Listeners, PrivateTerminal, Signals, Stage, Stopper};
 
 /// A sandbox: begin it, apply a plan, and run its command.
 ///
 /// Dropping it ends everything inside, and waits for that.
 pub struct Sandbox {
     // Fields are dropped in order, and the keeper ends only once the channel has closed.
-    channel: Channel,
+    channel: Arc<Channel>,
     _keeper: Keeper,
     /// The process group that init leads, once the sandbox is built.
     group: Option<Pid>,
     terminal: Option<Arc<PrivateTerminal>>,
+    stopper: Stopper,
     notices: Vec<String>,
+}
+
+/// The command's standard streams. It shares any that is `None` with this process.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct Streams {
+    /// Its standard input.
+    pub input: Option<OwnedFd>,
+    /// Its standard output.
+    pub output: Option<OwnedFd>,
+    /// Its standard error.
+    pub errors: Option<OwnedFd>,
 }
 
 /// Waits for the keeper when it is dropped. The keeper in turn waits for init.
@@ -38,12 +50,20 @@ impl Sandbox {
     ///
     /// With a `terminal`, the command gets that in place of the user's.
     pub fn begin(terminal: Option<Arc<PrivateTerminal>>) -> Result<Self, Error> {
-        Self::spawn_on(terminal).during(Stage::Launch, "start the helper")
+        Self::begin_with(&Streams::default(), terminal)
     }
 
-    /// The same for a command that reads nothing, and writes both of its streams to `output`.
-    pub fn begin_captured(output: OwnedFd) -> Result<Self, Error> {
-        Self::spawn_captured(output).during(Stage::Launch, "start the helper")
+    /// The same for a command that does not share all of this process's standard streams.
+    pub fn begin_with(
+        streams: &Streams,
+        terminal: Option<Arc<PrivateTerminal>>,
+    ) -> Result<Self, Error> {
+        Self::spawn(streams, terminal).during(Stage::Launch, "start the helper")
+    }
+
+    /// Lets `stopper` signal the command.
+    pub fn obey(&mut self, stopper: Stopper) {
+        self.stopper = stopper;
     }
 
     /// Builds the sandbox. Call it once. `meanwhile` runs while the kernel does its part.
@@ -129,7 +149,9 @@ impl Sandbox {
 
     fn start(&self, attachment: Attachment) -> Result<(), Error> {
         let sent = self.channel.send(&Order::Start(attachment));
-        sent.during(Stage::Launch, "hear from the sandbox")
+        sent.during(Stage::Launch, "hear from the sandbox")?;
+        self.stopper.attach(&self.channel);
+        Ok(())
     }
 
     fn next_event(&self) -> Result<Event, Error> {
@@ -137,50 +159,35 @@ impl Sandbox {
         event.during(Stage::Launch, "hear from the sandbox")
     }
 
-    fn spawn_on(terminal: Option<Arc<PrivateTerminal>>) -> io::Result<Self> {
-        let mut helper = Command::new("/proc/self/exe");
-        let mut input = rustix::stdio::stdin();
-        if let Some(terminal) = &terminal {
-            input = terminal.stand_in_for(input);
-            helper.stdout(
-                terminal
-                    .stand_in_for(rustix::stdio::stdout())
-                    .try_clone_to_owned()?,
-            );
-            helper.stderr(
-                terminal
-                    .stand_in_for(rustix::stdio::stderr())
-                    .try_clone_to_owned()?,
-            );
-        }
-        let mut sandbox = Self::spawn(helper, input)?;
-        sandbox.terminal = terminal;
-        Ok(sandbox)
-    }
-
-    fn spawn_captured(output: OwnedFd) -> io::Result<Self> {
-        let mut helper = Command::new("/proc/self/exe");
-        helper.stdout(output.try_clone()?);
-        helper.stderr(output);
-        Self::spawn(helper, File::open("/dev/null")?.as_fd())
-    }
-
-    /// The helper gets the channel as its standard input, and the real `input` through the channel.
+    /// The helper gets the channel as its standard input, and the real input through the channel.
     /// So no descriptor is ever inheritable, and none can leak to a child of another thread.
-    fn spawn(mut helper: Command, input: BorrowedFd<'_>) -> io::Result<Self> {
+    fn spawn(streams: &Streams, terminal: Option<Arc<PrivateTerminal>>) -> io::Result<Self> {
         // Otherwise the new process would run the whole program again, and start another in turn.
         if !inside::can_become_helper() {
             return Err(io::Error::other("`main` must call `enter_if_helper` first"));
         }
+        let choose = |chosen: &Option<OwnedFd>, own: BorrowedFd<'_>| {
+            let stream = chosen.as_ref().map_or(own, AsFd::as_fd);
+            match &terminal {
+                Some(terminal) => terminal.stand_in_for(stream).try_clone_to_owned(),
+                None => stream.try_clone_to_owned(),
+            }
+        };
         let (channel, theirs) = Channel::pair()?;
-        channel.send_with(&(), Some(input))?;
+        let input = choose(&streams.input, rustix::stdio::stdin())?;
+        channel.send_with(&(), Some(input.as_fd()))?;
+
+        let mut helper = Command::new("/proc/self/exe");
         helper.arg0(HELPER_NAME).env_clear();
         helper.stdin(OwnedFd::from(theirs));
+        helper.stdout(choose(&streams.output, rustix::stdio::stdout())?);
+        helper.stderr(choose(&streams.errors, rustix::stdio::stderr())?);
         Ok(Self {
-            channel,
+            channel: Arc::new(channel),
             _keeper: Keeper(helper.spawn()?),
             group: None,
-            terminal: None,
+            terminal,
+            stopper: Stopper::default(),
             notices: Vec::new(),
         })
     }

@@ -48,7 +48,7 @@ impl CheckedPlan {
             descriptor_limit: rules.descriptor_limit,
             layer_store: usable_store(rules.layer_store, &files),
             files,
-            network: rules.ports,
+            network: rules.network,
             kernel,
         };
         Ok(Self { view, instructions })

@@ -17,7 +17,7 @@ pub struct Rules {
     /// The command's whole environment.
     pub variables: BTreeMap<OsString, OsString>,
     /// What listens inside.
-    pub ports: Network,
+    pub network: Network,
     /// Where the command starts.
     pub directory: PathBuf,
     /// Where the command's writes to its caches go.

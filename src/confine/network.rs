@@ -56,7 +56,7 @@ pub(super) fn forwards(settings: &Settings) -> Result<BTreeMap<u16, Target>> {
 }
 
 pub(super) fn add(settings: &Settings, forwards: &BTreeMap<u16, Target>, rules: &mut Rules) {
-    let ports = &mut rules.ports;
+    let ports = &mut rules.network;
     let mut free_ports = (FIRST_OWN_PORT..=u16::MAX).filter(|port| !forwards.contains_key(port));
     ports.proxy_port = free_ports.next().unwrap_or(FIRST_OWN_PORT);
     if !settings.no_capture {

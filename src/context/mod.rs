@@ -5,10 +5,9 @@ mod places;
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::{env, fmt, io};
+use std::{env, fmt};
 
-use anyhow::{Context as _, Result};
+use anyhow::{Result, anyhow};
 use nix::unistd::{User, getuid};
 #[cfg(target_os = "linux")]
 use outgate_sandbox::Kernel;
@@ -21,7 +20,7 @@ pub(crate) type Variables = BTreeMap<OsString, OsString>;
 #[derive(Clone)]
 pub struct Context {
     /// Only some commands need a project, so a failure to find it is kept for them.
-    project: Result<PathBuf, Arc<io::Error>>,
+    project: Result<PathBuf, String>,
     home: Option<PathBuf>,
     variables: Variables,
     #[cfg(target_os = "linux")]
@@ -31,10 +30,21 @@ pub struct Context {
 impl Context {
     /// This process's own folder and environment.
     pub fn current() -> Self {
-        Self::from_parts(env::current_dir(), env::vars_os().collect())
+        let project =
+            env::current_dir().map_err(|error| format!("cannot find the current folder: {error}"));
+        Self::from_parts(project, env::vars_os().collect())
     }
 
-    /// The given project folder and environment. `HOME` among the `variables` names the home.
+    /// The given project folder, with this process's environment.
+    pub fn in_project(project: impl AsRef<Path>) -> Self {
+        Self::new(project, env::vars_os())
+    }
+
+    /// The given project folder, for a user whose environment is not this process's.
+    ///
+    /// The `variables` are trusted, and must be complete. They say where the home, the policy, the
+    /// parent proxy and the secrets to hide are. To choose the command's variables, use
+    /// [`Sources::env`](crate::Sources::env) instead.
     pub fn new<N, V>(project: impl AsRef<Path>, variables: impl IntoIterator<Item = (N, V)>) -> Self
     where
         N: Into<OsString>,
@@ -43,16 +53,20 @@ impl Context {
         let variables = variables
             .into_iter()
             .map(|(name, value)| (name.into(), value.into()));
-        Self::from_parts(project.as_ref().canonicalize(), variables.collect())
+        let project = project.as_ref();
+        let resolved = project
+            .canonicalize()
+            .map_err(|error| format!("cannot find the project {project:?}: {error}"));
+        Self::from_parts(resolved, variables.collect())
     }
 
-    fn from_parts(project: io::Result<PathBuf>, variables: Variables) -> Self {
+    fn from_parts(project: Result<PathBuf, String>, variables: Variables) -> Self {
         let home = match variables.get(OsStr::new("HOME")) {
             Some(home) if !home.is_empty() => Some(home.into()),
             _ => account_home(),
         };
         Self {
-            project: project.map_err(Arc::new),
+            project,
             home,
             #[cfg(target_os = "linux")]
             kernel: probe_kernel(&variables),
@@ -62,8 +76,7 @@ impl Context {
 
     /// The folder that the command starts in, with no symlink in its path.
     pub(crate) fn project(&self) -> Result<&Path> {
-        let project = self.project.as_deref().map_err(Arc::clone);
-        project.context("cannot find the current folder")
+        self.project.as_deref().map_err(|why| anyhow!("{why}"))
     }
 
     pub(crate) fn home(&self) -> Option<&Path> {

@@ -48,6 +48,14 @@ fn max_connections() -> usize {
     tunnels.min(DEFAULT_MAX_CONNECTIONS)
 }
 
+/// Inside another program, most descriptors are left to that program.
+#[cfg(target_os = "linux")]
+pub(crate) fn max_connections_as_a_guest() -> usize {
+    let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    let tunnels = usize::try_from(descriptors / 4 / DESCRIPTORS_PER_TUNNEL).unwrap_or(usize::MAX);
+    tunnels.min(DEFAULT_MAX_CONNECTIONS)
+}
+
 /// The proxy takes half of the cores. The rest are for its clients, which mostly run on this machine.
 pub(crate) fn runtime(context: &Context) -> Result<Runtime> {
     let mut builder = tokio::runtime::Builder::new_multi_thread();

@@ -62,7 +62,7 @@ pub(crate) fn discover_registries(
     })
 }
 
-/// A trial has the user's denials and parent proxy, and nothing that the user has opened.
+/// A trial has the user's denials, parent proxy and VPN ranges, and no host or path that the user has opened.
 fn trial_settings(user: &Settings) -> Settings {
     let mut trial = Settings {
         rules: user.rules.clone(),
@@ -122,8 +122,9 @@ impl Trial<'_> {
             "(sleep {DEADLINE_SECONDS}; echo timed out; kill -9 $$) & cd \"$(mktemp -d)\" || exit\n{script}"
         );
         let mut file = tempfile::tempfile().context("cannot make a temporary file")?;
-        let mut session =
-            Session::new(self.settings.clone(), self.context.clone()).output_to(file.try_clone()?);
+        let mut session = Session::new(self.settings.clone(), self.context.clone())
+            .output_to(file.try_clone()?)
+            .errors_to(file.try_clone()?);
         session.purpose = Purpose::Trial(self.manager);
         session.job_control = self.job_control;
         let report = session.run(["/bin/sh", "-c", &script])?;

@@ -1,23 +1,24 @@
 //! The life of one confined command: a sandbox, and the proxy that is its only way out.
 
 mod discovery;
+mod prepared;
 mod protected;
 mod questions;
 mod report;
-mod running;
+mod streams;
 mod tally;
 mod wiring;
 
 use std::ffi::OsString;
 use std::os::fd::OwnedFd;
 
-use anyhow::Result;
-use outgate_sandbox::Signals;
+use anyhow::{Result, anyhow};
+use outgate_sandbox::{Signals, Stopper, Streams};
 
 pub(crate) use self::discovery::discover_registries;
+use self::prepared::{FailedWhileRunning, Prepared};
+pub(crate) use self::prepared::{SandboxFailure, Timing};
 pub use self::report::{ConnectionGroup, Connections, Report, Tampering, TamperingKind};
-use self::running::Running;
-pub(crate) use self::running::{SandboxFailure, Timing};
 use crate::config::{Compiler, Moment};
 use crate::context::Context;
 use crate::engine;
@@ -31,8 +32,10 @@ use crate::settings::Settings;
 /// sandbox is built by a second copy of the program.
 ///
 /// By default a session changes nothing about the calling process, so several can run at once on
-/// different threads. The command shares the process's standard streams, and has no controlling
-/// terminal. It ends when the process does.
+/// different threads. The command then reads no input and has no terminal, so Ctrl-C does not
+/// reach it. Its output goes where the process's goes. It ends when the process does.
+///
+/// Like `outgate run`, a session reloads its rules for hosts when a policy file changes.
 #[derive(Debug)]
 #[must_use]
 pub struct Session {
@@ -40,7 +43,9 @@ pub struct Session {
     context: Context,
     purpose: Purpose,
     job_control: JobControl,
-    output: Option<OwnedFd>,
+    streams: Streams,
+    stopper: Stopper,
+    max_connections: Option<usize>,
 }
 
 /// What a session is for.
@@ -80,14 +85,44 @@ impl Session {
             context,
             purpose: Purpose::Command,
             job_control: JobControl::Off,
-            output: None,
+            streams: Streams::default(),
+            stopper: Stopper::default(),
+            max_connections: None,
         }
     }
 
-    /// Gives the command no input, and sends both of its output streams to `output`.
-    pub fn output_to(mut self, output: impl Into<OwnedFd>) -> Self {
-        self.output = Some(output.into());
+    /// Gives the command `input` as its standard input.
+    pub fn input_from(mut self, input: impl Into<OwnedFd>) -> Self {
+        self.streams.input = Some(input.into());
         self
+    }
+
+    /// Sends the command's standard output to `output`.
+    pub fn output_to(mut self, output: impl Into<OwnedFd>) -> Self {
+        self.streams.output = Some(output.into());
+        self
+    }
+
+    /// Sends the command's standard error to `errors`.
+    pub fn errors_to(mut self, errors: impl Into<OwnedFd>) -> Self {
+        self.streams.errors = Some(errors.into());
+        self
+    }
+
+    /// Limits the command's connections. Each takes two of this process's descriptors.
+    ///
+    /// By default they can take a quarter of its descriptors, or nearly all after
+    /// [`Session::take_over_process`].
+    pub fn max_connections(mut self, limit: usize) -> Self {
+        self.max_connections = Some(limit);
+        self
+    }
+
+    /// A handle with which another thread can end the command, for example after a time limit.
+    ///
+    /// [`Session::run`] then returns its report as usual.
+    pub fn stopper(&self) -> Stopper {
+        self.stopper.clone()
     }
 
     /// Makes the calling process stand in for the command, as `outgate run` does.
@@ -103,23 +138,36 @@ impl Session {
     /// Runs `command`, which is a program and its arguments, and waits for it to end.
     ///
     /// A command that fails is no error: its status is in the report. This blocks, so in async code
-    /// give it a thread of its own.
+    /// use something like tokio's `spawn_blocking`.
     pub fn run(
         self,
         command: impl IntoIterator<Item = impl Into<OsString>>,
     ) -> Result<Report, Error> {
-        let command = command.into_iter().map(Into::into).collect();
-        let ending = self.run_to_the_end(command).map_err(Error)?;
-        match ending.failure {
-            Some(failure) => Err(Error(failure)),
-            None => Ok(ending.report),
+        let command: Vec<_> = command.into_iter().map(Into::into).collect();
+        if command.is_empty() {
+            return Err(Error(anyhow!("there is no command to run")));
         }
+        // The proxy has a runtime of its own, which tokio does not allow inside another.
+        if tokio::runtime::Handle::try_current().is_ok() {
+            let thread = std::thread::Builder::new().spawn(|| self.report_on(command));
+            let outcome = thread.map_err(|error| Error(error.into()))?.join();
+            return outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        }
+        self.report_on(command)
     }
 
     /// Builds the sandbox with no command in it, and takes it down again.
     pub(crate) fn rehearse(mut self) -> Result<Report, Error> {
         self.purpose = Purpose::Rehearsal;
-        self.run(Vec::<OsString>::new())
+        self.report_on(Vec::new())
+    }
+
+    fn report_on(self, command: Vec<OsString>) -> Result<Report, Error> {
+        let ending = self.run_to_the_end(command).map_err(Error)?;
+        match ending.failure {
+            Some(failure) => Err(Error(failure)),
+            None => Ok(ending.report),
+        }
     }
 
     pub(crate) fn run_to_the_end(mut self, command: Vec<OsString>) -> Result<Ending> {
@@ -138,17 +186,25 @@ impl Session {
             }
             _ => compiler.compile(&self.settings, &self.context, Moment::Start)?,
         };
-        let running = Running::start(self, command, policy, compiler, descriptor_limit)?;
+        let prepared = Prepared::build(self, command, policy, compiler, descriptor_limit)?;
 
         // Until here a signal ends this process, which matters if a silent mount holds the start up.
         let signals = match job_control {
             JobControl::Off => None,
             JobControl::WhileRunning | JobControl::UntilExit => Some(Signals::hold()?),
         };
-        let ending = running.wait(signals.as_ref());
+        let ending = prepared.run(signals.as_ref());
         if job_control == JobControl::UntilExit {
             std::mem::forget(signals);
         }
         Ok(ending)
+    }
+}
+
+impl Error {
+    /// What happened before a sandbox failed, if its command had been told to start.
+    pub fn report(&self) -> Option<&Report> {
+        let failed = self.0.downcast_ref::<FailedWhileRunning>()?;
+        Some(&failed.0)
     }
 }

@@ -12,7 +12,7 @@ pub struct Report {
     /// The command's exit status, as a shell would give it: 128+N after signal N, 126 if it could
     /// not be run, and 127 if it was not found.
     pub status: u8,
-    /// What the policy let through.
+    /// What the policy let through, and was reached.
     pub reached: Connections,
     /// What the policy refused.
     pub blocked: Connections,
@@ -20,6 +20,9 @@ pub struct Report {
     pub unlisted: Connections,
     /// What failed inside the proxy, where the command cannot tell why.
     pub failed: Connections,
+    /// What the policy let through, but could not be reached: the name is unknown, or the host
+    /// refuses or does not answer.
+    pub unreachable: Connections,
     /// The protected paths that did not stay as they were.
     pub tampering: Vec<Tampering>,
     /// What did not go as planned, without making the sandbox any more open.
@@ -46,6 +49,8 @@ pub struct ConnectionGroup {
     pub port: Option<u16>,
     /// How many there were.
     pub count: u64,
+    /// The reason as a stable word, which the audit log uses too.
+    pub code: &'static str,
     /// The reason, in words that are safe to print on a terminal.
     pub reason: String,
     /// The flag that would allow them, if there is one.

@@ -22,6 +22,7 @@ pub(super) struct Tally {
     blocked: Mutex<Counts>,
     unlisted: Mutex<Counts>,
     failed: Mutex<Counts>,
+    unreachable: Mutex<Counts>,
 }
 
 #[derive(Default)]
@@ -35,6 +36,7 @@ struct Counts {
 struct GroupKey {
     host: Option<Host>,
     port: Option<u16>,
+    code: &'static str,
     reason: Cow<'static, str>,
     fix: Option<String>,
     note: Option<String>,
@@ -62,8 +64,11 @@ impl Tally {
             ) => {
                 self.failed.lock().add(GroupKey::refused(record, refusal));
             }
-            // The command can explain any other failure itself.
-            Err(_) => {}
+            Err(refusal) => {
+                self.unreachable
+                    .lock()
+                    .add(GroupKey::refused(record, refusal));
+            }
         }
     }
 
@@ -74,6 +79,7 @@ impl Tally {
             blocked: self.blocked.lock().connections(),
             unlisted: self.unlisted.lock().connections(),
             failed: self.failed.lock().connections(),
+            unreachable: self.unreachable.lock().connections(),
             ..Report::default()
         }
     }
@@ -96,6 +102,7 @@ impl Counts {
                 host: key.host.clone(),
                 port: key.port,
                 count,
+                code: key.code,
                 reason: key.reason.to_string(),
                 fix: key.fix.clone(),
                 note: key.note.clone(),
@@ -116,6 +123,7 @@ impl GroupKey {
         Self {
             host: record.host.clone(),
             port: record.port,
+            code: record.reason(),
             reason,
             fix: None,
             note: None,

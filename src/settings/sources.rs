@@ -1,5 +1,6 @@
 //! What the caller says about the settings: which files to read, and what to add to them.
 
+use std::fmt;
 use std::path::PathBuf;
 
 use outgate_matcher::Unlisted;
@@ -67,11 +68,30 @@ pub struct Sources {
 
 /// A port on the machine's loopback that leads to a server inside the sandbox.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct PublishedPort {
     /// The port on the machine.
     pub outer: u16,
     /// The port that the server listens on inside.
     pub inner: u16,
+}
+
+impl PublishedPort {
+    /// Leads the machine's port `outer` to the sandbox's port `inner`.
+    pub fn new(outer: u16, inner: u16) -> Self {
+        Self { outer, inner }
+    }
+}
+
+/// Most fields are left out, because a variable's value or a proxy's URL may hold a secret.
+impl fmt::Debug for Sources {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Sources")
+            .field("config", &self.config)
+            .field("allow", &self.allow)
+            .field("deny", &self.deny)
+            .finish_non_exhaustive()
+    }
 }
 
 impl Sources {

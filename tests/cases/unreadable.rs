@@ -76,9 +76,9 @@ fn a_planted_commondir_is_moved_aside_whatever_the_command_did_to_prevent_that()
     test(|_| {
         sh("git init -q").ok();
         for trick in [
+            "mkdir -p .git/commondir.blocked/x",
             "chmod 000 .git",
             "chmod 555 .git",
-            "mkdir -p .git/commondir.blocked/x",
         ] {
             let script = format!("echo ../elsewhere >.git/commondir; {trick}");
             run_as_owner("--write .git", &script).says(0, &["is now named"]);

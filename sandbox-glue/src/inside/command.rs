@@ -21,7 +21,7 @@ const NOT_FOUND: i32 = 127;
 const CANNOT_RUN: i32 = 126;
 
 pub(super) fn exec(
-    plan: &Instructions,
+    instructions: &Instructions,
     ruleset: RulesetCreated,
     terminal: Option<OwnedFd>,
     attachment: Attachment,
@@ -38,24 +38,24 @@ pub(super) fn exec(
             .during(Stage::Launch, "prepare job control")?;
     }
     let limit = Rlimit {
-        current: plan.descriptor_limit,
+        current: instructions.descriptor_limit,
         ..process::getrlimit(Resource::Nofile)
     };
     process::setrlimit(Resource::Nofile, limit)
         .during(Stage::Launch, "restore the descriptor limit")?;
     apply_landlock(ruleset).during(Stage::Landlock, "apply Landlock")?;
-    seccomp::apply(plan.kernel)?;
+    seccomp::apply(instructions.kernel)?;
     SigSet::empty()
         .thread_set_mask()
         .during(Stage::Launch, "let signals through")?;
 
-    let Some((program, arguments)) = plan.command.split_first() else {
+    let Some((program, arguments)) = instructions.command.split_first() else {
         std::process::exit(0)
     };
     let error = Command::new(program)
         .args(arguments)
         .env_clear()
-        .envs(plan.environment.iter().cloned())
+        .envs(instructions.environment.iter().cloned())
         .exec();
     eprintln!("outgate: cannot run {program:?}: {error}");
     std::process::exit(match error.kind() {

@@ -33,33 +33,33 @@ pub(super) fn run(launcher: &Channel) -> Result<(), Error> {
     let user = process::geteuid();
     let group = process::getegid();
     let entered = sys::unshare(NAMESPACES).map(|()| map_ids(user, group));
-    let (mut plan, terminal) = launcher
+    let (mut instructions, terminal) = launcher
         .receive_with::<Instructions>()
         .during(Stage::Launch, "read the plan")?;
     let mapped = entered.during(Stage::Namespaces, "make the namespaces")?;
     // Mapping root takes a capability that an enclosing sandbox has dropped. Unmapped, the command
     // sees itself as `nobody`, and has the same access to files.
-    let may_stay_unmapped = plan.kernel.is_nested && user.is_root();
+    let may_stay_unmapped = instructions.kernel.is_nested && user.is_root();
     if !may_stay_unmapped {
         mapped.during(Stage::Namespaces, "map the user into the namespace")?;
     }
 
     let inherited_limit = raise_descriptor_limit();
-    plan.descriptor_limit = plan.descriptor_limit.or(inherited_limit);
-    let slot = claim_slot(&plan, launcher);
+    instructions.descriptor_limit = instructions.descriptor_limit.or(inherited_limit);
+    let slot = claim_slot(&instructions, launcher);
     let (to_init, to_keeper) = Channel::pair().during(Stage::Launch, "make a socket pair")?;
     let forked = sys::fork().during(Stage::Namespaces, "start the sandbox's init")?;
     let Some(init) = forked else {
         drop(to_init);
         // Init shares the slot's lock, so that it holds even if the keeper is killed.
         let layers = slot.as_ref().map(Slot::path);
-        return setup::run(&plan, launcher, &to_keeper, layers, terminal);
+        return setup::run(&instructions, launcher, &to_keeper, layers, terminal);
     };
     drop(to_keeper);
 
     // The two share a network namespace, so the keeper sets that up while init makes the mounts.
     let mut netlink = NetlinkSocket::new();
-    let network_outcome = network::set_up(&mut netlink, &plan.network, launcher);
+    let network_outcome = network::set_up(&mut netlink, &instructions.network, launcher);
     let _ = to_init.send(&network_outcome.map(|()| init.as_raw_pid()));
     drop(netlink);
 
@@ -88,8 +88,8 @@ fn raise_descriptor_limit() -> Option<u64> {
     limit.current
 }
 
-fn claim_slot(plan: &Instructions, launcher: &Channel) -> Option<Slot> {
-    match &plan.layer_store {
+fn claim_slot(instructions: &Instructions, launcher: &Channel) -> Option<Slot> {
+    match &instructions.layer_store {
         LayerStore::Memory => None,
         // Memory serves as well for writes that are to be discarded.
         LayerStore::Discarded(store) => Slot::claim(store, Fate::Discarded).ok(),

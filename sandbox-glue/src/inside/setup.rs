@@ -16,7 +16,7 @@ use crate::{Error, Stage};
 
 /// `layers` is the folder for the caches' layers, and `terminal` the command's private terminal.
 pub(super) fn run(
-    plan: &Instructions,
+    instructions: &Instructions,
     launcher: &Channel,
     keeper: &Channel,
     layers: Option<&Path>,
@@ -27,7 +27,7 @@ pub(super) fn run(
 
     // The keeper sets up the network meanwhile. That is the earlier stage, so its failure is the
     // one to report.
-    let files_outcome = confine_files(plan, layers, launcher);
+    let files_outcome = confine_files(instructions, layers, launcher);
     let network_outcome: Result<i32, Error> = keeper
         .receive()
         .during(Stage::Launch, "hear from the keeper")?;
@@ -41,7 +41,7 @@ pub(super) fn run(
         report_ready(launcher, group).during(Stage::Launch, "reach the launcher")?;
 
     init::run(launcher, keeper, socket_requests, |attachment| {
-        command::exec(plan, ruleset, terminal, attachment)
+        command::exec(instructions, ruleset, terminal, attachment)
     })
 }
 
@@ -72,16 +72,18 @@ fn leave_launchers_group(terminal: Option<&OwnedFd>) -> rustix::io::Result<()> {
 
 /// Makes the mounts, and gives the Landlock rules for the command to take on.
 fn confine_files(
-    plan: &Instructions,
+    instructions: &Instructions,
     layers: Option<&Path>,
     launcher: &Channel,
 ) -> Result<RulesetCreated, Error> {
-    if let Some(mounts) = &plan.files.mounts {
+    if let Some(mounts) = &instructions.files.mounts {
         mounts::apply(mounts, layers, launcher)?;
     }
-    process::chdir(&plan.directory)
-        .during(Stage::Files, format_args!("enter {:?}", plan.directory))?;
-    landlock::ruleset(&plan.files.grants, plan.kernel)
+    process::chdir(&instructions.directory).during(
+        Stage::Files,
+        format_args!("enter {:?}", instructions.directory),
+    )?;
+    landlock::ruleset(&instructions.files.grants, instructions.kernel)
 }
 
 fn drop_capabilities() -> rustix::io::Result<()> {

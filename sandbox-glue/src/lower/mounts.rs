@@ -94,7 +94,7 @@ impl Mounts {
         }
         let source = match &location.shown {
             Shown::Machine { writable } => {
-                return self.add_machines(location, path, enclosing, *writable);
+                return self.add_from_machine(location, path, enclosing, *writable);
             }
             Shown::Inherited => return self.add_children(location, path, enclosing),
             Shown::Hidden if location.found == Found::Nothing => return,
@@ -114,7 +114,7 @@ impl Mounts {
     }
 
     /// The case of a path that shows the machine's own file or folder.
-    fn add_machines(
+    fn add_from_machine(
         &mut self,
         location: &Location,
         path: &Path,

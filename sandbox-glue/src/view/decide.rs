@@ -19,7 +19,7 @@ const ALWAYS_DENIED: Option<Ruling> = Some(Ruling {
 
 /// What a folder passes down to its entries.
 #[derive(Clone, Copy)]
-struct Heritage {
+struct PassedDown {
     contents: Contents,
     writable: bool,
     always_hidden: bool,
@@ -43,7 +43,7 @@ struct Walk<'a> {
 
 pub(super) fn view(root: RuleNode, survey: &mut Survey) -> Result<View, Error> {
     let writable = allows(root.write);
-    let heritage = Heritage {
+    let heritage = PassedDown {
         contents: Contents::Machine,
         writable,
         always_hidden: false,
@@ -71,7 +71,7 @@ impl Walk<'_> {
         &mut self,
         nodes: BTreeMap<OsString, RuleNode>,
         folder: &Path,
-        heritage: Heritage,
+        heritage: PassedDown,
     ) -> Result<BTreeMap<OsString, Location>, Error> {
         let mut locations = BTreeMap::new();
         for (name, node) in nodes {
@@ -85,7 +85,7 @@ impl Walk<'_> {
         &mut self,
         mut node: RuleNode,
         path: &Path,
-        parent: Heritage,
+        parent: PassedDown,
     ) -> Result<Location, Error> {
         let found = match self.survey.look(path) {
             // No mount can go where nothing can be seen. Landlock keeps a secret there closed.
@@ -103,18 +103,18 @@ impl Walk<'_> {
             self.exposed.push(path.to_owned());
         }
 
-        let mut own = parent.with_rules_of(&node);
-        let shown = if denies(node.read) || own.always_hidden {
-            own.contents = Contents::Hidden;
+        let mut here = parent.with_rules_of(&node);
+        let shown = if denies(node.read) || here.always_hidden {
+            here.contents = Contents::Hidden;
             if parent.shows_the_machine() {
                 Shown::Hidden
             } else {
                 Shown::Inherited
             }
         } else {
-            let shown = substitute(&mut node, found, parent, own)
-                .unwrap_or_else(|| machines_own(&node, found, parent, own));
-            own.contents = match shown {
+            let shown = substitute(&mut node, found, parent, here)
+                .unwrap_or_else(|| show_from_machine(&node, found, parent, here));
+            here.contents = match shown {
                 Shown::Inherited => parent.contents,
                 Shown::Machine { .. } => Contents::Machine,
                 Shown::Cache { .. } => Contents::Cache,
@@ -130,13 +130,18 @@ impl Walk<'_> {
             shown,
             found,
             pinned: node.pinned,
-            children: self.children(node.children, path, own)?,
+            children: self.children(node.children, path, here)?,
         })
     }
 }
 
 /// What stands in for the machine's own file or folder, if a rule asks for that and it can apply.
-fn substitute(node: &mut RuleNode, found: Found, parent: Heritage, own: Heritage) -> Option<Shown> {
+fn substitute(
+    node: &mut RuleNode,
+    found: Found,
+    parent: PassedDown,
+    here: PassedDown,
+) -> Option<Shown> {
     let exists = found != Found::Nothing;
     // Nothing may be created in the machine's folders.
     let has_room = exists || !parent.shows_the_machine();
@@ -153,7 +158,7 @@ fn substitute(node: &mut RuleNode, found: Found, parent: Heritage, own: Heritage
         }
         Substitute::Cache => {
             let can_be_a_folder = matches!(found, Found::Folder | Found::Nothing);
-            let writing_is_decided = own.writable || own.always_read_only || node.write.is_some();
+            let writing_is_decided = here.writable || here.always_read_only || node.write.is_some();
             let applies =
                 can_be_a_folder && !writing_is_decided && parent.contents != Contents::Cache;
             let warm = exists && (is_shown || parent.contents != Contents::Hidden);
@@ -163,7 +168,7 @@ fn substitute(node: &mut RuleNode, found: Found, parent: Heritage, own: Heritage
 }
 
 /// The case of a path that is neither hidden nor substituted.
-fn machines_own(node: &RuleNode, found: Found, parent: Heritage, own: Heritage) -> Shown {
+fn show_from_machine(node: &RuleNode, found: Found, parent: PassedDown, here: PassedDown) -> Shown {
     let is_shown = match parent.contents {
         Contents::Machine => true,
         // Only a rule about writing takes a path out of its cache's layer.
@@ -173,14 +178,14 @@ fn machines_own(node: &RuleNode, found: Found, parent: Heritage, own: Heritage) 
     };
     if is_shown && found != Found::Nothing {
         Shown::Machine {
-            writable: own.writable,
+            writable: here.writable,
         }
     } else {
         Shown::Inherited
     }
 }
 
-impl Heritage {
+impl PassedDown {
     fn with_rules_of(self, node: &RuleNode) -> Self {
         let always_read_only = self.always_read_only || node.write == ALWAYS_DENIED;
         let writable = node.write.map_or(self.writable, |ruling| !ruling.denies);

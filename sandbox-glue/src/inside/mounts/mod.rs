@@ -17,7 +17,7 @@ use rustix::mount::{self, MountPropagationFlags};
 use rustix::thread::UnshareFlags;
 
 use self::calls::{INERT, READ_ONLY, attach, copy_restricted, open, open_in};
-use self::sources::Workshop;
+use self::sources::Staging;
 use crate::channel::Channel;
 use crate::error::During;
 use crate::lower::mounts::{Enclosing, Mount, Mounts, Source};
@@ -31,7 +31,7 @@ type Taken<'a> = HashMap<&'a Path, OwnedFd>;
 /// The state of the second round.
 struct Assembly<'a> {
     taken: Taken<'a>,
-    workshop: Workshop,
+    staging: Staging,
     /// The sandbox's own folders above the present mount. They stay writable while mount points
     /// are made in them.
     unsealed: Vec<OwnFolder<'a>>,
@@ -49,15 +49,15 @@ pub(super) fn apply(mounts: &Mounts, slot: Option<&Path>, launcher: &Channel) ->
     let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
     mount::mount_change("/", private).during(Stage::Files, "make the mounts private")?;
 
-    // The workshop covers the machine's /dev, so what comes from the machine is taken first.
+    // The staging folder covers the machine's /dev, so what comes from the machine is taken first.
     let mut taken = Taken::new();
     for mount in &mounts.list {
         if let Some(original) = explain(take_early(mount), mount)? {
             taken.insert(&mount.path, original);
         }
     }
-    let mut workshop = Workshop::open().during(Stage::Files, "mount a tmpfs")?;
-    let slot = slot.map_or_else(|| workshop.slot_in_memory(), Path::to_owned);
+    let mut staging = Staging::open().during(Stage::Files, "mount a tmpfs")?;
+    let slot = slot.map_or_else(|| staging.slot_in_memory(), Path::to_owned);
     for mount in &mounts.list {
         if let Source::Layer { .. } = mount.source {
             let lower = taken.get(mount.path.as_path());
@@ -65,11 +65,11 @@ pub(super) fn apply(mounts: &Mounts, slot: Option<&Path>, launcher: &Channel) ->
             taken.insert(&mount.path, layer);
         }
     }
-    restrict_machine(mounts, &workshop).during(Stage::Files, "make / read-only")?;
+    restrict_machine(mounts, &staging).during(Stage::Files, "make / read-only")?;
 
     let mut assembly = Assembly {
         taken,
-        workshop,
+        staging,
         unsealed: Vec::new(),
     };
     for mount in &mounts.list {
@@ -105,7 +105,7 @@ fn copy_of_machines(original: &OwnedFd, writable: bool) -> io::Result<OwnedFd> {
     copy_restricted(original, if writable { INERT } else { INERT | READ_ONLY })
 }
 
-fn restrict_machine(mounts: &Mounts, workshop: &Workshop) -> io::Result<()> {
+fn restrict_machine(mounts: &Mounts, staging: &Staging) -> io::Result<()> {
     let attributes = if mounts.writable_root {
         INERT
     } else {
@@ -113,7 +113,7 @@ fn restrict_machine(mounts: &Mounts, workshop: &Workshop) -> io::Result<()> {
     };
     let root = open(Path::new("/"))?;
     sys::restrict_mount(root.as_fd(), attributes, Reach::WholeTree)?;
-    workshop.reopen()
+    staging.reopen()
 }
 
 impl<'a> Assembly<'a> {
@@ -140,12 +140,12 @@ impl<'a> Assembly<'a> {
                 .taken
                 .remove(mount.path.as_path())
                 .ok_or(io::ErrorKind::NotFound)?,
-            Source::Rebuilt | Source::Fixture(Fixture::Folder) => self.workshop.folder(0o755)?,
-            Source::Private(Sharing::Everyone) => self.workshop.folder(0o1777)?,
-            Source::Private(Sharing::Owner) => self.workshop.folder(0o700)?,
-            Source::Mask(content) => self.workshop.read_only_file(content, 0o600)?,
+            Source::Rebuilt | Source::Fixture(Fixture::Folder) => self.staging.folder(0o755)?,
+            Source::Private(Sharing::Everyone) => self.staging.folder(0o1777)?,
+            Source::Private(Sharing::Owner) => self.staging.folder(0o700)?,
+            Source::Mask(content) => self.staging.read_only_file(content, 0o600)?,
             Source::Fixture(Fixture::File(content)) => {
-                self.workshop.read_only_file(content, 0o644)?
+                self.staging.read_only_file(content, 0o644)?
             }
             Source::Fixture(Fixture::Terminals) => sources::terminals()?,
             Source::Fixture(Fixture::Proc) => sources::proc()?,

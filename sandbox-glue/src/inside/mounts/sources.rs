@@ -16,23 +16,23 @@ use crate::channel::{Channel, Event};
 use crate::inside::layers;
 use crate::sys;
 
-/// The workshop is mounted here, where the sandbox's own `/dev` will then cover it.
-const WORKSHOP: &str = "/dev";
+/// The staging folder is mounted here, where the sandbox's own `/dev` will then cover it.
+const STAGING: &str = "/dev";
 
 /// One tmpfs in which all of the sandbox's own files and folders are made.
-pub(super) struct Workshop {
+pub(super) struct Staging {
     tmpfs: OwnedFd,
     made: usize,
 }
 
-impl Workshop {
+impl Staging {
     pub(super) fn open() -> io::Result<Self> {
         let tmpfs = new_file_system("tmpfs", &[Value("mode", "755")], INERT)?;
-        attach(&tmpfs, &open(Path::new(WORKSHOP))?)?;
+        attach(&tmpfs, &open(Path::new(STAGING))?)?;
         Ok(Self { tmpfs, made: 0 })
     }
 
-    /// Making the whole machine read-only has done the same to the workshop.
+    /// Making the whole machine read-only has done the same to the staging folder.
     pub(super) fn reopen(&self) -> io::Result<()> {
         sys::make_mount_writable(self.tmpfs.as_fd())
     }
@@ -61,7 +61,7 @@ impl Workshop {
 
     /// A place for layers that are to stay in memory. The path works until `/dev` is mounted.
     pub(super) fn slot_in_memory(&mut self) -> PathBuf {
-        Path::new(WORKSHOP).join(self.unused_name())
+        Path::new(STAGING).join(self.unused_name())
     }
 
     fn unused_name(&mut self) -> String {

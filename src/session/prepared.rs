@@ -12,9 +12,10 @@ use outgate_sandbox::{CheckedPlan, Machine, PrivateTerminal, Sandbox, Signals};
 
 use super::protected::{ProtectedPaths, is_in_writable_folder};
 use super::questions::Questions;
+use super::streams::Copiers;
 use super::tally::Tally;
 use super::wiring::{PublishedListeners, Wiring};
-use super::{Ending, Purpose, Session};
+use super::{Ending, JobControl, Purpose, Report, Session};
 use crate::config::Compiler;
 use crate::confine::{self, Confinement};
 use crate::context::Context;
@@ -27,15 +28,24 @@ use crate::{engine, threads};
 const FAILED: u8 = 125;
 
 /// A sandbox that is built and served, and whose command has yet to start.
-pub(super) struct Running {
+pub(super) struct Prepared {
     sandbox: Sandbox,
+    /// Fields are dropped in order, and these threads end only after the sandbox.
+    _copiers: Copiers,
     wiring: Wiring,
     reload: Trigger,
     terminal: Option<Arc<PrivateTerminal>>,
-    log: Option<Arc<Log>>,
+    log: Option<OpenLog>,
     tally: Arc<Tally>,
     protected: ProtectedPaths,
 }
+
+/// Finishes the log when it is dropped, however the session ends.
+struct OpenLog(Arc<Log>);
+
+/// The context of a failure after which the command may have run.
+#[derive(Debug)]
+pub(super) struct FailedWhileRunning(pub(super) Report);
 
 /// A sandbox's failure, with the likely cause on this machine and the fix.
 #[derive(Debug)]
@@ -54,9 +64,9 @@ pub(crate) enum Timing {
     WhileBuilding,
 }
 
-impl Running {
+impl Prepared {
     /// `descriptor_limit` is the limit that this process had, if it has raised its own.
-    pub(super) fn start(
+    pub(super) fn build(
         session: Session,
         command: Vec<OsString>,
         policy: Policy,
@@ -68,7 +78,9 @@ impl Running {
             context,
             purpose,
             job_control,
-            output,
+            streams,
+            stopper,
+            max_connections,
         } = session;
         let log = open_log(&settings, &context)?;
         let published = PublishedListeners::bind(&settings.publish)?;
@@ -76,16 +88,16 @@ impl Running {
         let terminal = questions.commands_terminal();
 
         // The helper makes its namespaces while the plan is worked out.
-        let mut sandbox = match output {
-            Some(output) => Sandbox::begin_captured(output)?,
-            None => Sandbox::begin(terminal.clone())?,
-        };
+        let mut copiers = Copiers::default();
+        let mut sandbox =
+            Sandbox::begin_with(&copiers.complete(streams, job_control)?, terminal.clone())?;
+        sandbox.obey(stopper);
         let mut confinement = match purpose {
             Purpose::Trial(manager) => Confinement::for_trial(manager, &settings, &context)?,
             _ => Confinement::for_command(&command, &settings, &policy, &context)?,
         };
         confinement.rules.descriptor_limit = descriptor_limit;
-        let log_file = log.as_ref().map(|log| log.path.as_path());
+        let log_file = log.as_ref().map(|log| log.0.path.as_path());
         for file in [log_file, questions.program()].into_iter().flatten() {
             confinement.protect(file);
         }
@@ -95,8 +107,13 @@ impl Running {
 
         let tally = Arc::new(Tally::default());
         let mut builder = engine::builder(policy, &settings, &context, &[])?
-            .audit(audit_to(log.clone(), tally.clone()))
+            .audit(audit_to(log.as_ref(), tally.clone()))
             .credentials(confinement.credentials);
+        if let Some(limit) = max_connections {
+            builder = builder.max_connections(limit);
+        } else if job_control == JobControl::Off {
+            builder = builder.max_connections(engine::max_connections_as_a_guest());
+        }
         if let Some(authority) = confinement.authority {
             builder = builder.authority(authority);
         }
@@ -120,6 +137,7 @@ impl Running {
         let wiring = Wiring::start(runtime, proxy, listeners, &confinement.forwards, published)?;
         Ok(Self {
             sandbox,
+            _copiers: copiers,
             wiring,
             reload,
             terminal,
@@ -130,7 +148,7 @@ impl Running {
     }
 
     /// Runs the command to its end. With `signals`, this process does job control for it.
-    pub(super) fn wait(mut self, signals: Option<&Signals>) -> Ending {
+    pub(super) fn run(mut self, signals: Option<&Signals>) -> Ending {
         let outcome = match signals {
             Some(signals) => self.sandbox.run(signals, || self.reload.pull()),
             None => self.sandbox.run_detached(),
@@ -139,9 +157,7 @@ impl Running {
         if let Some(terminal) = &self.terminal {
             terminal.restore();
         }
-        if let Some(log) = &self.log {
-            log.finish();
-        }
+        drop(self.log);
 
         let mut report = self.tally.report();
         report.notices = self.sandbox.notices().to_vec();
@@ -149,18 +165,18 @@ impl Running {
         report.status = *outcome.as_ref().unwrap_or(&FAILED);
         let failure = outcome.err().map(|error| {
             let failure = SandboxFailure::new(error, Timing::WhileBuilding);
-            anyhow::Error::new(failure).context("the sandbox failed")
+            anyhow::Error::new(failure).context(FailedWhileRunning(report.clone()))
         });
         Ending { report, failure }
     }
 }
 
-fn open_log(settings: &Settings, context: &Context) -> Result<Option<Arc<Log>>> {
+fn open_log(settings: &Settings, context: &Context) -> Result<Option<OpenLog>> {
     let Some(path) = &settings.log else {
         return Ok(None);
     };
     reject_planted_log(path, settings, context).context("--log")?;
-    Ok(Some(Log::open(path)?))
+    Ok(Some(OpenLog(Log::open(path)?)))
 }
 
 fn reject_planted_log(path: &Path, settings: &Settings, context: &Context) -> Result<()> {
@@ -169,7 +185,8 @@ fn reject_planted_log(path: &Path, settings: &Settings, context: &Context) -> Re
     Ok(())
 }
 
-fn audit_to(log: Option<Arc<Log>>, tally: Arc<Tally>) -> impl Fn(&Record) {
+fn audit_to(log: Option<&OpenLog>, tally: Arc<Tally>) -> impl Fn(&Record) + use<> {
+    let log = log.map(|log| log.0.clone());
     move |record| {
         if let Some(log) = &log {
             log.record(record);
@@ -186,6 +203,18 @@ fn start_threads(
     let runtime = threads::without_signals(|| engine::runtime(context))?;
     let trigger = threads::without_signals(|| reloader.start(proxy.clone(), |_| ()))?;
     Ok((runtime, trigger))
+}
+
+impl Drop for OpenLog {
+    fn drop(&mut self) {
+        self.0.finish();
+    }
+}
+
+impl fmt::Display for FailedWhileRunning {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the sandbox failed")
+    }
 }
 
 impl SandboxFailure {
