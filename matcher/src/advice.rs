@@ -6,24 +6,28 @@ use std::sync::Arc;
 use ipnet::IpNet;
 
 use crate::hit::{Flags, Hit};
-use crate::{Action, Class, Host, Hosts, Policy, Rule, Target};
+use crate::{Action, Class, Decider, Host, Hosts, Policy, Rule, Target};
 
 /// The widest block that nothing opens is 224.0.0.0/4. A wider range can start and end in such
 /// blocks, as 0.0.0.0/0 does, and still hold addresses that it opens.
 const SHORTEST_NEVER_PREFIX: u8 = 4;
 
+/// Thousands of rules for one host all match each other. The search for dead rules is only advice,
+/// so it ends after this many matches for each rule, and does not take quadratic time.
+const MATCHES_PER_RULE: usize = 256;
+
 /// An allow rule that can never let anything through.
 #[derive(Debug)]
 pub struct Warning<'a> {
     rule: &'a Rule,
-    cause: Cause<'a>,
+    cause: Cause,
 }
 
 /// Why a rule is dead.
 #[derive(Debug)]
-enum Cause<'a> {
+enum Cause {
     /// This deny rule covers it.
-    Denied(&'a Rule),
+    Denied(Arc<Rule>),
     /// It holds only addresses that nothing opens.
     Never,
     /// It is a range of addresses that open only one by one.
@@ -35,16 +39,17 @@ enum Cause<'a> {
 impl Policy {
     /// The allow rules that can never match.
     pub fn warnings(&self) -> impl Iterator<Item = Warning<'_>> {
+        let mut matches_left = self.rules.len() * MATCHES_PER_RULE;
         self.rules
             .iter()
             .filter(|rule| rule.action == Action::Allow)
-            .filter_map(|rule| {
-                let cause = self.why_dead(rule)?;
+            .filter_map(move |rule| {
+                let cause = self.why_dead(rule, &mut matches_left)?;
                 Some(Warning { rule, cause })
             })
     }
 
-    fn why_dead(&self, allow: &Rule) -> Option<Cause<'_>> {
+    fn why_dead(&self, allow: &Rule, matches_left: &mut usize) -> Option<Cause> {
         match &allow.pattern.hosts {
             Hosts::Range(range) => {
                 if let Some(cause) = why_unopenable(*range) {
@@ -59,16 +64,20 @@ impl Policy {
             }
             Hosts::Any | Hosts::Exact(_) | Hosts::Glob { .. } => {}
         }
-        self.deny_covering(allow).map(Cause::Denied)
+        if *matches_left == 0 {
+            return None;
+        }
+        self.deny_covering(allow, matches_left).map(Cause::Denied)
     }
 
     /// A deny rule that matches everything that `allow` matches.
-    fn deny_covering(&self, allow: &Rule) -> Option<&Rule> {
+    fn deny_covering(&self, allow: &Rule, matches_left: &mut usize) -> Option<Arc<Rule>> {
         // Such a rule also matches any one member, so a lookup of that finds the candidates.
         let member = one_member(&allow.pattern.hosts)?;
         let mut covering = None;
         self.visit(&member, |hit| {
-            let candidate = self.rule_of(hit).as_ref();
+            *matches_left = matches_left.saturating_sub(1);
+            let candidate = self.rule_of(hit);
             if hit.has(Flags::DENY)
                 && hit.ports.covers(allow.pattern.ports)
                 && covers(&candidate.pattern.hosts, &allow.pattern.hosts)
@@ -76,7 +85,22 @@ impl Policy {
                 covering = Some(candidate);
             }
         });
-        covering
+        match covering {
+            Some(rule) => Some(rule.clone()),
+            None => self.list_entry_covering(allow, &member),
+        }
+    }
+
+    fn list_entry_covering(&self, allow: &Rule, member: &Host) -> Option<Arc<Rule>> {
+        let entry @ Decider::List(list, ..) = self.find_in_deny_lists(member)? else {
+            return None;
+        };
+        // An exception may spare some other member.
+        if list.has_exceptions() && allow.pattern.hosts.single().is_none() {
+            return None;
+        }
+        let rule = entry.rule()?;
+        covers(&rule.pattern.hosts, &allow.pattern.hosts).then_some(rule)
     }
 
     /// An allow rule that an unlisted `target` just misses: by its port, or by one label.
@@ -102,7 +126,7 @@ impl Policy {
 }
 
 /// Why the address guard refuses every address in `range`, if it does.
-fn why_unopenable(range: IpNet) -> Option<Cause<'static>> {
+fn why_unopenable(range: IpNet) -> Option<Cause> {
     let first = Class::of(range.network());
     let last = Class::of(range.broadcast());
     let prefix = range.prefix_len();
@@ -163,7 +187,7 @@ impl fmt::Display for Warning<'_> {
             origin, pattern, ..
         } = self.rule;
         write!(f, "{origin}: `{pattern}` can never match: ")?;
-        match self.cause {
+        match &self.cause {
             Cause::Denied(deny) => write!(
                 f,
                 "the deny rule `{}` ({}) always wins",

@@ -20,7 +20,7 @@ pub(crate) struct Hit {
 bitflags! {
     /// Facts about a rule.
     #[derive(Clone, Copy, Debug, Default)]
-    pub(crate) struct Flags: u8 {
+    pub(crate) struct Flags: u16 {
         /// It is a deny rule.
         const DENY = 1 << 0;
         /// It lets its hosts resolve to internal addresses.
@@ -37,6 +37,8 @@ bitflags! {
         const APEX = 1 << 6;
         /// It matches the subdomains of the name that it is stored under.
         const BELOW = 1 << 7;
+        /// It is a name on an allow list, and so has no position among the rules.
+        const LIST = 1 << 8;
     }
 }
 
@@ -54,6 +56,14 @@ pub(crate) struct Matches {
 impl Hit {
     /// The rank of `*`. Every other rule is closer.
     pub(crate) const WILDCARD_RANK: u16 = 0;
+
+    /// Stands for any name on an allow list. Such a name covers every port, and has no options.
+    pub(crate) const FROM_A_LIST: Self = Self {
+        rule: u32::MAX,
+        ports: Ports::ALL,
+        rank: Self::WILDCARD_RANK,
+        flags: Flags::LIST,
+    };
 
     /// Summarises all of `rule` but its hosts, for which the index adds a rank and more flags.
     pub(crate) fn new(position: u32, rule: &Rule) -> Self {

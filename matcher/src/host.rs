@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::str::FromStr;
 
 /// The limits of DNS, in bytes, for a whole name and for one label.
-const MAX_NAME: usize = 253;
+pub(crate) const MAX_NAME: usize = 253;
 const MAX_LABEL: usize = 63;
 /// Longer text cannot be a name in any script, so IDNA never sees it.
 pub(crate) const MAX_TEXT: usize = 1024;
@@ -67,6 +67,12 @@ impl Domain {
             Some(before) => before.is_empty() || before.ends_with('.'),
             None => false,
         }
+    }
+
+    /// The name that this one is a subdomain of, as text, then that name's parent, and so on.
+    pub(crate) fn parents(&self) -> impl Iterator<Item = &str> {
+        let dots = self.0.match_indices('.');
+        dots.map(|(position, _)| &self.0[position + 1..])
     }
 
     /// How many labels the name has.

@@ -4,13 +4,12 @@
 //! of `www.example.com` then probes for `com`, `example.com` and the whole name in turn. The number
 //! of labels in a suffix is its depth, and depths at which no rule is stored are skipped.
 
-use std::cell::RefCell;
 use std::net::IpAddr;
 
 use foldhash::HashMap;
-use globset::{Glob, GlobSet, GlobSetBuilder};
 use ipnet::IpNet;
 
+use crate::glob::{HostGlobs, TooManyGlobs};
 use crate::hit::{Flags, Hit};
 use crate::name_table::NameTable;
 use crate::{Domain, Hosts, Rule, address};
@@ -35,42 +34,27 @@ pub(crate) struct Index {
     /// The same for the literal suffixes of globs.
     glob_depths: u128,
     /// The globs, by their literal suffix.
-    globs: HashMap<Box<[u8]>, GlobGroup>,
+    globs: HostGlobs,
     /// The address and range rules.
     ranges: HashMap<IpNet, Vec<Hit>>,
     /// Each prefix length that some range has.
     prefixes: Vec<u8>,
 }
 
-/// The globs that end in one literal suffix, matched against what comes before it.
-#[derive(Debug)]
-struct GlobGroup {
-    set: GlobSet,
-    /// The rule behind each glob in the set, in the same order.
-    hits: Vec<Hit>,
-}
-
-/// A [`GlobGroup`] to which globs are still being added.
-struct GlobGroupBuilder {
-    set: GlobSetBuilder,
-    hits: Vec<Hit>,
-}
-
 impl Index {
     pub(crate) fn new<'r>(
         rules: impl ExactSizeIterator<Item = &'r Rule>,
-    ) -> Result<Self, globset::Error> {
+    ) -> Result<Self, TooManyGlobs> {
         let mut index = Self {
             any: Vec::new(),
             names: NameTable::with_capacity(rules.len()),
             apex_depths: 0,
             below_depths: 0,
             glob_depths: 0,
-            globs: HashMap::default(),
+            globs: HostGlobs::new(),
             ranges: HashMap::default(),
             prefixes: Vec::new(),
         };
-        let mut groups: HashMap<&str, GlobGroupBuilder> = HashMap::default();
         for (position, rule) in (0..).zip(rules) {
             let mut hit = Hit::new(position, rule);
             match &rule.pattern.hosts {
@@ -93,16 +77,12 @@ impl Index {
                     let depth = suffix.split_terminator('.').count();
                     index.glob_depths |= 1 << depth;
                     hit.rank = rank_of_depth(depth) + GLOB_RANK;
-                    let group = groups.entry(suffix).or_insert_with(GlobGroupBuilder::new);
-                    group.add(head, hit)?;
+                    index.globs.add(head, suffix, hit)?;
                     if *tree {
-                        group.add(&format!("*.{head}"), hit)?;
+                        index.globs.add(&format!("*.{head}"), suffix, hit)?;
                     }
                 }
             }
-        }
-        for (suffix, group) in groups {
-            index.globs.insert(suffix.as_bytes().into(), group.build()?);
         }
         Ok(index)
     }
@@ -150,7 +130,7 @@ impl Index {
         let bytes = text.as_bytes();
         // A glob with a wildcard in its last label has no literal suffix, and so has depth 0.
         if self.glob_depths & 1 != 0 {
-            self.glob(text, b"", visit);
+            self.globs.visit(text, b"", visit);
         }
         // Each turn takes one more label from the right. The masks shift along, so that their
         // lowest bit stands for the current depth, and the loop ends when no deeper rule is left.
@@ -178,29 +158,13 @@ impl Index {
                 }
             }
             if globs & 1 != 0 {
-                self.glob(&text[..dot], &bytes[dot + 1..], visit);
+                self.globs.visit(&text[..dot], &bytes[dot + 1..], visit);
             }
             apex >>= 1;
             below >>= 1;
             globs >>= 1;
             end = dot;
         }
-    }
-
-    /// Visits the globs that end in `suffix` and match the `head` before it.
-    #[inline(never)]
-    fn glob(&self, head: &str, suffix: &[u8], visit: &mut impl FnMut(Hit)) {
-        // Each thread reuses one buffer, so that only its first match allocates.
-        thread_local!(static MATCHED: RefCell<Vec<usize>> = const { RefCell::new(Vec::new()) });
-        let Some(group) = self.globs.get(suffix) else {
-            return;
-        };
-        let mut matched = MATCHED.take();
-        group.set.matches_into(head, &mut matched);
-        for &position in &matched {
-            visit(group.hits[position]);
-        }
-        MATCHED.set(matched);
     }
 
     /// Visits every range that holds `address`, with one probe per prefix length in use.
@@ -216,28 +180,6 @@ impl Index {
                 }
             }
         }
-    }
-}
-
-impl GlobGroupBuilder {
-    fn new() -> Self {
-        Self {
-            set: GlobSetBuilder::new(),
-            hits: Vec::new(),
-        }
-    }
-
-    fn add(&mut self, glob: &str, hit: Hit) -> Result<(), globset::Error> {
-        self.set.add(Glob::new(glob)?);
-        self.hits.push(hit);
-        Ok(())
-    }
-
-    fn build(self) -> Result<GlobGroup, globset::Error> {
-        Ok(GlobGroup {
-            set: self.set.build()?,
-            hits: self.hits,
-        })
     }
 }
 

@@ -15,12 +15,14 @@
 
 mod address;
 mod advice;
-mod deny_list;
+mod glob;
 mod hit;
 mod host;
 mod index;
+mod list;
 mod name_table;
 mod path;
+mod path_step;
 mod pattern;
 mod permit;
 mod policy;
@@ -30,8 +32,10 @@ mod verdict;
 
 pub use address::Class;
 pub use advice::Warning;
-pub use deny_list::{DenyList, DenyListError, MAX_LISTED_NAMES};
 pub use host::{Domain, Host, HostError, Target};
+pub use list::{
+    AllowList, DenyList, DenyListError, HostList, ListError, MAX_LISTED_NAMES, UnusedLines,
+};
 pub use path::{AmbiguousPath, PathGlob, RequestPath};
 pub use pattern::{Hosts, Pattern, PatternError, Ports};
 pub use permit::{Permit, Question, Screened};

@@ -55,6 +55,12 @@ impl<T: Copy> NameTable<T> {
             .map(|stored| stored.value)
     }
 
+    /// Every name with its value, in no particular order.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&[u8], T)> {
+        let names = self.names.iter();
+        names.map(|stored| (stored.bytes(&self.text), stored.value))
+    }
+
     pub(crate) fn len(&self) -> usize {
         self.names.len()
     }

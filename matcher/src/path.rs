@@ -1,10 +1,12 @@
 //! Request paths, read as an origin could read them.
 
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::str::FromStr;
 
-use globset::{GlobBuilder, GlobMatcher};
 use percent_encoding::percent_decode_str;
+
+use crate::path_step::PathStep;
 
 /// Characters that some origin reads as more than part of a name. After decoding, a `%` is a stray
 /// or a double escape. The last ones are forms that some servers fold to ASCII dots and separators.
@@ -29,7 +31,7 @@ pub struct AmbiguousPath;
 #[derive(Clone, Debug)]
 pub struct PathGlob {
     text: Box<str>,
-    matcher: GlobMatcher,
+    steps: Box<[PathStep]>,
 }
 
 impl RequestPath {
@@ -59,6 +61,15 @@ impl RequestPath {
     pub fn as_str(&self) -> &str {
         &self.decoded
     }
+
+    /// The spellings that a glob may match. Only a scoped package has a second.
+    pub(crate) fn spellings(&self) -> Vec<&str> {
+        let mut spellings = vec![self.decoded.as_str()];
+        if self.scoped != self.decoded {
+            spellings.push(&self.scoped);
+        }
+        spellings
+    }
 }
 
 /// Whether a decoded segment is only a name.
@@ -83,7 +94,20 @@ fn is_scoped_package(segment: &str) -> bool {
 impl PathGlob {
     /// Whether `path` fits.
     pub fn matches(&self, path: &RequestPath) -> bool {
-        self.matcher.is_match(&path.decoded) || self.matcher.is_match(&path.scoped)
+        let spellings = path.spellings();
+        spellings.iter().any(|text| self.matches_text(text))
+    }
+
+    fn matches_text(&self, path: &str) -> bool {
+        let mut reached = vec![0];
+        for step in &self.steps {
+            reached = step.take(&reached, path.as_bytes());
+        }
+        reached.last() == Some(&path.len())
+    }
+
+    pub(crate) fn steps(&self) -> &[PathStep] {
+        &self.steps
     }
 }
 
@@ -93,15 +117,9 @@ impl FromStr for PathGlob {
     fn from_str(text: &str) -> Result<Self, AmbiguousPath> {
         let text = text.trim();
         let path = RequestPath::parse(text)?;
-        // Only `*` is a wildcard, so globset's other special characters are escaped.
-        let literal_parts: Vec<_> = path.decoded.split('*').map(globset::escape).collect();
-        let glob = GlobBuilder::new(&literal_parts.join("*"))
-            .literal_separator(true)
-            .build()
-            .map_err(|_| AmbiguousPath)?;
         Ok(Self {
             text: text.into(),
-            matcher: glob.compile_matcher(),
+            steps: PathStep::of_glob(&path.decoded),
         })
     }
 }
@@ -113,6 +131,12 @@ impl PartialEq for PathGlob {
 }
 
 impl Eq for PathGlob {}
+
+impl Hash for PathGlob {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.text.hash(state);
+    }
+}
 
 impl fmt::Display for PathGlob {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -172,6 +172,15 @@ fn parse_hosts(text: &str) -> Result<Hosts, PatternError> {
 /// A lone `*.` or `**.` before a name has a form of its own. Anything else is a glob.
 fn parse_wildcards(text: &str) -> Result<Hosts, PatternError> {
     let text = text.strip_suffix('.').unwrap_or(text);
+    // Lists hold millions of these, so they skip the spelling of a glob.
+    if let Some(rest) = text.strip_prefix("*.")
+        && rest.is_ascii()
+        && text.len() <= host::MAX_NAME
+        && !rest.ends_with('.')
+        && let Ok(Host::Name(name)) = rest.parse()
+    {
+        return Ok(Hosts::Below(name));
+    }
     let tree = text.starts_with("**.");
     let glob = spell_glob(text.strip_prefix("**.").unwrap_or(text))?;
     let is_below = glob.starts_with("*.");

@@ -3,6 +3,8 @@
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
+use foldhash::HashSet;
+
 use crate::hit::{Flags, Hit, Matches};
 use crate::{
     Class, Decider, Denial, Host, Policy, Reason, Request, RequestFault, Requests, Rule, Target,
@@ -61,6 +63,16 @@ impl<'a> Permit<'a> {
         }
     }
 
+    /// A permit that serves only to ask `policy` about its limits on requests to `target`.
+    fn for_limits(policy: &'a Policy, target: &'a Target) -> Self {
+        let mut matches = Matches::default();
+        policy.visit(&target.host, |hit| matches.add(hit, target.port));
+        Self {
+            download_only: false,
+            ..Self::new(policy, target, matches.allow, matches.flags)
+        }
+    }
+
     /// The permitted target.
     pub fn target(&self) -> &'a Target {
         self.target
@@ -74,6 +86,10 @@ impl<'a> Permit<'a> {
     /// What allowed the target.
     pub fn by(&self) -> Decider<'a> {
         match self.rule {
+            Some(hit) if hit.has(Flags::LIST) => {
+                let entry = self.policy.find_in_allow_lists(&self.target.host);
+                entry.unwrap_or(Decider::Unlisted)
+            }
             Some(hit) => self.policy.decider(hit),
             None => Decider::Unlisted,
         }
@@ -134,10 +150,28 @@ impl<'a> Permit<'a> {
             return Err(Denial::denied_by(self.policy.decider(hit)));
         }
         let is_unlisted = self.rule.is_none();
-        if is_unlisted || loses_limits {
+        if is_unlisted || loses_limits || self.loses_further_limits(address) {
             return Ok(Flags::empty());
         }
         Ok(matches.flags)
+    }
+
+    /// Whether a further policy limits the requests to `address`, which the target is a name for.
+    #[inline]
+    fn loses_further_limits(&self, address: IpAddr) -> bool {
+        for policy in &self.policy.options.further_limits {
+            for form in address::forms(address) {
+                let literal = Target {
+                    host: Host::Address(form),
+                    port: self.target.port,
+                };
+                if literal != *self.target && Permit::for_limits(policy, &literal).limits_requests()
+                {
+                    return true;
+                }
+            }
+        }
+        false
     }
 
     /// Whether the rule behind `hit` limits requests on the target's port.
@@ -188,11 +222,24 @@ impl<'a> Permit<'a> {
 
     /// Whether each request to the target must be seen and judged.
     pub fn limits_requests(&self) -> bool {
+        if self.has_further_limits() {
+            return true;
+        }
         let rules = self.request_rules();
         if rules.is_empty() {
             return self.download_only;
         }
         rules.iter().any(|rule| rule.requests.is_limited())
+    }
+
+    fn has_further_limits(&self) -> bool {
+        self.further().any(|permit| permit.limits_requests())
+    }
+
+    /// The same target under each policy whose limits on requests apply as well.
+    fn further(&self) -> impl Iterator<Item = Self> {
+        let policies = self.policy.options.further_limits.iter();
+        policies.map(|policy| Self::for_limits(policy, self.target))
     }
 
     /// Whether rules limit the requests to `other`, another name for the target, in a way that this
@@ -201,16 +248,21 @@ impl<'a> Permit<'a> {
         let Verdict::Allow(other) = self.policy.judge(other) else {
             return false;
         };
+        let mut further = self.further().zip(other.further());
+        self.lacks_limits_of(&other) || further.any(|(own, other)| own.lacks_limits_of(&other))
+    }
+
+    fn lacks_limits_of(&self, other: &Permit<'_>) -> bool {
         let their_limits = other.limits();
         if their_limits.is_empty() {
             return false;
         }
         // A request passes if it fits any one limit, so each limit that they lack lets more through.
         let own_limits = self.limits();
-        own_limits.is_empty() || own_limits.iter().any(|limit| !their_limits.contains(limit))
+        own_limits.is_empty() || !own_limits.is_subset(&their_limits)
     }
 
-    fn limits(&self) -> Vec<&'a Requests> {
+    fn limits(&self) -> HashSet<&'a Requests> {
         self.request_rules()
             .into_iter()
             .map(|rule| &rule.requests)
@@ -221,7 +273,7 @@ impl<'a> Permit<'a> {
     /// Whether a rule says that tunnels to the target must be left untouched.
     pub fn opts_out(&self) -> bool {
         let rules = self.request_rules();
-        if rules.is_empty() {
+        if rules.is_empty() || self.has_further_limits() {
             return false;
         }
         rules
@@ -239,13 +291,21 @@ impl<'a> Permit<'a> {
                 by: self.by(),
             });
         }
+        for permit in self.further() {
+            permit.admit(request)?;
+        }
         // One rule that admits the request is enough. If none does, the first one gives the reason.
         let mut first_denial = None;
-        for rule in self.request_rules() {
+        let mut paths = self.policy.paths.search(request);
+        for hit in self.request_hits() {
+            let rule = self.policy.rule_of(hit);
             if !rule.requests.is_limited() {
                 continue;
             }
-            let Err(fault) = rule.requests.check(request) else {
+            let Err(fault) = rule
+                .requests
+                .check(request, || paths.is_listed_by(hit.rule))
+            else {
                 return Ok(());
             };
             if first_denial.is_none() {
@@ -272,20 +332,22 @@ impl<'a> Permit<'a> {
 
     /// Whether an allow rule lists the request's path as one where a POST only reads.
     fn is_download_post(&self, request: &Request<'_>) -> bool {
-        let Ok(path) = request.parsed_path() else {
-            return false;
-        };
-        self.allow_hits()
-            .into_iter()
-            .flat_map(|hit| &self.policy.rule_of(hit).download_posts)
-            .any(|glob| glob.matches(&path))
+        let mut posts = self.policy.download_posts.search(request);
+        let hits = self.allow_hits();
+        hits.iter()
+            .any(|hit| posts.is_listed_by(hit.rule) == Ok(true))
+    }
+
+    fn request_rules(&self) -> Vec<&'a Arc<Rule>> {
+        let hits = self.request_hits();
+        hits.iter().map(|&hit| self.policy.rule_of(hit)).collect()
     }
 
     /// The rules that decide about requests, in the order in which they were written.
     ///
     /// Only allow rules that say something about requests count, so a plain allow never lifts a
     /// limit. Of those, the most specific rules apply.
-    fn request_rules(&self) -> Vec<&'a Arc<Rule>> {
+    fn request_hits(&self) -> Vec<Hit> {
         if !self.flags.contains(Flags::REQUESTS) {
             return Vec::new();
         }
@@ -294,7 +356,7 @@ impl<'a> Permit<'a> {
         let highest_rank = hits.iter().map(|hit| hit.rank).max();
         hits.retain(|hit| Some(hit.rank) == highest_rank);
         hits.sort_unstable_by_key(|hit| hit.rule);
-        hits.iter().map(|&hit| self.policy.rule_of(hit)).collect()
+        hits
     }
 
     /// Every allow rule that matches the target.

@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use ipnet::IpNet;
 
+use crate::glob::{PathIndex, TooManyGlobs};
 use crate::hit::{Flags, Hit, Matches};
 use crate::index::Index;
 use crate::{
-    Decider, Denial, DenyList, Host, Hosts, Origin, Permit, Ports, Question, Reason, Rule, Target,
-    Verdict, address,
+    AllowList, Decider, Denial, DenyList, Host, Hosts, Origin, Permit, Ports, Question, Reason,
+    Rule, Target, Verdict, address,
 };
 
 /// What happens to a target that no rule names.
@@ -38,6 +39,10 @@ pub struct Options {
     pub vpn_ranges: Vec<IpNet>,
     /// More denied names.
     pub deny_lists: Vec<Arc<DenyList>>,
+    /// More allowed names.
+    pub allow_lists: Vec<Arc<AllowList>>,
+    /// Other policies, whose rules' limits on requests apply as well. They allow and deny no host.
+    pub further_limits: Vec<Arc<Policy>>,
 }
 
 /// Rules, compiled for lookup. An empty policy denies everything.
@@ -45,6 +50,9 @@ pub struct Options {
 pub struct Policy {
     pub(crate) rules: Vec<Arc<Rule>>,
     pub(crate) index: Index,
+    /// The paths to which the rules limit requests.
+    pub(crate) paths: PathIndex,
+    pub(crate) download_posts: PathIndex,
     pub(crate) options: Options,
 }
 
@@ -61,6 +69,12 @@ pub enum PolicyError {
     Globs(String),
 }
 
+impl PolicyError {
+    fn globs(error: TooManyGlobs) -> Self {
+        Self::Globs(error.to_string())
+    }
+}
+
 impl Policy {
     /// Compiles `rules` with the default options.
     pub fn from_rules(rules: impl IntoIterator<Item = Rule>) -> Result<Self, PolicyError> {
@@ -74,18 +88,24 @@ impl Policy {
     ) -> Result<Self, PolicyError> {
         let mut rules: Vec<_> = rules.into_iter().map(Arc::new).collect();
         for list in &options.deny_lists {
-            rules.extend(list.rules.iter().cloned().map(Arc::new));
+            rules.extend(list.rules().iter().cloned());
+        }
+        for list in &options.allow_lists {
+            rules.extend(list.hosts().rules().iter().cloned());
         }
         for rule in &rules {
             if rule.private && rule.pattern.hosts == Hosts::Any {
                 return Err(PolicyError::PrivateWildcard(rule.origin.clone()));
             }
         }
-        let index = Index::new(rules.iter().map(Arc::as_ref))
-            .map_err(|error| PolicyError::Globs(error.kind().to_string()))?;
+        let index = Index::new(rules.iter().map(Arc::as_ref));
+        let paths = PathIndex::new(&rules, |rule| rule.requests.paths());
+        let download_posts = PathIndex::new(&rules, |rule| &rule.download_posts);
         Ok(Self {
             rules,
-            index,
+            index: index.map_err(PolicyError::globs)?,
+            paths: paths.map_err(PolicyError::globs)?,
+            download_posts: download_posts.map_err(PolicyError::globs)?,
             options,
         })
     }
@@ -102,8 +122,12 @@ impl Policy {
         if let Some(by) = self.find_in_deny_lists(&target.host) {
             return Verdict::Deny(Denial::denied_by(by));
         }
-        if matches.allow.is_none() && self.options.unlisted == Unlisted::Deny {
-            return Verdict::Deny(Denial::unlisted());
+        if matches.allow.is_none() {
+            if self.find_in_allow_lists(&target.host).is_some() {
+                matches.allow = Some(Hit::FROM_A_LIST);
+            } else if self.options.unlisted == Unlisted::Deny {
+                return Verdict::Deny(Denial::unlisted());
+            }
         }
 
         let permit = Permit::new(self, target, matches.allow, matches.flags);
@@ -140,7 +164,7 @@ impl Policy {
                 allowed_ports.push(hit.ports);
             }
         });
-        if self.options.unlisted != Unlisted::Deny {
+        if self.options.unlisted != Unlisted::Deny || self.find_in_allow_lists(host).is_some() {
             allowed_ports.push(Ports::ALL);
         }
 
@@ -201,15 +225,29 @@ impl Policy {
         Decider::Rule(self.rule_of(hit))
     }
 
-    /// Looks among the lists' plain names. Their other entries were compiled with the rules.
+    /// Looks among the lists' names. Their other entries were compiled with the rules.
     #[inline]
-    fn find_in_deny_lists<'a>(&'a self, host: &'a Host) -> Option<Decider<'a>> {
+    pub(crate) fn find_in_deny_lists<'a>(&'a self, host: &'a Host) -> Option<Decider<'a>> {
         let Host::Name(name) = host else {
             return None;
         };
         for list in &self.options.deny_lists {
             if let Some(line) = list.line_of(name) {
                 return Some(Decider::List(list, name, line));
+            }
+        }
+        None
+    }
+
+    /// The same for the allow lists.
+    #[inline]
+    pub(crate) fn find_in_allow_lists<'a>(&'a self, host: &'a Host) -> Option<Decider<'a>> {
+        let Host::Name(name) = host else {
+            return None;
+        };
+        for list in &self.options.allow_lists {
+            if let Some(line) = list.hosts().line_of(name) {
+                return Some(Decider::List(list.hosts(), name, line));
             }
         }
         None

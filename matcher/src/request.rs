@@ -10,7 +10,7 @@ use crate::{AmbiguousPath, PathGlob, RequestPath};
 const READS: &[&str] = &["GET", "HEAD", "OPTIONS"];
 
 /// What a rule says about requests.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Requests {
     /// Nothing.
     #[default]
@@ -124,8 +124,20 @@ impl Requests {
         matches!(self, Self::Limited { .. })
     }
 
-    /// Passes a request that fits the limits, if there are any.
-    pub(crate) fn check(&self, request: &Request<'_>) -> Result<(), RequestFault> {
+    pub(crate) fn paths(&self) -> &[PathGlob] {
+        match self {
+            Self::Limited { paths, .. } => paths.as_deref().unwrap_or_default(),
+            Self::Unstated | Self::Uninspected => &[],
+        }
+    }
+
+    /// Passes a request that fits the limits, if there are any. `is_listed_path` says whether its
+    /// path is among [`Self::paths`].
+    pub(crate) fn check(
+        &self,
+        request: &Request<'_>,
+        is_listed_path: impl FnOnce() -> Result<bool, AmbiguousPath>,
+    ) -> Result<(), RequestFault> {
         let Self::Limited { methods, paths } = self else {
             return Ok(());
         };
@@ -135,10 +147,14 @@ impl Requests {
         if let Some(methods) = methods {
             check_method(request, methods)?;
         }
-        if let Some(paths) = paths {
-            check_path(request, paths)?;
+        if paths.is_none() {
+            return Ok(());
         }
-        Ok(())
+        match is_listed_path() {
+            Ok(true) => Ok(()),
+            Ok(false) => Err(RequestFault::Path),
+            Err(AmbiguousPath) => Err(RequestFault::AmbiguousPath),
+        }
     }
 }
 
@@ -153,16 +169,6 @@ fn check_method(request: &Request<'_>, methods: &[String]) -> Result<(), Request
     let is_read = |method: &String| READS.contains(&method.as_str());
     if request.has_body && methods.iter().all(is_read) {
         return Err(RequestFault::NotDownload);
-    }
-    Ok(())
-}
-
-fn check_path(request: &Request<'_>, globs: &[PathGlob]) -> Result<(), RequestFault> {
-    let Ok(path) = request.parsed_path() else {
-        return Err(RequestFault::AmbiguousPath);
-    };
-    if !globs.iter().any(|glob| glob.matches(&path)) {
-        return Err(RequestFault::Path);
     }
     Ok(())
 }

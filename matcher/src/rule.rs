@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::{PathGlob, Pattern, PatternError, Requests};
 
 /// What a rule does to the targets it matches.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Action {
     /// Lets them through, unless a deny rule matches too.
     Allow,

@@ -2,9 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{
-    Action, DenyList, Domain, Hosts, Pattern, Permit, Ports, Question, RequestFault, Rule,
-};
+use crate::{Domain, HostList, Permit, Question, RequestFault, Rule};
 
 /// The policy's answer.
 #[derive(Debug)]
@@ -52,8 +50,8 @@ pub enum Reason {
 pub enum Decider<'a> {
     /// A rule.
     Rule(&'a Arc<Rule>),
-    /// A name on a deny list, with its line.
-    List(&'a DenyList, &'a Domain, u32),
+    /// A name that a list covers, with the line of its entry.
+    List(&'a HostList, &'a Domain, u32),
     /// The policy's `unlisted` setting.
     Unlisted,
 }
@@ -79,18 +77,11 @@ impl<'a> Denial<'a> {
 }
 
 impl Decider<'_> {
-    /// The deciding rule. An entry of a deny list is given as the rule it stands for.
+    /// The deciding rule. An entry of a list is given as the rule it stands for.
     pub fn rule(self) -> Option<Arc<Rule>> {
         match self {
             Self::Rule(rule) => Some(rule.clone()),
-            Self::List(list, name, line) => {
-                let pattern = Pattern {
-                    hosts: Hosts::Exact(name.clone()),
-                    ports: Ports::ALL,
-                };
-                let rule = Rule::new(Action::Deny, pattern, list.origin(line));
-                Some(Arc::new(rule))
-            }
+            Self::List(list, name, line) => Some(Arc::new(list.rule_for(name, line))),
             Self::Unlisted => None,
         }
     }

@@ -3,7 +3,7 @@
 use std::hint::black_box;
 use std::sync::Arc;
 
-use outgate_matcher::{DenyList, Options};
+use outgate_matcher::{AllowList, DenyList, Options};
 
 use crate::{policy_with, target, twin};
 
@@ -22,8 +22,10 @@ fn the_matcher_agrees_with_its_slow_twin() {
 
 #[test]
 fn a_lookup_allocates_nothing() {
-    let list = DenyList::parse("list", "bad.example").unwrap();
+    let list = DenyList::read("list", "bad.example\n||worse.example^").unwrap();
+    let allowed = AllowList::read("list", ".good.example").unwrap();
     let mut options = Options::default();
+    options.allow_lists.push(Arc::new(allowed));
     options.deny_lists.push(Arc::new(list));
     let rules = "**.example.com api-*.example.net 10.0.0.0/8 !ads.example.com";
     let policy = policy_with(rules, options);
@@ -33,6 +35,8 @@ fn a_lookup_allocates_nothing() {
         "10.0.0.1",
         "ads.example.com",
         "bad.example",
+        "a.worse.example",
+        "a.good.example",
         "x",
     ];
     let targets = hosts.map(target);
@@ -41,8 +45,5 @@ fn a_lookup_allocates_nothing() {
             black_box(&policy.judge(target));
         }
     };
-
-    // The first glob match on a thread allocates the buffer that later ones reuse.
-    judge_all();
     assert_eq!(allocation_counter::measure(judge_all).count_total, 0);
 }

@@ -1,7 +1,9 @@
 //! The policy's verdicts, through its public interface.
 #![allow(clippy::unwrap_used)]
 
+mod globs;
 mod guard;
+mod lists;
 mod lookup;
 mod requests;
 #[path = "../twin/mod.rs"]

@@ -1,5 +1,7 @@
 //! Limits on requests, and download-only.
 
+use std::sync::Arc;
+
 use outgate_matcher::{Options, Policy, Request, Rule};
 
 use crate::{judge, limited, policy_with, target};
@@ -96,4 +98,56 @@ fn a_git_fetch_is_a_download_only_with_its_content_type_and_a_plain_path() {
     assert!(is_download(git_fetch("/a.git/git-upload-pack")));
     assert!(!is_download(Request::new("POST", "/a.git/git-upload-pack")));
     assert!(!is_download(git_fetch("/upload;/git-upload-pack")));
+}
+
+/// A policy of these rules, under a further one that admits only GET below `/v1` on `limited_host`.
+fn with_further_limit(rules: &str, limited_host: &str) -> Policy {
+    let further = Policy::from_rules([limited(limited_host, "GET", "/v1/**")]).unwrap();
+    let mut options = Options::default();
+    options.further_limits.push(Arc::new(further));
+    policy_with(rules, options)
+}
+
+#[test]
+fn a_further_limit_applies_to_its_own_hosts_only() {
+    let policy = with_further_limit("*.example", "a.example");
+    assert!(is_admitted(
+        &policy,
+        "a.example",
+        Request::new("GET", "/v1/a")
+    ));
+    assert!(!is_admitted(
+        &policy,
+        "a.example",
+        Request::new("PUT", "/v1/a")
+    ));
+    assert!(is_admitted(
+        &policy,
+        "b.example",
+        Request::new("PUT", "/v1/a")
+    ));
+}
+
+#[test]
+fn a_further_limit_allows_no_host() {
+    let policy = with_further_limit("b.example", "a.example");
+    assert!(judge(&policy, &target("a.example")).is_err());
+}
+
+#[test]
+fn another_name_does_not_sidestep_a_further_limit() {
+    let policy = with_further_limit("*.example", "a.example");
+    let free = target("b.example");
+    let permit = judge(&policy, &free).unwrap();
+    assert!(permit.sidesteps_limits_of(&target("a.example")));
+    assert!(!permit.sidesteps_limits_of(&target("c.example")));
+}
+
+#[test]
+fn a_name_does_not_reach_an_internal_address_that_has_a_further_limit() {
+    let policy = with_further_limit("a.example 10.0.0.0/8", "10.0.0.1");
+    let name = target("a.example");
+    let permit = judge(&policy, &name).unwrap();
+    assert!(permit.screen([10, 0, 0, 2].into(), false).is_ok());
+    assert!(permit.screen([10, 0, 0, 1].into(), false).is_err());
 }

@@ -1,13 +1,11 @@
-//! Long lists of denied names, at about 35 bytes each.
+//! The strict reading of a deny list, which refuses any line that it does not understand.
 
-use std::net::IpAddr;
 use std::sync::Arc;
 
-use crate::name_table::NameTable;
-use crate::{Action, Domain, Hosts, Origin, Pattern, PatternError, Ports, Rule};
-
-/// The most entries that one list may have.
-pub const MAX_LISTED_NAMES: usize = 5_000_000;
+use super::entry::Effect;
+use super::line::{address_of, numbered_lines};
+use super::{DenyList, MAX_LISTED_NAMES};
+use crate::{Action, Hosts, Origin, Pattern, PatternError};
 
 /// An error quotes only this much of a bad entry, which may be a whole file on one line.
 const MAX_QUOTED_CHARS: usize = 80;
@@ -20,17 +18,7 @@ const BOILERPLATE: &[&str] = &[
     "broadcasthost",
 ];
 
-/// A parsed deny list.
-#[derive(Debug)]
-pub struct DenyList {
-    source: Arc<str>,
-    /// Each plain name's line.
-    names: NameTable<u32>,
-    /// The entries that are more than a plain name.
-    pub(crate) rules: Vec<Rule>,
-}
-
-/// Why a deny list was refused.
+/// Why [`DenyList::parse`] refused a list.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "the messages say it")]
@@ -47,6 +35,8 @@ pub enum DenyListError {
 
 impl DenyList {
     /// Parses a name, a rule or a hosts-file entry from each line. `#` starts a comment.
+    ///
+    /// Any other line is an error. [`DenyList::read`] takes the forms of published lists too.
     pub fn parse(source: &str, text: &str) -> Result<Self, DenyListError> {
         let source: Arc<str> = source.into();
         // Counting first lets the table be made at its final size.
@@ -54,63 +44,27 @@ impl DenyList {
         if count > MAX_LISTED_NAMES {
             return Err(DenyListError::TooLong(source));
         }
-        let mut list = Self {
-            source,
-            names: NameTable::with_capacity(count),
-            rules: Vec::new(),
-        };
+        let mut list = Self::with_capacity(source, Action::Deny, count);
         for (line, entry) in entries(text) {
-            let pattern = entry.parse().map_err(|error| DenyListError::Entry {
+            let pattern: Pattern = entry.parse().map_err(|error| DenyListError::Entry {
                 origin: list.origin(line),
                 entry: entry.chars().take(MAX_QUOTED_CHARS).collect(),
                 error,
             })?;
-            list.add(pattern, line);
+            if matches!(pattern.hosts, Hosts::Exact(_)) {
+                list.add(pattern, Effect::Lists, line);
+            } else {
+                list.add_rule(pattern, line);
+            }
         }
         Ok(list)
-    }
-
-    fn add(&mut self, pattern: Pattern, line: u32) {
-        match &pattern.hosts {
-            Hosts::Exact(name) if pattern.ports == Ports::ALL => {
-                // A name that is listed twice keeps its first line.
-                if self.line_of(name).is_none() {
-                    self.names.insert(name.as_str().as_bytes(), line);
-                }
-            }
-            _ => {
-                let rule = Rule::new(Action::Deny, pattern, self.origin(line));
-                self.rules.push(rule);
-            }
-        }
-    }
-
-    /// How many distinct entries the list has.
-    pub fn entries(&self) -> usize {
-        self.names.len() + self.rules.len()
-    }
-
-    pub(crate) fn line_of(&self, name: &Domain) -> Option<u32> {
-        self.names.get(name.as_str().as_bytes()).next()
-    }
-
-    pub(crate) fn origin(&self, line: u32) -> Origin {
-        Origin {
-            source: self.source.clone(),
-            line: Some(line),
-        }
     }
 }
 
 /// Each entry in `text`, with the number of its line.
 fn entries(text: &str) -> impl Iterator<Item = (u32, &str)> {
-    let lines = text.trim_start_matches('\u{feff}').lines();
-    (1..).zip(lines).flat_map(|(number, line)| {
-        // A lone carriage return also ends a line, though it does not count as one.
-        line.split('\r')
-            .flat_map(entries_on_line)
-            .map(move |entry| (number, entry))
-    })
+    numbered_lines(text)
+        .flat_map(|(number, line)| entries_on_line(line).map(move |entry| (number, entry)))
 }
 
 /// A line of a hosts file has an entry for each name after its address. Any other line is one entry.
@@ -145,10 +99,8 @@ fn is_boilerplate(name: &str) -> bool {
     is_known || name.starts_with("ip6-") || is_address(name)
 }
 
-/// A hosts file may give an address a zone, as in `fe80::1%lo0`.
 fn is_address(word: &str) -> bool {
-    let without_zone = word.split('%').next().unwrap_or(word);
-    without_zone.parse::<IpAddr>().is_ok()
+    address_of(word).is_some()
 }
 
 #[cfg(test)]
