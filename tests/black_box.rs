@@ -5,6 +5,7 @@
 mod lab;
 
 mod cases {
+    mod admin_clients;
     mod bridge;
     mod caches;
     mod capture;
@@ -22,6 +23,7 @@ mod cases {
     mod inspection;
     mod limits;
     mod listeners;
+    mod lists;
     mod log;
     mod managed;
     mod methods_and_paths;
@@ -43,6 +45,7 @@ mod cases {
     mod secrets;
     mod settings;
     mod sockets;
+    mod standard_error;
     mod summary;
     mod teardown;
     mod terminal;

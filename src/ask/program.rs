@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use anyhow::{Context as _, Result};
+use nix::sys::signal::SigSet;
 use outgate_matcher::Target;
 use outgate_proxy::{Answer, Approver};
 
@@ -72,6 +73,7 @@ impl Approver for AskProgram {
             .stdin(Stdio::null())
             .stdout(io::stderr())
             .kill_on_drop(true);
+        unblock_signals_in(&mut command);
         match command.status().await {
             Ok(status) if status.success() => Answer::UntilReload,
             Ok(_) => Answer::No,
@@ -81,6 +83,14 @@ impl Approver for AskProgram {
             }
         }
     }
+}
+
+/// A session blocks the signals that it passes on to its command, and a child would inherit that.
+#[allow(unsafe_code, reason = "only the child itself can change its mask")]
+fn unblock_signals_in(command: &mut tokio::process::Command) {
+    let unblock = || SigSet::empty().thread_set_mask().map_err(io::Error::from);
+    // SAFETY: `sigemptyset` and `pthread_sigmask` are safe after a fork, and nothing is allocated.
+    unsafe { command.pre_exec(unblock) };
 }
 
 fn is_executable(path: &Path) -> bool {

@@ -138,14 +138,16 @@ impl Approver for Prompt {
     }
 }
 
-/// The last file named by `--config`. With none, the user's own policy, if that is being read.
+/// The last file named by `--config` that is not a pipe. With no `--config`, the user's own
+/// policy, if that is being read.
 fn file_for_always(settings: &Settings, context: &Context) -> Option<PathBuf> {
-    let sources = &settings.provenance.as_ref()?.sources;
-    match sources.config.last() {
-        Some(file) => Some(file.clone()),
-        None if sources.imports() => None,
-        None => context.user_policy(),
+    let provenance = settings.provenance.as_ref()?;
+    if !provenance.sources.names_a_file() {
+        return context.user_policy();
     }
+    let files = &provenance.sources.config;
+    let last = files.iter().rfind(|file| !provenance.texts.is_piped(file));
+    last.cloned()
 }
 
 fn remember(target: &Target, file: &Path) {

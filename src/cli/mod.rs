@@ -5,6 +5,7 @@ mod flags;
 mod sources;
 
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::Result;
 use clap::Parser;
@@ -12,12 +13,16 @@ use tracing::Level;
 
 use self::flags::{Cli, Command};
 use crate::context::Context;
-use crate::output;
+use crate::output::{self, standard_error};
 
 /// What `run` and `bridge` exit with when outgate itself fails, as `env` does. Every lower status
 /// belongs to the command.
 const OWN_FAILURE: u8 = 125;
 const BAD_USAGE: u8 = 2;
+/// How long the last messages wait for a reader of standard error that takes nothing. Those of
+/// `run` are its summary, so they wait longer.
+const RUN_PATIENCE: Duration = Duration::from_secs(5);
+const SERVE_PATIENCE: Duration = Duration::from_secs(1);
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
@@ -48,12 +53,29 @@ pub fn main() -> ExitCode {
         .text_variable("OUTGATE_LOG")
         .and_then(|level| level.parse().ok());
     output::show_events(level.unwrap_or(Level::INFO));
-    match dispatch(cli.command, context) {
+    let patience = patience_of(&cli.command);
+    if patience.is_some() {
+        standard_error::stop_blocking();
+    }
+    let status = match dispatch(cli.command, context) {
         Ok(status) => ExitCode::from(status),
         Err(error) => {
             output::say(format_args!("{error:#}"));
             failure
         }
+    };
+    if let Some(patience) = patience {
+        standard_error::flush(patience);
+    }
+    status
+}
+
+/// A command that carries no traffic waits for its reader without limit, as any program does.
+fn patience_of(command: &Command) -> Option<Duration> {
+    match command {
+        Command::Run(_) => Some(RUN_PATIENCE),
+        Command::Serve(_) => Some(SERVE_PATIENCE),
+        _ => None,
     }
 }
 

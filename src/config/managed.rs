@@ -1,13 +1,15 @@
 //! The administrator's policy. Its denials always hold, and its `[limits]` forbid widening.
 
+use std::collections::HashSet;
+
 use anyhow::{Result, bail};
-use outgate_matcher::{Action, Requests, Rule};
+use outgate_matcher::{Action, PathGlob, Pattern, Requests, Rule};
 
 use super::document::Document;
 use super::native;
 use super::node::Node;
 use crate::context::Context;
-use crate::settings::{Author, Choice, Environment, Settings, is_limited};
+use crate::settings::{Author, Breadth, Choice, Environment, PathRule, Settings, is_limited};
 
 const LIMITS: &[&str] = &[
     "only_managed_allows",
@@ -23,15 +25,115 @@ pub(super) fn apply(file: &Document, context: &Context, user: &mut Settings) -> 
             native::read_section(section, &file.path, context, &mut managed)?;
         }
     }
+    forget_copies(&managed, user);
     user.unlisted = user.unlisted.or(managed.unlisted);
     user.mode = user.mode.or(managed.mode);
     if let Some(limits) = file.root.entry("limits") {
         apply_limits(limits, &managed, user)?;
     }
+    if file.root.get("limits.unlisted").is_none() {
+        let setting = file.root.get("network.unlisted");
+        narrow_to(setting, &mut user.unlisted, &mut user.warnings)?;
+    }
+    if file.root.get("limits.modes").is_none() {
+        let setting = file.root.get("filesystem.mode");
+        narrow_to(setting, &mut user.mode, &mut user.warnings)?;
+    }
     if managed.limits_requests() {
+        forget_registries_posts(&managed, user);
         deny_what_would_lift_limits(&managed, user);
     }
     add(managed, user);
+    Ok(())
+}
+
+/// `outgate policy` prints the administrator's entries with the user's. When that is read back,
+/// the copies must not count as the user's own attempts to widen.
+fn forget_copies(managed: &Settings, user: &mut Settings) {
+    let rules: HashSet<_> = managed.rules.iter().map(meaning).collect();
+    user.rules.retain(|rule| !rules.contains(&meaning(rule)));
+    let paths: HashSet<_> = managed.paths.iter().map(PathRule::meaning).collect();
+    user.paths.retain(|rule| !paths.contains(&rule.meaning()));
+    user.registries
+        .retain(|registry| managed.registry(registry.manager.name).is_none());
+    if managed.allow_local_binding {
+        user.allow_local_binding = false;
+    }
+    remove_all(&mut user.vpn_ranges, &managed.vpn_ranges);
+    remove_all(&mut user.allow_lists, &managed.allow_lists);
+    remove_all(&mut user.deny_lists, &managed.deny_lists);
+    remove_all(&mut user.environment.keep, &managed.environment.keep);
+    remove_all(&mut user.environment.exclude, &managed.environment.exclude);
+    for credential in &mut user.credentials {
+        for theirs in &managed.credentials {
+            if theirs.variable == credential.variable {
+                remove_all(&mut credential.hosts, &theirs.hosts);
+            }
+        }
+    }
+}
+
+/// What a rule does, wherever it was written and whatever reason it gives.
+#[derive(PartialEq, Eq, Hash)]
+struct Meaning<'r> {
+    pattern: &'r Pattern,
+    action: Action,
+    private: bool,
+    requests: &'r Requests,
+    download_posts: &'r [PathGlob],
+}
+
+fn meaning(rule: &Rule) -> Meaning<'_> {
+    Meaning {
+        pattern: &rule.pattern,
+        action: rule.action,
+        private: rule.private,
+        requests: &rule.requests,
+        download_posts: &rule.download_posts,
+    }
+}
+
+fn remove_all<T: PartialEq>(items: &mut Vec<T>, unwanted: &[T]) {
+    items.retain(|item| !unwanted.contains(item));
+}
+
+/// A registry's rules are printed with its `download_posts`. Those are taken off the copies, and
+/// the registry adds them again for its own hosts.
+fn forget_registries_posts(managed: &Settings, user: &mut Settings) {
+    let mut known = HashSet::new();
+    for registry in managed.registries.iter().chain(&user.registries) {
+        known.extend(registry.manager.download_posts.iter().copied());
+    }
+    for rule in &mut user.rules {
+        let is_known = |glob: &PathGlob| known.contains(glob.to_string().as_str());
+        if rule.download_posts.iter().all(is_known) {
+            rule.download_posts = Box::default();
+        }
+    }
+}
+
+/// Where `[limits]` offers no choice, the administrator's `setting` is the widest that applies.
+fn narrow_to<T: Breadth>(
+    setting: Option<&Node>,
+    chosen: &mut Option<T>,
+    warnings: &mut Vec<String>,
+) -> Result<()> {
+    let Some(setting) = setting else {
+        return Ok(());
+    };
+    let widest: T = setting.choice()?;
+    if let Some(wanted) = *chosen
+        && wanted.is_wider_than(widest)
+    {
+        warnings.push(format!(
+            "{} sets `{}` to {}, so {} is ignored",
+            setting.origin,
+            setting.key,
+            widest.word(),
+            wanted.word()
+        ));
+        *chosen = Some(widest);
+    }
     Ok(())
 }
 
@@ -115,6 +217,9 @@ fn drop_allows(limit: &Node, user: &mut Settings) -> Result<()> {
     for registry in user.registries.drain(..) {
         dropped.push(format!("the registry {}", registry.manager.name));
     }
+    for list in user.allow_lists.drain(..) {
+        dropped.push(format!("the allow list {}", list.display()));
+    }
     for range in user.vpn_ranges.drain(..) {
         dropped.push(format!("the VPN range {range}"));
     }
@@ -163,6 +268,7 @@ fn add(managed: Settings, user: &mut Settings) {
     user.allow_local_binding |= managed.allow_local_binding;
     user.download_only |= managed.download_only;
     user.vpn_ranges.extend(managed.vpn_ranges);
+    user.allow_lists.extend(managed.allow_lists);
     user.deny_lists.extend(managed.deny_lists);
     for mut rule in managed.paths {
         rule.author = Author::Administrator;

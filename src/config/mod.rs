@@ -12,45 +12,33 @@ mod managed;
 mod native;
 mod node;
 mod print;
+mod skipped;
 pub(crate) mod stored;
 
-use std::collections::HashMap;
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
-pub(crate) use self::compile::{Compiler, vpn_ranges};
+pub(crate) use self::compile::{
+    Compiler, Lists, options_without_lists, vpn_ranges, warn_of_doubts,
+};
 use self::document::Document;
 pub(crate) use self::native::parse_range;
 pub(crate) use self::print::{add_allow, to_toml};
 use crate::context::{Context, MANAGED_POLICY};
 use crate::error::Error;
-use crate::files::read_text;
-use crate::settings::{Provenance, Settings, Sources};
+pub(crate) use crate::files::Moment;
+use crate::files::{Content, FileCache, into_text};
+use crate::settings::{PolicyText, Provenance, Settings, Sources};
 
 const MAX_POLICY_BYTES: u64 = 16 << 20;
-
-/// Whether the configuration is read before anything runs, or while a proxy is serving.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Moment {
-    Start,
-    Reload,
-}
 
 /// One reading of the configuration.
 struct Reading<'a> {
     context: &'a Context,
-    moment: Moment,
-    piped: HashMap<PathBuf, String>,
+    moment: Moment<'a>,
+    texts: &'a mut FileCache<PolicyText>,
     settings: Settings,
-}
-
-/// The outcome of a reload.
-pub(crate) struct Reloaded {
-    pub(crate) settings: Result<Settings>,
-    /// The files that it looked for, whether or not it succeeded.
-    pub(crate) files: Vec<PathBuf>,
 }
 
 impl Settings {
@@ -58,49 +46,65 @@ impl Settings {
     ///
     /// This starts no process. A [`Session`](crate::Session) discovers the hosts of registries.
     pub fn load(sources: &Sources, context: &Context) -> Result<Self, Error> {
-        let mut reading = Reading {
-            context,
-            moment: Moment::Start,
-            piped: HashMap::new(),
-            settings: Self::default(),
-        };
-        reading.read_layers(sources).map_err(Error)?;
-        reading.settings.provenance = Some(Provenance {
+        let mut provenance = Provenance {
             sources: sources.clone(),
-            piped: reading.piped,
-        });
-        Ok(reading.settings)
+            texts: FileCache::default(),
+        };
+        let mut settings = provenance.read(context, Moment::Start).map_err(Error)?;
+        if sources.names_a_file()
+            && let Some(notice) = skipped::notice(&settings, context)
+        {
+            settings.warnings.push(notice);
+        }
+        settings.provenance = Some(provenance);
+        Ok(settings)
     }
 }
 
 /// Reads the same sources again. Registries get the hosts that were stored for them.
-pub(crate) fn reload(provenance: &Provenance, context: &Context) -> Reloaded {
-    let mut reading = Reading {
-        context,
-        moment: Moment::Reload,
-        piped: provenance.piped.clone(),
-        settings: Settings::default(),
-    };
-    let outcome = reading.read_layers(&provenance.sources);
-    let mut settings = reading.settings;
-    let outcome = outcome.and_then(|()| stored::add_known_hosts(&mut settings, context));
-    Reloaded {
-        files: settings.watched_files(),
-        settings: outcome.map(|()| settings),
+pub(crate) fn reload(
+    provenance: &mut Provenance,
+    context: &Context,
+    moment: Moment<'_>,
+) -> Result<Settings> {
+    let mut settings = provenance.read(context, moment)?;
+    stored::add_known_hosts(&mut settings, context)?;
+    Ok(settings)
+}
+
+impl Provenance {
+    /// A copy for another load. If that load is not applied, this one stays as it was.
+    pub(crate) fn for_next_load(&self) -> Self {
+        Self {
+            sources: self.sources.clone(),
+            texts: self.texts.for_next_load(),
+        }
+    }
+
+    fn read(&mut self, context: &Context, moment: Moment<'_>) -> Result<Settings> {
+        let mut reading = Reading {
+            context,
+            moment,
+            texts: &mut self.texts,
+            settings: Settings::default(),
+        };
+        reading.read_layers(&self.sources)?;
+        let mut settings = reading.settings;
+        settings.files = self.texts.stamps().keys().cloned().collect();
+        Ok(settings)
     }
 }
 
 impl Settings {
-    /// The files whose change calls for a reload.
+    /// The files whose change calls for a reload. A confined command must not change them.
     pub(crate) fn watched_files(&self) -> Vec<PathBuf> {
-        [&self.files[..], &self.deny_lists].concat()
+        [&self.files[..], &self.deny_lists, &self.allow_lists].concat()
     }
 }
 
 impl Reading<'_> {
     fn read_layers(&mut self, sources: &Sources) -> Result<()> {
-        let names_a_file = !sources.config.is_empty() || sources.imports();
-        if !names_a_file
+        if !sources.names_a_file()
             && let Some(path) = self.context.user_policy()
             && let Some(file) = self.read_if_present(&path)?
         {
@@ -125,41 +129,25 @@ impl Reading<'_> {
         Ok(())
     }
 
-    /// A file that cannot even be looked for is an error, because it may hold denials.
     fn read_if_present(&mut self, path: &Path) -> Result<Option<Document>> {
-        if let Err(error) = path.symlink_metadata()
-            && matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory)
-        {
-            self.settings.files.push(path.to_owned());
-            return Ok(None);
+        match self.texts.read_if_present(path, self.moment)? {
+            Some(text) => Ok(Some(Document::toml(path, &text)?)),
+            None => Ok(None),
         }
-        Ok(Some(Document::toml(path, &self.read(path)?)?))
     }
 
-    fn read(&mut self, path: &Path) -> Result<String> {
-        if let Some(text) = self.piped.get(path) {
-            return Ok(text.clone());
-        }
-        if self.moment == Moment::Start && !path.is_file() {
-            let text = read_text(path, MAX_POLICY_BYTES)?;
-            self.piped.insert(path.to_owned(), text.clone());
-            return Ok(text);
-        }
-        self.settings.files.push(std::path::absolute(path)?);
-        reject_special_file(path)?;
-        read_text(path, MAX_POLICY_BYTES)
+    fn read(&mut self, path: &Path) -> Result<PolicyText> {
+        self.texts.read(path, self.moment)
     }
 }
 
-/// A pipe that has taken a file's place is somebody else's, and could also hang a reload.
-fn reject_special_file(path: &Path) -> Result<()> {
-    let is_special = path.metadata().is_ok_and(|metadata| !metadata.is_file());
-    ensure!(
-        !is_special,
-        "{} is no longer a regular file",
-        path.display()
-    );
-    Ok(())
+impl Content for PolicyText {
+    const MAX_BYTES: u64 = MAX_POLICY_BYTES;
+    const IS_SLOW_TO_PARSE: bool = false;
+
+    fn parse(path: &Path, bytes: Vec<u8>) -> Result<Self> {
+        Ok(into_text(path, bytes)?.into())
+    }
 }
 
 /// Reads `text` as `kind` (`toml`, `codex` or `claude`), and prints it as outgate's TOML.

@@ -1,6 +1,6 @@
 //! Reads outgate's own policy files.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use ipnet::IpNet;
@@ -18,6 +18,7 @@ const NETWORK_KEYS: &[&str] = &[
     "registries",
     "unlisted",
     "allow_local_binding",
+    "allow_lists",
     "deny_lists",
     "download_only",
     "vpn_ranges",
@@ -95,18 +96,21 @@ fn read_network(
         "allow_local_binding" => settings.allow_local_binding = entry.flag()?,
         "download_only" => settings.download_only |= entry.flag()?,
         "vpn_ranges" => settings.vpn_ranges.extend(entry.parse_items(parse_range)?),
-        "deny_lists" => {
-            let file = std::path::absolute(file)?;
-            let folder = file.parent().unwrap_or(&file);
-            let lists = entry.parse_items(|text| context.user_path(text, folder))?;
-            settings.deny_lists.extend(lists);
-        }
+        "allow_lists" => settings.allow_lists.extend(lists(entry, file, context)?),
+        "deny_lists" => settings.deny_lists.extend(lists(entry, file, context)?),
         key if key.contains('.') => {
             return Err(entry.error("a rule belongs under [network.domains]"));
         }
         _ => return Err(entry.unknown(NETWORK_KEYS)),
     }
     Ok(())
+}
+
+/// A list's path starts at the folder of the `file` that names it.
+fn lists(entry: &Node, file: &Path, context: &Context) -> Result<Vec<PathBuf>> {
+    let file = std::path::absolute(file)?;
+    let folder = file.parent().unwrap_or(&file);
+    entry.parse_items(|text| context.user_path(text, folder))
 }
 
 fn read_domains(table: &Node, rules: &mut Vec<Rule>) -> Result<()> {

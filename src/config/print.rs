@@ -1,17 +1,17 @@
 //! Writes settings as outgate's TOML, which reads back to the same verdicts.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt::Display;
 use std::fs::File;
-use std::io::Write;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, ensure};
 use outgate_matcher::{Action, Pattern, Requests, Rule};
 use toml_edit::{Array, DocumentMut, InlineTable, Item, Table, Value, value};
 
 use super::MAX_POLICY_BYTES;
-use crate::files::read_text;
+use crate::files::{into_text, read_within};
 use crate::settings::{Choice, CredentialRule, Environment, PathAction, Settings};
 
 pub(crate) fn to_toml(settings: &Settings) -> String {
@@ -38,11 +38,12 @@ fn network(settings: &Settings) -> Table {
         table.insert("download_only", value(true));
     }
     put_list(&mut table, "vpn_ranges", &settings.vpn_ranges);
-    put_list(
-        &mut table,
-        "deny_lists",
-        settings.deny_lists.iter().map(|path| path.display()),
-    );
+    for (key, paths) in [
+        ("allow_lists", &settings.allow_lists),
+        ("deny_lists", &settings.deny_lists),
+    ] {
+        put_list(&mut table, key, paths.iter().map(|path| path.display()));
+    }
     table.insert("domains", domains(&settings.rules).into());
     table
 }
@@ -67,12 +68,10 @@ fn merged(group: &[&Rule]) -> Value {
         return rule_value(denial);
     }
     let mut values: Vec<Value> = Vec::new();
+    let mut printed = HashSet::new();
     for rule in group {
         let new = rule_value(rule);
-        if !values
-            .iter()
-            .any(|known| known.to_string() == new.to_string())
-        {
+        if printed.insert(new.to_string()) {
             values.push(new);
         }
     }
@@ -197,13 +196,16 @@ pub(crate) fn add_allow(path: &Path, pattern: &Pattern) -> Result<()> {
         std::fs::create_dir_all(folder)?;
     }
     // The file is changed in place. A new one would escape the mount that protects it.
-    let mut file = File::options()
+    let file = File::options()
         .read(true)
         .write(true)
         .create(true)
         .truncate(false)
         .open(path)?;
-    let mut document: DocumentMut = read_text(path, MAX_POLICY_BYTES)?.parse()?;
+    // Reading a pipe that this process also holds open for writing would never end.
+    ensure!(file.metadata()?.is_file(), "it is not a regular file");
+    let text = into_text(path, read_within(&file, MAX_POLICY_BYTES)?)?;
+    let mut document: DocumentMut = text.parse()?;
 
     let not_a_table = "[network.domains] is not a table";
     let network = document.entry("network").or_insert(implicit_table().into());
@@ -217,7 +219,7 @@ pub(crate) fn add_allow(path: &Path, pattern: &Pattern) -> Result<()> {
         .or_insert(value("allow"));
 
     let text = document.to_string();
-    file.write_all(text.as_bytes())?;
+    file.write_all_at(text.as_bytes(), 0)?;
     file.set_len(text.len() as u64)?;
     Ok(())
 }

@@ -1,19 +1,18 @@
 //! outgate's own messages on standard error.
 
 use std::fmt::{self, Display, Write as _};
-use std::io::Write as _;
 
 use tracing::field::{Field, Visit};
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::{self, Layer, SubscriberExt};
 
+use super::standard_error;
+
 /// Prints a message, which may have several lines.
 pub(crate) fn say(message: impl Display) {
     let lines: Vec<_> = message.to_string().lines().map(printable).collect();
-    let text = format!("outgate: {}\n", lines.join("\n"));
-    // A closed standard error is no reason to stop.
-    let _ = std::io::stderr().write_all(text.as_bytes());
+    standard_error::write(format!("outgate: {}\n", lines.join("\n")));
 }
 
 /// `text` with everything that a terminal would act on spelled out.

@@ -4,6 +4,7 @@ mod admin;
 mod log;
 mod messages;
 mod metrics;
+pub(crate) mod standard_error;
 
 pub(crate) use self::admin::Admin;
 pub(crate) use self::log::Log;

@@ -12,6 +12,16 @@ pub(crate) trait Choice: Copy + PartialEq + 'static {
     }
 }
 
+/// A setting whose values let more or less through.
+pub(crate) trait Breadth: Choice {
+    const NARROWEST_FIRST: &'static [Self];
+
+    fn is_wider_than(self, other: Self) -> bool {
+        let rank = |value| Self::NARROWEST_FIRST.iter().position(|one| *one == value);
+        rank(self) > rank(other)
+    }
+}
+
 /// What the command may write.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -35,7 +45,7 @@ pub(crate) enum Inherit {
 }
 
 /// What a rule under `[filesystem]` does to its path.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum PathAction {
     Write,
     DenyWrite,
@@ -49,6 +59,15 @@ impl PathAction {
     pub(crate) fn denies(self) -> bool {
         matches!(self, Self::DenyRead | Self::DenyWrite)
     }
+}
+
+impl Breadth for Unlisted {
+    const NARROWEST_FIRST: &'static [Self] = &[Self::Deny, Self::Ask, Self::Report];
+}
+
+impl Breadth for Mode {
+    const NARROWEST_FIRST: &'static [Self] =
+        &[Self::ReadOnly, Self::WorkspaceWrite, Self::FullAccess];
 }
 
 impl Choice for Unlisted {

@@ -3,16 +3,17 @@
 mod choice;
 mod sources;
 
-use std::collections::HashMap;
 use std::fmt;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use ipnet::IpNet;
-use outgate_matcher::{Action, Origin, Pattern, Requests, Rule, Unlisted};
+use outgate_matcher::{Origin, Pattern, Requests, Rule, Unlisted};
 
 pub use self::choice::Mode;
-pub(crate) use self::choice::{Choice, Inherit, PathAction};
+pub(crate) use self::choice::{Breadth, Choice, Inherit, PathAction};
 pub use self::sources::{PublishedPort, Sources};
+use crate::files::FileCache;
 use crate::registry::Manager;
 
 /// What a command may reach, read and write. [`Settings::load`] makes them from files and flags.
@@ -29,6 +30,7 @@ pub struct Settings {
     pub(crate) download_only: bool,
     pub(crate) vpn_ranges: Vec<IpNet>,
     pub(crate) deny_lists: Vec<PathBuf>,
+    pub(crate) allow_lists: Vec<PathBuf>,
     pub(crate) credentials: Vec<CredentialRule>,
     pub(crate) upstream_proxy: Option<String>,
     pub(crate) ask_command: Option<PathBuf>,
@@ -51,9 +53,11 @@ pub struct Settings {
 #[derive(Clone)]
 pub(crate) struct Provenance {
     pub(crate) sources: Sources,
-    /// The text of each file that was a pipe, as from `--config <(...)`, and cannot be read twice.
-    pub(crate) piped: HashMap<PathBuf, String>,
+    /// The policy files as they were read.
+    pub(crate) texts: FileCache<PolicyText>,
 }
+
+pub(crate) type PolicyText = Arc<str>;
 
 /// A package manager whose hosts are allowed.
 #[derive(Clone)]
@@ -135,45 +139,18 @@ impl Settings {
     pub(crate) fn limits_requests(&self) -> bool {
         self.download_only || self.rules.iter().any(is_limited)
     }
+}
 
-    /// These settings with whatever `newer` takes away, and nothing that it adds.
-    ///
-    /// This is for a file that the confined command could have written.
-    pub(crate) fn narrowed_by(&self, newer: &Self) -> Self {
-        let mut narrowed = self.clone();
-        narrowed.rules.clear();
-        for rule in &self.rules {
-            let is_still_there = newer.rules.iter().any(|other| say_the_same(rule, other));
-            if rule.action == Action::Deny || is_still_there {
-                narrowed.rules.push(rule.clone());
-            } else if is_limited(rule) {
-                // Dropping a limit would leave its hosts to any wider rule, so they are closed instead.
-                let denial = Rule::new(Action::Deny, rule.pattern.clone(), rule.origin.clone());
-                narrowed.rules.push(denial);
-            }
-        }
-        let new_denials = newer
-            .rules
-            .iter()
-            .filter(|rule| rule.action == Action::Deny);
-        narrowed.rules.extend(new_denials.cloned());
-        narrowed.download_only |= newer.download_only;
-        narrowed.allow_local_binding &= newer.allow_local_binding;
-        if newer.unlisted != self.unlisted {
-            narrowed.unlisted = None;
-        }
-        narrowed
+impl PathRule {
+    /// What the rule says, wherever it was written.
+    pub(crate) fn meaning(&self) -> (&str, PathAction) {
+        (&self.path, self.action)
     }
 }
 
 /// Whether `rule` has each request to its hosts judged.
 pub(crate) fn is_limited(rule: &Rule) -> bool {
     matches!(rule.requests, Requests::Limited { .. })
-}
-
-/// Whether two rules differ at most in where they were written.
-fn say_the_same(one: &Rule, other: &Rule) -> bool {
-    one.pattern == other.pattern && *one == other.clone().written_at(one.origin.clone())
 }
 
 /// Most fields are left out, because a variable's value or a proxy's URL may hold a secret.

@@ -95,6 +95,11 @@ impl fmt::Debug for Sources {
 }
 
 impl Sources {
+    /// Whether some file takes the place of the user's own policy.
+    pub(crate) fn names_a_file(&self) -> bool {
+        !self.config.is_empty() || self.imports()
+    }
+
     /// Whether another tool's settings are among the files.
     pub(crate) fn imports(&self) -> bool {
         !self.codex.is_empty() || !self.claude.is_empty()

@@ -80,3 +80,21 @@ fn json_names_the_rule_in_its_one_spelling() {
         assert_eq!(verdict["rule"], "**.example.com");
     });
 }
+
+#[test]
+fn a_line_that_is_too_long_is_denied_and_the_next_is_judged() {
+    test(|_| {
+        let long = format!("https://a.example.com/{}", "a".repeat(2 << 20));
+        write("targets", format!("{long}\nb.example.com\n"));
+        let ran = sh("outgate check --allow *.example.com - <targets");
+        ran.says(1, &["deny (a long line)", "allow b.example.com:443"]);
+    });
+}
+
+#[test]
+fn a_comment_on_the_standard_input_need_not_be_utf8() {
+    test(|_| {
+        write("targets", b"# caf\xe9\nexample.com\n");
+        sh("outgate check --allow example.com - <targets").says(0, &["allow"]);
+    });
+}

@@ -93,3 +93,24 @@ fn an_error_shows_the_file_the_line_and_the_likely_fix() {
 fn an_endless_file_is_refused() {
     test(|_| check("--config /dev/zero a").says(2, &["16 MiB"]));
 }
+
+#[test]
+fn naming_a_file_says_when_the_users_own_denials_are_left_out() {
+    test(|_| {
+        let own = "/srv/home/.config/outgate/policy.toml";
+        write("empty.toml", "");
+        write("empty.json", "{}");
+        write_rules(own, &[r#""example.org" = "allow""#]);
+        check("--config empty.toml a").never_says("your own policy");
+
+        write_rules(own, &[r#""example.org" = "deny""#]);
+        for flag in [
+            "--config empty.toml",
+            "--codex empty.toml",
+            "--claude empty.json",
+        ] {
+            check(&format!("{flag} a")).says(1, &["your own policy", own]);
+            check(&format!("{flag} --config {own} a")).never_says("your own policy");
+        }
+    });
+}

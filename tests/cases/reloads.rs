@@ -1,8 +1,11 @@
 //! A policy file that changes while outgate runs.
 
+use std::fs::File;
+use std::io::Write;
+
 use rustix::process::Signal;
 
-use crate::lab::client::Client;
+use crate::lab::client::{Client, status_of};
 use crate::lab::tls::WITH_LAB_CA;
 use crate::lab::*;
 
@@ -116,5 +119,98 @@ fn under_run_a_file_that_the_command_could_have_written_only_narrows() {
         let ran = run_while_replacing("policy");
         ran.says(0, &["only narrow"]);
         ran.never_says("reached");
+    });
+}
+
+const WITH_LIST: &str = "[network]\ndeny_lists = ['list']\n[network.domains]\n";
+
+fn is_refused(proxy: &Server, host: &str) -> bool {
+    status_of(proxy.port, "GET", &format!("http://{host}/")) == 403
+}
+
+/// Starts a proxy that allows a, b and c, apart from b, which is on a deny list.
+fn start_with_list() -> Server {
+    write("/srv/list", "b.example.com\n");
+    write(POLICY, WITH_LIST);
+    Server::start("--config /srv/policy --allow *.example.com")
+}
+
+#[test]
+fn a_list_that_is_being_rewritten_holds_until_its_writer_closes_it() {
+    test(|_| {
+        let mut proxy = start_with_list();
+        let mut list = File::create("/srv/list").unwrap();
+        list.write_all(b"a.example.com\n").unwrap();
+        proxy.await_line("/srv/list is still being written");
+        assert!(is_refused(&proxy, "b.example.com"));
+        assert!(!is_refused(&proxy, "a.example.com"));
+
+        drop(list);
+        eventually("the list applies", || is_refused(&proxy, "a.example.com"));
+    });
+}
+
+#[test]
+fn a_list_that_never_stops_changing_holds_up_no_other_file() {
+    test(|_| {
+        let proxy = start_with_list();
+        let mut list = File::create("/srv/list").unwrap();
+        write(POLICY, format!("{WITH_LIST}'c.example.com' = 'deny'"));
+        eventually("the policy applies", || {
+            list.write_all(b"a.example.com\n").unwrap();
+            is_refused(&proxy, "c.example.com")
+        });
+        assert!(is_refused(&proxy, "b.example.com"));
+    });
+}
+
+#[test]
+fn an_edit_during_the_start_is_not_lost() {
+    test(|_| {
+        write_rules(POLICY, &[ALLOW_A]);
+        sh("mkfifo /srv/second").ok();
+        // The start waits at the second file, by when it has read the first.
+        std::thread::spawn(|| {
+            let second = File::options().write(true).open("/srv/second").unwrap();
+            write_rules(POLICY, &[ALLOW_B]);
+            drop(second);
+        });
+        let proxy = Server::start("--config /srv/policy --config /srv/second");
+        eventually("the edit applies", || is_refused(&proxy, "a.example.com"));
+    });
+}
+
+/// Runs `attempt` until it fails, while the project's policy, which allows a, is replaced.
+fn narrow_during_a_run(attempt: &str, narrower: &str) -> Ran {
+    write_rules("policy", &[r#""*.example.com" = "allow""#]);
+    let script = format!(
+        "{attempt} && touch started
+        for _ in $(seq 600); do {attempt} || exec curl -s c.example.com; sleep 0.05; done"
+    );
+    let command = std::thread::spawn(move || run("--config policy", &script));
+    eventually("the attempt has worked once", || exists("started"));
+    write(
+        "/srv/next",
+        format!("{narrower}\n'*.example.com' = 'allow'"),
+    );
+    std::fs::rename("/srv/next", "policy").unwrap();
+    command.join().unwrap()
+}
+
+#[test]
+fn a_narrowing_reload_honours_a_new_deny_list() {
+    test(|_| {
+        write("list", "a.example.com");
+        let ran = narrow_during_a_run("curl -sfo /dev/null a.example.com", WITH_LIST);
+        ran.says(0, &["only narrow", "reached"]);
+    });
+}
+
+#[test]
+fn a_narrowing_reload_honours_a_new_limit_on_requests() {
+    test(|_| {
+        let limit = "[network.domains]\n'a.example.com' = { action = 'allow', methods = ['GET'] }";
+        let ran = narrow_during_a_run("curl -sfo /dev/null -X DELETE a.example.com", limit);
+        ran.says(0, &["only narrow", "reached", "the method is not allowed"]);
     });
 }

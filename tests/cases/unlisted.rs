@@ -1,6 +1,7 @@
 //! Hosts that no rule names, under `--unlisted report` and `--ask-command`.
 
 use crate::lab::client::{Client, status, status_of};
+use crate::lab::terminal::Terminal;
 use crate::lab::*;
 
 const REPORTING: &str = "--deny blocked.example.com --unlisted report --log /srv/log";
@@ -93,5 +94,55 @@ fn one_question_covers_concurrent_attempts() {
             assert_eq!(status(&client.head()), 200);
         }
         assert_eq!(read("/srv/asked"), "www.example.com:80\n");
+    });
+}
+
+#[test]
+fn a_log_with_too_many_targets_is_refused() {
+    test(|_| {
+        let record = |n| format!("{{\"host\":\"h{n}.example\",\"reason\":\"unlisted\"}}\n");
+        write("log", (0..=100_000).map(record).collect::<String>());
+        sh("outgate policy --from-log log").says(2, &["limit of 100000"]);
+    });
+}
+
+#[test]
+fn a_log_that_is_one_endless_line_is_refused() {
+    test(|_| sh("outgate policy --from-log /dev/zero").says(2, &["limit of 1 MiB"]));
+}
+
+#[test]
+fn the_approver_starts_with_no_signal_blocked() {
+    test(|_| {
+        // A shell would clear its mask by itself.
+        let approver = "#!/usr/bin/python3\nprint(open('/proc/self/status').read())\n";
+        write_program("/srv/ask", approver);
+        let ran = run(ASKING, "curl -s www.example.com");
+        ran.says(0, &["reached", "SigBlk:\t0000000000000000"]);
+    });
+}
+
+#[test]
+fn always_is_written_to_the_last_policy_that_is_not_a_pipe() {
+    test(|_| {
+        write("/srv/policy", "");
+        let flags = "--config /srv/policy --config <(echo) --unlisted ask";
+        let terminal = Terminal::open();
+        terminal.enter(&format!("outgate run {flags} -- curl -s a.example.com"));
+        terminal
+            .expect("or [n]o: ")
+            .enter("a")
+            .expect("reached GET");
+        assert_contains(&read("/srv/policy"), "a.example.com:80");
+    });
+}
+
+#[test]
+fn always_is_not_offered_when_the_only_policy_is_a_pipe() {
+    test(|_| {
+        let terminal = Terminal::open();
+        terminal.enter("outgate run --config <(echo) --unlisted ask -- curl -s a.example.com");
+        terminal.expect("for this [r]un, or [n]o: ");
+        terminal.enter("r").expect("reached GET");
     });
 }

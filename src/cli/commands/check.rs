@@ -1,15 +1,16 @@
 //! `outgate check`: judges targets without connecting to them.
 
 use std::fmt::Write as _;
-use std::io::{self, BufRead, Write};
+use std::io::{self, Write};
 use std::net::IpAddr;
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, ensure};
 use outgate_matcher::{HostError, Permit, Policy, Request, Rule, Target, Verdict};
 use outgate_proxy::{Proxy, Refusal};
 use serde::Serialize;
 use tokio::runtime::Runtime;
 
+use super::lines::{Line, next_line};
 use crate::cli::flags::{Check, SandboxFlags};
 use crate::context::Context;
 use crate::engine;
@@ -64,8 +65,7 @@ pub(in crate::cli) fn main(arguments: &Check, context: &Context) -> Result<u8> {
     }
     let mut status = Status::Allowed;
     let mut output = io::stdout().lock();
-    let mut check_and_print = |text: &str| {
-        let finding = checker.check(text);
+    let mut print = |finding: Finding| {
         status = status.max(finding.status);
         let line = if arguments.json {
             serde_json::to_string(&finding)?
@@ -76,14 +76,21 @@ pub(in crate::cli) fn main(arguments: &Check, context: &Context) -> Result<u8> {
     };
     for text in &arguments.targets {
         if text != "-" {
-            check_and_print(text.trim())?;
+            print(checker.check(text.trim()))?;
             continue;
         }
-        for line in io::stdin().lock().lines() {
-            let line = line.context("cannot read standard input")?;
-            let line = line.trim_start_matches('\u{feff}').trim();
-            if !line.is_empty() && !line.starts_with('#') {
-                check_and_print(line)?;
+        let mut input = io::stdin().lock();
+        while let Some(line) = next_line(&mut input).context("cannot read standard input")? {
+            match line {
+                Line::Text(text) if text.is_empty() || text.starts_with('#') => {}
+                Line::Text(text) => {
+                    ensure!(
+                        !text.contains(char::REPLACEMENT_CHARACTER),
+                        "cannot read standard input: it is not UTF-8"
+                    );
+                    print(checker.check(&text))?;
+                }
+                Line::TooLong => print(Finding::not_a_target("(a long line)", HostError::TooLong))?,
             }
         }
     }

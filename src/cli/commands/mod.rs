@@ -4,6 +4,7 @@ pub(super) mod bridge;
 pub(super) mod check;
 #[cfg(target_os = "linux")]
 pub(super) mod doctor;
+mod lines;
 pub(super) mod manual;
 pub(super) mod policy;
 #[cfg(target_os = "linux")]

@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Write};
+use std::io::{self, BufReader, Write};
+use std::num::NonZeroU16;
 use std::path::Path;
 
 use anyhow::{Context as _, Result, ensure};
@@ -12,6 +13,7 @@ use outgate_matcher::{
 use serde::Deserialize;
 
 use super::Loaded;
+use super::lines::{Line, next_line};
 use crate::cli::flags::Print;
 use crate::config::{self, Moment};
 use crate::context::Context;
@@ -19,14 +21,23 @@ use crate::context::Context;
 /// A name that was only looked up is judged as if on this port.
 const LIKELY_PORT: u16 = 443;
 
-/// The unlisted hosts in a log, each with its ports. A host that was only looked up has none.
-type UnlistedHosts = BTreeMap<Host, BTreeSet<u16>>;
+/// The logged command chooses its targets, and nobody could review a longer policy.
+const MAX_TARGETS: usize = 100_000;
+
+/// The unlisted targets in the logs.
+#[derive(Default)]
+struct UnlistedTargets {
+    /// Each host's ports. A host that was only looked up has none.
+    ports: BTreeMap<Host, BTreeSet<u16>>,
+    /// How many rules they would make.
+    count: usize,
+}
 
 /// The keys of a log's line that matter here.
 #[derive(Deserialize)]
 struct LoggedLine {
     host: Option<String>,
-    port: Option<std::num::NonZeroU16>,
+    port: Option<NonZeroU16>,
     reason: String,
 }
 
@@ -36,12 +47,12 @@ pub(in crate::cli) fn main(arguments: &Print, context: &Context) -> Result<u8> {
         mut compiler,
         ..
     } = super::load(&arguments.policy, &arguments.sandbox, context)?;
-    let mut unlisted = UnlistedHosts::new();
+    let mut unlisted = UnlistedTargets::default();
     for path in &arguments.from_log {
         read_log(path, &mut unlisted)
             .with_context(|| format!("cannot read the log {}", path.display()))?;
     }
-    if !unlisted.is_empty() {
+    if unlisted.count > 0 {
         let mut strict = settings.clone();
         strict.unlisted = None;
         let policy = compiler.compile(&strict, context, Moment::Start)?;
@@ -52,10 +63,10 @@ pub(in crate::cli) fn main(arguments: &Print, context: &Context) -> Result<u8> {
 }
 
 /// A rule for each of the targets that `policy` does not name yet.
-fn missing_rules(policy: &Policy, unlisted: UnlistedHosts) -> Result<Vec<Rule>> {
+fn missing_rules(policy: &Policy, unlisted: UnlistedTargets) -> Result<Vec<Rule>> {
     let every_public_host = Policy::from_rules([Rule::allow("*")?])?;
     let mut rules = Vec::new();
-    for (host, ports) in unlisted {
+    for (host, ports) in unlisted.ports {
         for (target, pattern) in targets_and_patterns(&host, &ports) {
             if !matches!(policy.judge(&target), Verdict::Deny(denial) if denial.reason == Reason::Unlisted)
             {
@@ -97,25 +108,27 @@ fn targets_and_patterns(host: &Host, ports: &BTreeSet<u16>) -> Vec<(Target, Patt
 }
 
 /// A full disk or a kill can tear a line, which must not make the rest unreadable.
-fn read_log(path: &Path, unlisted: &mut UnlistedHosts) -> Result<()> {
+fn read_log(path: &Path, unlisted: &mut UnlistedTargets) -> Result<()> {
     let mut has_records = false;
     let mut first_skipped = None;
     let mut skipped = 0;
-    for (number, line) in (1u64..).zip(BufReader::new(File::open(path)?).split(b'\n')) {
-        let line = line?;
-        let line = line
-            .strip_prefix("\u{feff}".as_bytes())
-            .unwrap_or(&line)
-            .trim_ascii();
-        if line.is_empty() {
-            continue;
+    let mut input = BufReader::new(File::open(path)?);
+    let mut number = 0u64;
+    while let Some(line) = next_line(&mut input)? {
+        number += 1;
+        match line {
+            Line::Text(text) if text.is_empty() => continue,
+            Line::Text(text) => {
+                if read_line(&text, unlisted).is_ok() {
+                    has_records = true;
+                    unlisted.check_count()?;
+                    continue;
+                }
+            }
+            Line::TooLong => {}
         }
-        if read_line(line, unlisted).is_ok() {
-            has_records = true;
-        } else {
-            first_skipped.get_or_insert(number);
-            skipped += 1;
-        }
+        first_skipped.get_or_insert(number);
+        skipped += 1;
     }
     if let Some(first) = first_skipped {
         ensure!(
@@ -130,17 +143,38 @@ fn read_log(path: &Path, unlisted: &mut UnlistedHosts) -> Result<()> {
     Ok(())
 }
 
-fn read_line(line: &[u8], unlisted: &mut UnlistedHosts) -> Result<()> {
-    let logged: LoggedLine = serde_json::from_slice(line)?;
+fn read_line(line: &str, unlisted: &mut UnlistedTargets) -> Result<()> {
+    let logged: LoggedLine = serde_json::from_str(line)?;
     let Some(host) = logged.host else {
         return Ok(());
     };
     let host: Host = host.parse()?;
     if logged.reason == "unlisted" || logged.reason == "approved" {
-        let ports = unlisted.entry(host).or_default();
-        if let Some(port) = logged.port {
-            ports.insert(port.get());
-        }
+        unlisted.add(host, logged.port);
     }
     Ok(())
+}
+
+impl UnlistedTargets {
+    fn add(&mut self, host: Host, port: Option<NonZeroU16>) {
+        if !self.ports.contains_key(&host) {
+            self.count += 1;
+        }
+        let ports = self.ports.entry(host).or_default();
+        if let Some(port) = port {
+            let is_new = ports.insert(port.get());
+            // The first port was counted with its host.
+            if is_new && ports.len() > 1 {
+                self.count += 1;
+            }
+        }
+    }
+
+    fn check_count(&self) -> Result<()> {
+        ensure!(
+            self.count <= MAX_TARGETS,
+            "it has more unlisted targets than the limit of {MAX_TARGETS}"
+        );
+        Ok(())
+    }
 }

@@ -2,7 +2,7 @@
 
 mod sockets;
 
-use std::io::{self, Write};
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,7 +19,7 @@ use crate::ask::{AskProgram, Prompt};
 use crate::cli::flags::{SandboxFlags, Serve};
 use crate::context::Context;
 use crate::files::read_text;
-use crate::output::{Admin, Log, Metrics, printable};
+use crate::output::{Admin, Log, Metrics, printable, standard_error};
 use crate::reload::{ReloadOutcome, Reloader, Trigger};
 use crate::settings::Settings;
 use crate::{engine, memory};
@@ -45,7 +45,7 @@ pub(in crate::cli) fn main(arguments: &Serve, context: &Context) -> Result<u8> {
     for &address in &sockets.proxy_addresses {
         proxy.shield(address);
     }
-    let reloader = Reloader::new(settings, compiler, context.clone());
+    let reloader = Reloader::new(settings, compiler, context.clone()).for_daemon();
     let reload = reloader.start(proxy.clone(), announce_reloads(metrics.clone()))?;
 
     let runtime = engine::runtime(context)?;
@@ -86,7 +86,7 @@ async fn serve(
     let mut serving = JoinSet::new();
     for NamedListener { name, listener } in listeners {
         serving.spawn(proxy.serve(listener));
-        let _ = io::stderr().write_all(format!("listening on {}\n", printable(&name)).as_bytes());
+        standard_error::write(format!("listening on {}\n", printable(&name)));
     }
     loop {
         let signal = tokio::select! {

@@ -1,0 +1,236 @@
+//! Loads the policy again when a file changes or on request. If the new one is bad, the old one holds.
+
+mod narrow;
+mod watcher;
+mod writers;
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
+use std::time::Instant;
+
+use anyhow::Result;
+use outgate_matcher::Policy;
+use outgate_proxy::Proxy;
+
+use self::narrow::InForce;
+use self::watcher::Watcher;
+use crate::config::{self, Compiler};
+use crate::context::Context;
+use crate::files::{self, FileIdentity, Moment, Stamp, Stamps};
+use crate::settings::{Provenance, Settings};
+
+pub(crate) struct Reloader {
+    context: Context,
+    /// This and the compiler hold each file as it was at the last load that succeeded.
+    provenance: Option<Provenance>,
+    compiler: Compiler,
+    in_force: InForce,
+    watcher: Watcher,
+    distrust: Option<Distrust>,
+}
+
+/// Recognises a file that the confined command could have written.
+///
+/// Replacing a file detaches the mount that protects it. If its folder is writable, the command
+/// could then have changed it, so from then on it can only narrow the policy.
+struct Distrust {
+    is_in_writable_folder: Box<dyn Fn(&Path) -> bool + Send>,
+    /// The files that mounts protect. They are held open so that no other can take their identity.
+    protected: Vec<File>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum ReloadOutcome {
+    Applied,
+    Failed,
+}
+
+/// Asks for a reload. Dropping it ends the watching.
+pub(crate) struct Trigger(SyncSender<()>);
+
+impl Trigger {
+    pub(crate) fn pull(&self) {
+        // If a request is already waiting, it covers this one too.
+        let _ = self.0.try_send(());
+    }
+}
+
+impl Reloader {
+    /// `compiler` is the one that compiled `settings`.
+    pub(crate) fn new(mut settings: Settings, compiler: Compiler, context: Context) -> Self {
+        let provenance = settings.provenance.take();
+        Self {
+            context,
+            watcher: Watcher::new(&stamps_of(provenance.as_ref(), &compiler)),
+            in_force: InForce::new(settings, compiler.lists()),
+            provenance,
+            compiler,
+            distrust: None,
+        }
+    }
+
+    /// Follows the files' writers from the start, and not only from the first change.
+    ///
+    /// The kernel then takes some milliseconds longer to end the process, which a daemon can afford.
+    pub(crate) fn for_daemon(mut self) -> Self {
+        self.watcher.follow_writers();
+        self
+    }
+
+    /// Lets a file that is replaced where the command can write only narrow the policy.
+    #[cfg(target_os = "linux")]
+    pub(crate) fn distrusting(
+        mut self,
+        is_in_writable_folder: impl Fn(&Path) -> bool + Send + 'static,
+    ) -> Self {
+        let mut protected = Vec::new();
+        for path in stamps_of(self.provenance.as_ref(), &self.compiler).keys() {
+            // A file that cannot be opened counts as unprotected, which is the safe side.
+            if let Ok(file) = files::open_without_waiting(path) {
+                protected.push(file);
+            }
+        }
+        self.distrust = Some(Distrust {
+            is_in_writable_folder: Box::new(is_in_writable_folder),
+            protected,
+        });
+        self
+    }
+
+    /// Watches on a thread of its own. `done` hears how each reload went.
+    pub(crate) fn start(
+        self,
+        proxy: Proxy,
+        done: impl Fn(ReloadOutcome) + Send + 'static,
+    ) -> Result<Trigger> {
+        let (trigger, requests) = mpsc::sync_channel(1);
+        std::thread::Builder::new()
+            .name("reload".into())
+            .spawn(move || self.watch(&requests, &proxy, done))?;
+        Ok(Trigger(trigger))
+    }
+
+    fn watch(mut self, requests: &Receiver<()>, proxy: &Proxy, done: impl Fn(ReloadOutcome)) {
+        loop {
+            let request = requests.recv_timeout(self.watcher.pause(Instant::now()));
+            if request == Err(RecvTimeoutError::Disconnected) {
+                return;
+            }
+            let now = Instant::now();
+            self.watcher.look(now);
+            if request.is_ok() {
+                self.watcher.request_reload();
+            }
+            let Some(unsettled) = self.watcher.due(now) else {
+                continue;
+            };
+            match self.reload(&unsettled) {
+                Ok(None) => {}
+                Ok(Some(policy)) => {
+                    proxy.set_policy(policy);
+                    done(ReloadOutcome::Applied);
+                }
+                Err(error) => {
+                    done(ReloadOutcome::Failed);
+                    tracing::warn!(
+                        "the policy was not reloaded, so the old one still holds: {error:#}"
+                    );
+                }
+            }
+        }
+    }
+
+    /// The `unsettled` files keep their last version. This gives `None` if it has read a file that
+    /// was not seen to settle, and the watcher then calls for another reload.
+    fn reload(&mut self, unsettled: &[PathBuf]) -> Result<Option<Policy>> {
+        let moment = Moment::Reload { unsettled };
+        let mut provenance = self.provenance.as_ref().map(Provenance::for_next_load);
+        let mut compiler = self.compiler.for_next_load();
+        let loaded = self.load(provenance.as_mut(), &mut compiler, moment);
+
+        let read = stamps_of(provenance.as_ref(), &compiler);
+        let in_force = stamps_of(self.provenance.as_ref(), &self.compiler);
+        self.watcher
+            .retain(|path| read.contains_key(path) || in_force.contains_key(path));
+        if !self.watcher.accept(&read, unsettled, Instant::now()) {
+            return Ok(None);
+        }
+
+        let (settings, policy) = loaded?;
+        config::warn_of_doubts(&settings, &policy);
+        if settings.credentials != self.in_force.settings.credentials {
+            tracing::warn!("changes to [credentials] apply at the next start");
+        }
+        let policy = self.take_effect(settings, policy, &compiler, &read)?;
+        self.watcher.retain(|path| read.contains_key(path));
+        self.provenance = provenance;
+        self.compiler = compiler;
+        Ok(Some(policy))
+    }
+
+    fn load(
+        &self,
+        provenance: Option<&mut Provenance>,
+        compiler: &mut Compiler,
+        moment: Moment<'_>,
+    ) -> Result<(Settings, Policy)> {
+        let Some(provenance) = provenance else {
+            anyhow::bail!("it was not loaded from files");
+        };
+        let settings = config::reload(provenance, &self.context, moment)?;
+        let policy = compiler.compile(&settings, &self.context, moment)?;
+        Ok((settings, policy))
+    }
+
+    /// Gives the policy to apply: the one that was loaded, or only what that takes away.
+    fn take_effect(
+        &mut self,
+        settings: Settings,
+        policy: Policy,
+        compiler: &Compiler,
+        read: &Stamps,
+    ) -> Result<Policy> {
+        let loaded = InForce::new(settings, compiler.lists());
+        let suspect = read
+            .iter()
+            .find(|(path, stamp)| self.is_suspect(path, stamp));
+        let Some((path, _)) = suspect else {
+            self.in_force = loaded;
+            return Ok(policy);
+        };
+        tracing::warn!(
+            "{} was replaced in a folder that the command can write, \
+             so it can only narrow this run's policy",
+            path.display()
+        );
+        let narrowed = self.in_force.narrowed_by(&loaded)?;
+        let policy = narrowed.compile(&self.context)?;
+        self.in_force = narrowed;
+        Ok(policy)
+    }
+
+    /// Judges the file that was read, whatever is at its path by now.
+    fn is_suspect(&self, path: &Path, stamp: &Stamp) -> bool {
+        let Some(distrust) = &self.distrust else {
+            return false;
+        };
+        if *stamp == Stamp::ABSENT {
+            return false;
+        }
+        let is_protected = distrust
+            .protected
+            .iter()
+            .filter_map(|file| file.metadata().ok())
+            .any(|metadata| Some(FileIdentity::of(&metadata)) == stamp.identity);
+        !is_protected && (distrust.is_in_writable_folder)(path)
+    }
+}
+
+fn stamps_of(provenance: Option<&Provenance>, compiler: &Compiler) -> Stamps {
+    let mut stamps = compiler.stamps();
+    if let Some(provenance) = provenance {
+        stamps.extend(provenance.texts.stamps().clone());
+    }
+    stamps
+}
