@@ -1,13 +1,18 @@
 //! One line of the audit log.
 
+use std::io::{self, Write};
 use std::net::IpAddr;
 use std::time::SystemTime;
 
 use outgate_proxy::Record;
 use serde::Serialize;
+use serde_json::Serializer;
+use serde_json::ser::Formatter;
 
 const MAX_METHOD_BYTES: usize = 32;
 const MAX_PATH_BYTES: usize = 512;
+/// Most lines are shorter than this.
+const USUAL_LINE_BYTES: usize = 320;
 
 /// The keys are a stored format: add to them, and never change one.
 #[derive(Default, Serialize)]
@@ -33,6 +38,10 @@ pub(super) struct Line<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     lost: Option<u64>,
 }
+
+/// Compact JSON that is safe to show. JSON lets most control and direction characters stand raw,
+/// and a terminal or an editor would act on them.
+struct PrintableJson;
 
 impl<'a> Line<'a> {
     pub(super) fn of_record(record: &'a Record) -> Self {
@@ -69,10 +78,38 @@ impl<'a> Line<'a> {
     }
 
     pub(super) fn encode(&self) -> Vec<u8> {
-        let mut line = serde_json::to_vec(self).unwrap_or_default();
+        let mut line = Vec::with_capacity(USUAL_LINE_BYTES);
+        // Neither these fields nor a write to memory can fail.
+        let _ = self.serialize(&mut Serializer::with_formatter(&mut line, PrintableJson));
         line.push(b'\n');
         line
     }
+}
+
+impl Formatter for PrintableJson {
+    fn write_string_fragment<W: ?Sized + Write>(
+        &mut self,
+        writer: &mut W,
+        fragment: &str,
+    ) -> io::Result<()> {
+        let mut rest = fragment;
+        while let Some((index, character)) = rest.char_indices().find(|&(_, c)| !is_printable(c)) {
+            writer.write_all(&rest.as_bytes()[..index])?;
+            for unit in character.encode_utf16(&mut [0; 2]) {
+                write!(writer, "\\u{unit:04x}")?;
+            }
+            rest = &rest[index + character.len_utf8()..];
+        }
+        writer.write_all(rest.as_bytes())
+    }
+}
+
+fn is_printable(character: char) -> bool {
+    if character.is_ascii() {
+        return !character.is_ascii_control();
+    }
+    // The standard library escapes whatever Unicode does not count as printable.
+    character.escape_debug().len() == 1
 }
 
 fn now() -> String {
@@ -81,4 +118,33 @@ fn now() -> String {
 
 fn cut(text: &str, max_bytes: usize) -> &str {
     &text[..text.floor_char_boundary(max_bytes)]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn line_with(path: &str) -> String {
+        let line = Line {
+            path: Some(path),
+            ..Line::default()
+        };
+        String::from_utf8(line.encode()).unwrap()
+    }
+
+    #[test]
+    fn control_and_direction_characters_are_escaped_and_keep_their_values() {
+        let path =
+            "/\x1b\x7f\u{85}\u{9b}\u{61c}\u{200e}\u{2028}\u{202e}\u{2066}\u{feff}\u{e0041}\"";
+        let line = line_with(path);
+        let is_plain = |byte: u8| byte.is_ascii_graphic();
+        assert!(line.trim_end().bytes().all(is_plain), "{line:?}");
+        let record: serde_json::Value = serde_json::from_str(&line).unwrap();
+        assert_eq!(record["path"], path);
+    }
+
+    #[test]
+    fn letters_of_any_script_stay_readable() {
+        assert!(line_with("/café/日本's").contains(r#""/café/日本's""#));
+    }
 }
