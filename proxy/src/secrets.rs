@@ -4,19 +4,40 @@ use hyper::HeaderMap;
 use percent_encoding::percent_decode;
 
 /// The texts that a client must not see.
-#[derive(Default)]
-pub(crate) struct Secrets(Vec<String>);
+#[derive(Clone, Default)]
+pub(crate) struct Secrets {
+    texts: Vec<String>,
+    swaps: Vec<Swap>,
+}
+
+/// A text that the client offered, and the one that the origin was sent in its place.
+#[derive(Clone)]
+pub(crate) struct Swap {
+    pub(crate) real: String,
+    pub(crate) offered: String,
+}
 
 impl Secrets {
     pub(crate) fn add(&mut self, secret: String) {
         // An empty text would be found in every field.
         if !secret.is_empty() {
-            self.0.push(secret);
+            self.texts.push(secret);
         }
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
-        self.0.is_empty()
+    pub(crate) fn note_swap(&mut self, real: &str, offered: &str) {
+        self.swaps.push(Swap {
+            real: real.to_owned(),
+            offered: offered.to_owned(),
+        });
+    }
+
+    pub(crate) fn swaps(&self) -> &[Swap] {
+        &self.swaps
+    }
+
+    pub(crate) fn has_swaps(&self) -> bool {
+        !self.swaps.is_empty()
     }
 
     /// Removes every field whose name or value holds a secret, plain or percent-encoded.
@@ -32,9 +53,9 @@ impl Secrets {
         }
     }
 
-    fn appear_in(&self, text: &[u8]) -> bool {
+    pub(crate) fn appear_in(&self, text: &[u8]) -> bool {
         let decoded: Vec<u8> = percent_decode(text).collect();
-        self.0
+        self.texts
             .iter()
             .any(|secret| contains(text, secret) || contains(&decoded, secret))
     }

@@ -6,6 +6,7 @@ use outgate_matcher::{Decider, Permit, Policy, Target, Verdict};
 use tokio::sync::watch;
 
 use crate::approval::{Approval, Approvals};
+use crate::credential::Broker;
 use crate::visit::Visit;
 use crate::{Credential, Grant, Refusal};
 
@@ -13,7 +14,7 @@ use crate::{Credential, Grant, Refusal};
 pub(crate) struct Tenant {
     policy: watch::Sender<PolicyVersion>,
     approvals: Option<Approvals>,
-    credentials: Vec<Credential>,
+    broker: Broker,
 }
 
 #[derive(Clone)]
@@ -55,7 +56,7 @@ impl Tenant {
         Self {
             policy: watch::Sender::new(first),
             approvals,
-            credentials,
+            broker: Broker::new(credentials),
         }
     }
 
@@ -103,15 +104,11 @@ impl Tenant {
         if permit.limits_requests() {
             return true;
         }
-        let has_credential = self
-            .credentials
-            .iter()
-            .any(|credential| credential.applies_to(permit.target()));
-        has_credential && !permit.opts_out()
+        self.broker.has_credential_for(permit.target()) && !permit.opts_out()
     }
 
-    pub(crate) fn credentials(&self) -> &[Credential] {
-        &self.credentials
+    pub(crate) fn broker(&self) -> &Broker {
+        &self.broker
     }
 
     pub(crate) fn current_policy(&self) -> PolicyVersion {

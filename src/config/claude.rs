@@ -195,6 +195,7 @@ fn read_secret_variable(item: &Node, settings: &mut Settings) -> Result<()> {
                 variable,
                 hosts: hosts.parse_items(str::parse)?,
                 placeholder: None,
+                headers: Vec::new(),
             });
             return Ok(());
         }

@@ -52,6 +52,7 @@ fn read_network(sources: &Sources, settings: &mut Settings) -> Result<()> {
             variable: variable_name(variable).ok().context(usage)?,
             hosts: vec![hosts.parse().context(usage)?],
             placeholder: None,
+            headers: Vec::new(),
         });
     }
     settings.download_only |= sources.download_only;

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use ipnet::IpNet;
 use outgate_matcher::{Action, Hosts, Pattern, Ports, Requests, Rule};
+use outgate_proxy::Credential;
 
 use super::document::Document;
 use super::node::{Node, Value};
@@ -248,6 +249,7 @@ fn credential(entry: &Node) -> Result<CredentialRule> {
         variable: variable_name(&entry.key).map_err(|error| entry.error(error))?,
         hosts: Vec::new(),
         placeholder: None,
+        headers: Vec::new(),
     };
     let Value::Table(options) = &entry.value else {
         rule.hosts = patterns(entry)?;
@@ -263,7 +265,13 @@ fn credential(entry: &Node) -> Result<CredentialRule> {
                 }
                 rule.placeholder = Some(placeholder.to_owned());
             }
-            _ => return Err(option.unknown(&["hosts", "placeholder"])),
+            "headers" => {
+                for item in option.one_or_many() {
+                    let name = Credential::header_name(item.text()?);
+                    rule.headers.push(name.map_err(|error| item.error(error))?);
+                }
+            }
+            _ => return Err(option.unknown(&["hosts", "placeholder", "headers"])),
         }
     }
     if rule.hosts.is_empty() {

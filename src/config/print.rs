@@ -153,13 +153,18 @@ fn credentials(rules: &[CredentialRule]) -> Table {
     let mut table = implicit_table();
     for rule in rules {
         let hosts = array(&rule.hosts);
-        let Some(placeholder) = &rule.placeholder else {
+        if rule.placeholder.is_none() && rule.headers.is_empty() {
             table.insert(&rule.variable, value(hosts));
             continue;
-        };
+        }
         let mut options = InlineTable::new();
         options.insert("hosts", hosts.into());
-        options.insert("placeholder", placeholder.into());
+        if let Some(placeholder) = &rule.placeholder {
+            options.insert("placeholder", placeholder.into());
+        }
+        if !rule.headers.is_empty() {
+            options.insert("headers", array(&rule.headers).into());
+        }
         table.insert(&rule.variable, value(options));
     }
     table

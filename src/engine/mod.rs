@@ -90,6 +90,10 @@ pub(crate) fn credentials(settings: &Settings, context: &Context) -> Result<Vec<
             .with_context(|| format!("the credential {variable} is not set in the environment"))?;
         let mut credential = Credential::new(secret, rule.hosts.clone())
             .with_context(|| format!("the credential {variable}"))?;
+        credential = credential.with_name(&variable);
+        for header in &rule.headers {
+            credential = credential.with_header(header)?;
+        }
         if let Some(placeholder) = &rule.placeholder {
             credential = credential.with_placeholder(placeholder.clone());
         }

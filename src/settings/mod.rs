@@ -72,6 +72,8 @@ pub(crate) struct CredentialRule {
     pub(crate) variable: String,
     pub(crate) hosts: Vec<Pattern>,
     pub(crate) placeholder: Option<String>,
+    /// Further headers that may carry it, in lower case.
+    pub(crate) headers: Vec<String>,
 }
 
 #[derive(Clone)]
@@ -130,6 +132,7 @@ impl Settings {
             return;
         };
         known.hosts.extend(rule.hosts);
+        known.headers.extend(rule.headers);
         if rule.placeholder.is_some() {
             known.placeholder = rule.placeholder;
         }

@@ -161,3 +161,97 @@ fn tokens_from_the_users_settings_are_in_no_file_in_the_sandbox() {
         );
     });
 }
+
+/// A command that sends one field, which the origin is to note in place of `Authorization`.
+fn send_in(name: &str, value: &str) -> String {
+    format!(r#"curl -si -H "x-note: {name}" -H "{name}: {value}" https://pkg.example.com/"#)
+}
+
+#[test]
+fn the_placeholder_is_swapped_under_any_scheme_and_in_headers_named_like_keys() {
+    test(|lab| {
+        let script = [
+            send_in("Authorization", "token $T"),
+            send_in("x-api-key", "$T"),
+            send_in("PRIVATE-TOKEN", "$T"),
+        ];
+        let ran = run_with_token(BROKERED, &script.join("\n")).ok();
+        let with_scheme = format!("token {TOKEN}");
+        assert_eq!(lab.authorizations(), [&with_scheme, TOKEN, TOKEN]);
+        // The origin gave each one back in a header.
+        ran.never_says(TOKEN);
+        ran.never_says("unswapped");
+    });
+}
+
+#[test]
+fn another_header_keeps_the_placeholder_and_gets_one_warning() {
+    test(|lab| {
+        let send = send_in("x-own", "$T");
+        let ran = run_with_token(BROKERED, &format!("{send}\n{send}"));
+        ran.says(0, &["placeholder for T", r#"headers = ["x-own"]"#]);
+        assert_eq!(ran.err.matches("unswapped").count(), 1);
+        assert!(lab.authorizations()[0].starts_with("outgate_"));
+    });
+}
+
+#[test]
+fn a_listed_header_is_swapped_also_after_the_policy_is_printed() {
+    test(|lab| {
+        let policy = "[credentials]\nT = { hosts = 'pkg.example.com', headers = ['X-Own'] }\n";
+        write("/srv/policy", policy);
+        sh("outgate policy --config /srv/policy >/srv/printed").ok();
+        for file in ["/srv/policy", "/srv/printed"] {
+            run_with_token(&format!("--config {file}"), &send_in("x-own", "$T")).ok();
+        }
+        assert_eq!(lab.authorizations(), [TOKEN, TOKEN]);
+    });
+}
+
+#[test]
+fn a_header_that_cannot_carry_a_credential_cannot_be_listed() {
+    test(|_| {
+        for name in ["Host", "x own", ""] {
+            let entry = format!("T = {{ hosts = 'pkg.example.com', headers = '{name}' }}");
+            write("/srv/policy", format!("[credentials]\n{entry}\n"));
+            let ran = sh("outgate policy --config /srv/policy");
+            assert_ne!(ran.code, 0);
+            assert_contains(&ran.err, "not the name of a header");
+        }
+    });
+}
+
+#[test]
+fn the_command_cannot_send_a_key_of_its_own_beside_the_token_or_in_its_place() {
+    test(|lab| {
+        let script = format!(
+            r#"{SEND_BEARER} -H 'x-api-key: mine' https://pkg.example.com/
+            curl -s -H 'x-api-key: mine' https://pkg.example.com/
+            curl -s -H "x-api-key: $T" -H 'x-api-key: mine' https://pkg.example.com/"#
+        );
+        run_with_token(BROKERED, &script).says(0, &["blocked 3 connections"]);
+        assert_eq!(lab.hits().len(), 0);
+
+        run_with_token("", &script).ok();
+        assert_eq!(lab.hits().len(), 3);
+    });
+}
+
+#[test]
+fn a_key_is_never_sent_in_the_clear() {
+    test(|lab| {
+        let script = send_in("x-api-key", "$T").replace("https:", "http:");
+        run_with_token(BROKERED, &script).says(0, &["only over verified TLS"]);
+        assert_eq!(lab.hits().len(), 0);
+    });
+}
+
+#[test]
+fn a_token_from_the_users_settings_is_left_out_of_an_upload_in_any_header() {
+    test(|lab| {
+        store_tokens();
+        let send = send_in("x-api-key", "$(cut -d= -f2 ~/.npmrc)");
+        run("--allow *.example.com", &format!("{send}\n{send} -X PUT")).ok();
+        assert_eq!(lab.authorizations(), ["hunter2", ""]);
+    });
+}

@@ -219,7 +219,11 @@ async fn respond(
         Err(_) => 0,
     };
     let host = field(&head, "host");
-    let authorization = field(&head, "authorization");
+    // A request can name another field to be noted and given back as its credential.
+    let authorization = match field(&head, "x-note") {
+        "" => field(&head, "authorization"),
+        name => field(&head, name),
+    };
     let request_line = format!("{} {} {:?}", head.method, head.uri, head.version);
     let description = format!("{request_line} host={host} {ends} body={length}");
     let hit = format!("{description} auth={authorization}");

@@ -9,7 +9,7 @@ use super::route::Route;
 use crate::parent::Payload;
 use crate::secrets::Secrets;
 use crate::stream::Transport;
-use crate::{Refusal, credential};
+use crate::Refusal;
 
 /// The origin answers these methods with a copy of the request.
 const ECHOING_METHODS: [&str; 2] = ["TRACE", "TRACK"];
@@ -29,9 +29,9 @@ pub(super) fn admit_request(
 
     let permit = &route.clearance.permit;
     permit.admit(&request)?;
-    let credentials = route.gate.tenant.credentials();
+    let broker = route.gate.tenant.broker();
     let headers = &mut head.headers;
-    let secrets = credential::swap(credentials, permit, &request, route.transport, headers)?;
+    let secrets = broker.swap(permit, &request, route.transport, headers)?;
     if echoes(&head.method) && (secrets.is_some() || carries_parent_password(route)) {
         return Err(Refusal::Credential("this method would echo the credential"));
     }
