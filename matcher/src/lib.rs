@@ -40,6 +40,6 @@ pub use path::{AmbiguousPath, PathGlob, RequestPath};
 pub use pattern::{Hosts, Pattern, PatternError, Ports};
 pub use permit::{Permit, Question, Screened};
 pub use policy::{Options, Policy, PolicyError, Unlisted};
-pub use request::{Request, RequestFault, Requests};
+pub use request::{LfsCall, Request, RequestFault, Requests};
 pub use rule::{Action, Origin, Rule};
 pub use verdict::{Decider, Denial, Reason, Verdict};

@@ -8,6 +8,22 @@ use crate::{AmbiguousPath, PathGlob, RequestPath};
 
 /// The methods that only read, as long as they have no body.
 const READS: &[&str] = &["GET", "HEAD", "OPTIONS"];
+/// The POSTs with which git reads: how the path of each ends, and its content type. Listing
+/// references and fetching both use the first.
+const GIT_READS: &[(&str, &[u8])] = &[
+    ("/git-upload-pack", b"application/x-git-upload-pack-request"),
+    (
+        "/git-upload-archive",
+        b"application/x-git-upload-archive-request",
+    ),
+];
+/// The content types of git-lfs's requests. No other charset is let in, because the origin would
+/// read the body differently from whoever judged it.
+const LFS_TYPES: &[&[u8]] = &[
+    b"application/vnd.git-lfs+json",
+    b"application/vnd.git-lfs+json; charset=utf-8",
+    b"application/vnd.git-lfs+json;charset=utf-8",
+];
 
 /// What a rule says about requests.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -40,10 +56,22 @@ pub struct Request<'a> {
     pub content_type: Option<&'a [u8]>,
     /// Whether a body may follow.
     pub has_body: bool,
+    /// Whether the caller has read the whole body of an [`LfsCall`], and found that it only reads.
+    pub body_only_reads: bool,
     /// Whether the client asks to switch protocols.
     pub upgrade: bool,
     /// Whether a header asks the origin to use another method or path.
     pub overridden: bool,
+}
+
+/// A POST of git-lfs that is a download if its body says so.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum LfsCall {
+    /// It asks where to download objects from, or where to upload them to.
+    Batch,
+    /// It lists the locks, divided into the user's own and the others.
+    ListLocks,
 }
 
 /// Why a request is refused.
@@ -74,6 +102,26 @@ impl<'a> Request<'a> {
         }
     }
 
+    /// Which call of git-lfs this is, if it is one that may only read.
+    pub fn lfs_call(&self) -> Option<LfsCall> {
+        if self.method != "POST" || self.query.is_some() {
+            return None;
+        }
+        let call = if self.path.ends_with("/objects/batch") {
+            LfsCall::Batch
+        } else if self.path.ends_with("/locks/verify") {
+            LfsCall::ListLocks
+        } else {
+            return None;
+        };
+        let content_type = self.content_type?;
+        let is_lfs_type = |known: &&[u8]| known.eq_ignore_ascii_case(content_type);
+        if !LFS_TYPES.iter().any(is_lfs_type) || self.parsed_path().is_err() {
+            return None;
+        }
+        Some(call)
+    }
+
     /// Passes a request that only reads. `is_listed_post` is asked only about a POST, and says
     /// whether a rule marks its path as one where a POST only reads.
     pub(crate) fn check_download(
@@ -89,7 +137,7 @@ impl<'a> Request<'a> {
         let only_reads = if READS.contains(&self.method) {
             !self.has_body && !self.starts_git_push()
         } else if self.method == "POST" && self.query.is_none() {
-            self.is_git_fetch() || is_listed_post()
+            self.is_git_read() || self.is_lfs_read() || is_listed_post()
         } else {
             false
         };
@@ -103,10 +151,15 @@ impl<'a> Request<'a> {
         RequestPath::parse(self.path)
     }
 
-    fn is_git_fetch(&self) -> bool {
-        self.content_type == Some(b"application/x-git-upload-pack-request")
-            && self.path.ends_with("/git-upload-pack")
-            && self.parsed_path().is_ok()
+    fn is_git_read(&self) -> bool {
+        let fits = |&(ending, content_type): &(&str, &[u8])| {
+            self.content_type == Some(content_type) && self.path.ends_with(ending)
+        };
+        GIT_READS.iter().any(fits) && self.parsed_path().is_ok()
+    }
+
+    fn is_lfs_read(&self) -> bool {
+        self.body_only_reads && self.lfs_call().is_some()
     }
 
     /// A push starts with this GET. Refusing it there gives git an error that it can show.
