@@ -14,11 +14,14 @@ mod cases {
     mod credentials;
     mod download_only;
     mod draining;
+    mod exchanges;
     mod fail_closed;
     mod files;
     mod fronting;
     mod git;
+    mod git_lfs;
     mod guard;
+    mod http2;
     mod imports;
     mod inspection;
     mod limits;

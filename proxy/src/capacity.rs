@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use rustix::process::{Resource, getrlimit};
+use tokio::sync::{AcquireError, OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
@@ -11,12 +12,21 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 const MAX_TURNED_AWAY: usize = 64;
 /// Each bridge takes a thread.
 const MAX_BRIDGES: usize = 1024;
+/// A client takes one descriptor, and its tunnel or its first origin connection takes another.
+const DESCRIPTORS_PER_CLIENT: usize = 2;
+/// Of the descriptors that clients cannot take, one in this many is for their further origin
+/// connections. Listeners, lookups, pipes and files need the rest.
+const SPARE_SHARE: usize = 4;
+/// The bounds on those further connections, of all clients together.
+const MIN_SPARE_DESCRIPTORS: usize = 16;
+const MAX_SPARE_DESCRIPTORS: usize = 10_000;
 
 pub(crate) struct Capacity {
     max_connections: usize,
     connections: Arc<Semaphore>,
     turned_away: Arc<Semaphore>,
     bridges: Arc<Semaphore>,
+    spare_descriptors: Arc<Semaphore>,
     /// The listeners and client connections that a drain waits for.
     unfinished: TaskTracker,
     draining: CancellationToken,
@@ -34,11 +44,14 @@ impl Capacity {
     pub(crate) fn new(max_connections: usize) -> Self {
         // An embedder may pass `usize::MAX` for no limit, on which a semaphore would panic.
         let max_connections = max_connections.min(Semaphore::MAX_PERMITS);
+        let descriptor_limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        let spare_descriptors = spare_descriptors(descriptor_limit, max_connections);
         Self {
             max_connections,
             connections: Arc::new(Semaphore::new(max_connections)),
             turned_away: Arc::new(Semaphore::new(MAX_TURNED_AWAY)),
             bridges: Arc::new(Semaphore::new(MAX_BRIDGES)),
+            spare_descriptors: Arc::new(Semaphore::new(spare_descriptors)),
             unfinished: TaskTracker::new(),
             draining: CancellationToken::new(),
         }
@@ -60,6 +73,13 @@ impl Capacity {
     /// Returns `None` if there are too many bridges already.
     pub(crate) fn count_bridge(&self) -> Option<OwnedSemaphorePermit> {
         self.bridges.clone().try_acquire_owned().ok()
+    }
+
+    /// Counts an origin connection that its client's admission does not cover.
+    pub(crate) async fn wait_for_spare_descriptor(
+        &self,
+    ) -> Result<OwnedSemaphorePermit, AcquireError> {
+        self.spare_descriptors.clone().acquire_owned().await
     }
 
     /// A drain does not end before the returned token is dropped.
@@ -86,6 +106,13 @@ impl Capacity {
         // Every poll locks the token. With a child token each, connections do not contend for it.
         self.draining.child_token().cancelled().await;
     }
+}
+
+fn spare_descriptors(descriptor_limit: u64, max_connections: usize) -> usize {
+    let descriptor_limit = usize::try_from(descriptor_limit).unwrap_or(usize::MAX);
+    let for_clients = max_connections.saturating_mul(DESCRIPTORS_PER_CLIENT);
+    let left_over = descriptor_limit.saturating_sub(for_clients);
+    (left_over / SPARE_SHARE).clamp(MIN_SPARE_DESCRIPTORS, MAX_SPARE_DESCRIPTORS)
 }
 
 #[cfg(test)]

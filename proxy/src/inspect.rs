@@ -58,30 +58,38 @@ pub(crate) async fn open(
 }
 
 /// Clients open tunnels before they need them, so the deadline starts only at the first byte.
-/// Returns `None` if either side leaves before that.
+/// Returns `None` if the client leaves before that.
 async fn wait_for_client(
     mut client: Stream,
     origin: &mut Stream,
     host: &Host,
     authority: Option<&Authority>,
 ) -> Result<Option<Stream>, Refusal> {
-    if client.unread.is_empty() && origin.unread.is_empty() {
+    if client.unread.is_empty() {
         tokio::select! {
             biased;
             _ = client.fill() => {}
-            _ = origin.fill() => {}
+            () = origin_speaks_first(origin) => return Err(NOT_HTTP),
         }
     }
     if client.unread.is_empty() {
-        if origin.unread.is_empty() || is_goodbye(&origin.unread) {
-            return Ok(None);
-        }
-        // An HTTP server never speaks first.
-        return Err(NOT_HTTP);
+        return Ok(None);
     }
     match timeout(HELLO_DEADLINE, unwrap_http(client, host, authority)).await {
         Ok(outcome) => outcome.map(Some),
         Err(_) => Err(NOT_HTTP),
+    }
+}
+
+/// Returns if the origin shows that it is no HTTP server. An origin that merely leaves is dialled
+/// again for the first request.
+async fn origin_speaks_first(origin: &mut Stream) {
+    if origin.unread.is_empty() {
+        // A failed read leaves nothing unread, just as a close does.
+        let _ = origin.fill().await;
+    }
+    if origin.unread.is_empty() || is_goodbye(&origin.unread) {
+        std::future::pending::<()>().await;
     }
 }
 

@@ -20,6 +20,8 @@ use tokio::net::{TcpListener, TcpStream, UnixStream};
 const DEADLINE_SECONDS: u64 = 10;
 /// How long an origin may be silent once its client has stopped sending.
 const SILENCE_SECONDS: u64 = 5;
+/// How long an origin connection is kept without a request, at most.
+const MAX_IDLE_SECONDS: u64 = 30;
 /// A test that takes this much real time is waiting for something that will never happen.
 const STUCK_AFTER: Duration = Duration::from_secs(60);
 /// Far more turns of the runtime than the proxy needs to act on what it was sent.
@@ -149,6 +151,47 @@ fn a_client_that_leaves_a_silent_origin_stops_counting_against_the_limit() {
             .await;
         assert_eq!(bench.proxy.stats().open, 0);
         assert_closed(&mut origin).await;
+    });
+}
+
+#[test]
+fn an_idle_origin_connection_is_closed_while_its_client_stays_busy() {
+    with_still_clock(async {
+        let bench = Bench::start(Options::default()).await;
+        let address = bench.origin.local_addr().unwrap();
+        let request = format!("GET http://{address}/ HTTP/1.1\r\n\r\n");
+        let mut client = bench.send(request.as_bytes()).await;
+        let (mut origin, _) = bench.origin.accept().await.unwrap();
+        read_head(&mut origin).await;
+        origin.write_all(EMPTY_RESPONSE).await.unwrap();
+        read_head(&mut client).await;
+
+        for _ in 0..=MAX_IDLE_SECONDS {
+            let denied = b"HEAD http://example.com/ HTTP/1.1\r\n\r\n";
+            client.write_all(denied).await.unwrap();
+            assert!(read_head(&mut client).await.starts_with("HTTP/1.1 403"));
+            pass_seconds(1).await;
+        }
+        assert_closed(&mut origin).await;
+        assert_eq!(bench.proxy.stats().open, 1);
+    });
+}
+
+#[test]
+fn a_refused_upload_that_never_ends_is_cut_off() {
+    with_still_clock(async {
+        let bench = Bench::start(Options::default()).await;
+        let head = b"PUT http://example.com/ HTTP/1.1\r\ncontent-length: 999\r\n\r\n";
+        let mut client = bench.send(head).await;
+        assert!(read_head(&mut client).await.starts_with("HTTP/1.1 403"));
+
+        let mut seconds = 0;
+        while client.write_u8(b'x').await.is_ok() {
+            pass_seconds(1).await;
+            seconds += 1;
+            assert!(seconds < 2 * DEADLINE_SECONDS);
+        }
+        assert!(seconds >= DEADLINE_SECONDS);
     });
 }
 

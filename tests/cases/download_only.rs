@@ -112,6 +112,16 @@ fn a_git_fetch_passes_although_it_is_a_post() {
 }
 
 #[test]
+fn a_git_archive_passes_although_it_is_a_post() {
+    test(|_| {
+        let content_type = "Content-Type: application/x-git-upload-archive-request";
+        let url = "https://www.example.com/a/git-upload-archive";
+        let script = format!("curl -sS -d x -H '{content_type}' {url}");
+        run(DOWNLOAD_ONLY, &script).says(0, &["reached POST"]);
+    });
+}
+
+#[test]
 fn a_git_fetch_with_a_second_content_type_is_refused() {
     test(|_| {
         let proxy = Server::start(DOWNLOAD_ONLY);

@@ -69,3 +69,21 @@ fn clients_that_leave_give_their_descriptors_and_places_back() {
         eventually("a place is free", || status_of_a_new_tunnel(&proxy) == 200);
     });
 }
+
+#[test]
+fn kept_origin_connections_leave_descriptors_for_every_client() {
+    test(|_| {
+        let mut command = std::process::Command::new("prlimit");
+        command.args(["--nofile=300:300", "outgate", "serve"]);
+        command.args(["--listen", "127.0.0.1:0", "--allow", "*.example.com"]);
+        let proxy = Server::of(&mut command);
+        let mut clients: Vec<_> = (0..30).map(|_| Client::to(proxy.port)).collect();
+        // Each round uses every client, so that none is closed for being idle.
+        for host in 0..16 {
+            for client in &mut clients {
+                client.send(format!("GET http://h{host}.example.com/ HTTP/1.1\r\n\r\n"));
+                assert_eq!(status(&client.response()), 200);
+            }
+        }
+    });
+}

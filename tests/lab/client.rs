@@ -1,7 +1,7 @@
 //! A proxy's client that controls every byte it sends.
 
 use std::io::{ErrorKind, Read, Write};
-use std::net::{Shutdown, TcpStream};
+use std::net::{Shutdown, TcpListener, TcpStream};
 
 use super::checks::PATIENCE;
 use super::{eventually, sh};
@@ -36,6 +36,17 @@ impl Client {
     /// Connects to a port on loopback.
     pub fn to(port: u16) -> Self {
         let stream = TcpStream::connect(("127.0.0.1", port)).unwrap();
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_nodelay(true).unwrap();
+        Self(stream)
+    }
+
+    /// Takes the next connection to `listener`, for a test that plays the origin too.
+    pub fn accept(listener: &TcpListener) -> Self {
+        // On Linux, this time-out also ends a wait to accept.
+        let socket = socket2::SockRef::from(listener);
+        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        let (stream, _) = listener.accept().unwrap();
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
         stream.set_nodelay(true).unwrap();
         Self(stream)

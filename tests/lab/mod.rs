@@ -15,6 +15,7 @@ mod closed;
 mod commands;
 mod dns;
 mod files;
+pub mod http2;
 mod machine;
 mod namespaces;
 mod origins;

@@ -6,7 +6,7 @@ use hyper::header::{
     TRANSFER_ENCODING, UPGRADE,
 };
 use hyper::http::request::Parts;
-use hyper::{HeaderMap, Version};
+use hyper::{HeaderMap, Response, StatusCode, Version};
 
 use super::client_body::ClientBody;
 use crate::parent::Hops;
@@ -78,6 +78,19 @@ pub(super) fn strip_response(headers: &mut HeaderMap, upgrade: Upgrade) {
     strip(headers, MessageKind::Response, upgrade);
     if headers.contains_key(TRANSFER_ENCODING) {
         headers.remove(CONTENT_LENGTH);
+    }
+}
+
+/// Removes a `Content-Length` that hyper accepts from an origin, but that strict clients refuse.
+/// hyper then states the length of the body itself.
+pub(super) fn remove_sloppy_length<B>(response: &mut Response<B>) {
+    let mut lengths = response.headers().get_all(CONTENT_LENGTH).iter();
+    let Some(first) = lengths.next() else {
+        return;
+    };
+    let is_repeated = lengths.next().is_some() || first.as_bytes().contains(&b',');
+    if is_repeated || (response.status() == StatusCode::NO_CONTENT && first != "0") {
+        response.headers_mut().remove(CONTENT_LENGTH);
     }
 }
 

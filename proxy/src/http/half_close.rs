@@ -43,6 +43,10 @@ impl<'a> HalfCloseStream<'a> {
         self.stream
     }
 
+    pub(super) fn put_back(&mut self, bytes: &[u8]) {
+        self.stream.put_back(bytes);
+    }
+
     fn note_write(&mut self, cx: &Context<'_>, written: &Poll<io::Result<usize>>) {
         self.write_blocked = written.is_pending();
         if !self.write_blocked && self.silence.is_some() {

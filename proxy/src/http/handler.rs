@@ -4,22 +4,24 @@
 use std::sync::Arc;
 
 use hyper::body::Incoming;
-use hyper::ext::ReasonPhrase;
-use hyper::header::{CONNECTION, HeaderValue};
+use hyper::header::{ACCEPT_ENCODING, CONNECTION, HeaderValue};
 use hyper::http::request::Parts;
 use hyper::http::uri::{PathAndQuery, Scheme};
 use hyper::upgrade::OnUpgrade;
-use hyper::{Method, Request, Response, Version};
-use outgate_matcher::Target;
+use hyper::{HeaderMap, Method, Request, Response, StatusCode};
+use outgate_matcher::{LfsCall, Target};
 use parking_lot::Mutex;
-use tokio_util::task::task_tracker::TaskTrackerToken;
+use tokio_util::task::TaskTracker;
 
-use super::body::{Download, Upload};
+use super::answer::Answer;
 use super::client_body::ClientBody;
-use super::fields::{self, Upgrade};
-use super::pool::{OriginPool, OriginResponse};
+use super::download::Content;
+use super::interim::Interim;
+use super::judge::Judge;
+use super::pool::OriginPool;
 use super::route::Route;
-use super::{judge, target};
+use super::upload::Upload;
+use super::{fields, forward, lfs, target};
 use crate::gate::{Gate, Upstream};
 use crate::lease::Lease;
 use crate::parent::Hops;
@@ -39,7 +41,9 @@ pub(super) struct Handler {
     arrival: Arrival,
     /// Inside an inspected tunnel, every request goes to this target.
     tunnel_target: Option<Target>,
-    pool: OriginPool,
+    pub(super) pool: OriginPool,
+    /// The requests whose responses are not finished.
+    pub(super) in_flight: TaskTracker,
     next_protocol: Mutex<Option<NextProtocol>>,
 }
 
@@ -68,45 +72,41 @@ impl Handler {
             arrival: lease.map_or(Arrival::Requested, Lease::arrival),
             tunnel_target: lease.map(|lease| lease.target().clone()),
             pool: OriginPool::new(inspected),
+            in_flight: TaskTracker::new(),
             next_protocol: Mutex::new(None),
         }
     }
 
-    /// `in_flight` is held until the origin's response has been passed on.
+    /// `interim` is the way to send interim responses, if the client can be sent any.
     pub(super) async fn respond(
         &self,
         request: Request<Incoming>,
-        in_flight: Option<TaskTrackerToken>,
-    ) -> Response<Download> {
+        interim: Option<&Interim>,
+    ) -> Response<Content> {
         if request.method() == Method::CONNECT && !self.is_inside_tunnel() {
             // This is rare, and the box keeps its future out of every other request's.
             return Box::pin(self.connect(request)).await;
         }
-        let request = request.map(ClientBody::new);
-        let may_withhold_body =
-            request.body().has_content() && fields::expects_continue(request.headers());
         let mut visit = self.visit();
-        match self.pass_on(request, &mut visit).await {
-            Ok((response, secrets)) => self.pass_back(response, secrets, visit, in_flight),
-            Err(refusal) => {
-                let mut response = refuse(visit, refusal);
-                if may_withhold_body {
-                    // Otherwise the client's next request could be taken for the missing body.
-                    let close = HeaderValue::from_static("close");
-                    response.headers_mut().insert(CONNECTION, close);
-                }
-                response
-            }
+        let request = request.map(ClientBody::new);
+        let mut answer = match self.pass_on(request, interim, &mut visit).await {
+            Ok(answer) => answer,
+            Err(refusal) => return refuse(visit, refusal),
+        };
+        answer.clean_head();
+        if answer.may_repeat_secrets {
+            return Box::pin(pass_back_concealed(answer, visit)).await;
         }
+        self.pass_back(answer, visit)
     }
 
-    /// Returns the origin's response, and the secrets that must be kept out of it.
     async fn pass_on(
         &self,
         request: Request<ClientBody>,
+        interim: Option<&Interim>,
         visit: &mut Visit,
-    ) -> Result<(OriginResponse, Option<Secrets>), Refusal> {
-        let (mut head, body) = request.into_parts();
+    ) -> Result<Answer, Refusal> {
+        let (mut head, mut body) = request.into_parts();
         let path = match head.uri.path_and_query() {
             Some(path) => path.clone(),
             None => PathAndQuery::from_static("/"),
@@ -130,58 +130,65 @@ impl Handler {
             path,
             wishes,
             has_body: body.has_content(),
+            client_version: head.version,
+            in_flight: &self.in_flight,
         };
-        let secrets = judge::admit_request(&route, &mut head)?;
+        let mut judge = Judge::new(&route, &head);
+        let lfs_call = judge.lfs_call();
+        let mut reading = lfs::Reading::default();
+        if let Some(call) = lfs_call
+            && judge.depends_on_body()
+        {
+            ask_for_body(&head.headers, interim);
+            reading = Box::pin(lfs::read_request(call, &head.headers, &mut body)).await?;
+            judge.body_only_reads = reading.only_reads;
+        }
+        let secrets = judge.admit(&mut head.headers)?;
+        let has_swapped = secrets.as_ref().is_some_and(Secrets::has_swaps);
+        let may_repeat_secrets = has_swapped && lfs_call == Some(LfsCall::Batch);
+        if may_repeat_secrets {
+            let readable = HeaderValue::from_static("identity");
+            head.headers.insert(ACCEPT_ENCODING, readable);
+        }
 
-        let body = if route.has_body {
-            Upload::counted(body, visit)
-        } else {
-            Upload::Empty
-        };
-        let request = Request::from_parts(head, body);
-        let response = self.pool.send(&route, request, visit).await?;
-        Ok((response, secrets))
+        let upload = Upload::new(reading.start, body, &route, visit);
+        let mut request = Request::from_parts(head, upload);
+        if let Some(interim) = interim {
+            interim.pass_on_for(&mut request, secrets.clone());
+        }
+        let from_origin = forward::send(&self.pool, &route, request, visit).await?;
+        Ok(Answer {
+            from_origin,
+            secrets,
+            may_repeat_secrets,
+        })
     }
 
-    fn pass_back(
-        &self,
-        from_origin: OriginResponse,
-        secrets: Option<Secrets>,
-        visit: Visit,
-        in_flight: Option<TaskTrackerToken>,
-    ) -> Response<Download> {
-        let mut response = from_origin.response;
-        *response.version_mut() = Version::HTTP_11;
-        if let Some(secrets) = &secrets {
-            secrets.scrub(response.headers_mut());
-            // The origin could repeat a secret in the status line too.
-            response.extensions_mut().remove::<ReasonPhrase>();
-        }
-        if let Some(lease) = from_origin.upgraded {
-            fields::strip_response(response.headers_mut(), Upgrade::Passed);
+    fn pass_back(&self, answer: Answer, visit: Visit) -> Response<Content> {
+        let mut response = answer.from_origin.response;
+        if let Some(lease) = answer.from_origin.upgraded {
             let origin = hyper::upgrade::on(&mut response);
             *self.next_protocol.lock() = Some(NextProtocol::Upgrade {
                 origin,
                 lease,
                 visit,
             });
-            return response.map(|_| Download::empty());
+            return response.map(|_| Content::empty());
         }
-        fields::strip_response(response.headers_mut(), Upgrade::Dropped);
         if self.gate.shared.capacity.is_draining() {
             let close = HeaderValue::from_static("close");
             response.headers_mut().insert(CONNECTION, close);
         }
-        response.map(|body| Download::FromOrigin {
+        response.map(|body| Content::FromOrigin {
             body,
+            link: answer.from_origin.link,
             visit,
-            secrets,
-            _in_flight: in_flight,
+            secrets: answer.secrets,
         })
     }
 
     /// Answers a CONNECT that follows other requests on the same connection.
-    async fn connect(&self, request: Request<Incoming>) -> Response<Download> {
+    async fn connect(&self, request: Request<Incoming>) -> Response<Content> {
         let mut visit = self.gate.visit(self.client, Protocol::Connect);
         let hops = Hops::from_headers(request.headers());
         let target = match request.uri().to_string().parse() {
@@ -196,7 +203,7 @@ impl Handler {
             Err(refusal) => return refuse(visit, refusal),
         };
         *self.next_protocol.lock() = Some(NextProtocol::Connect(tunnel));
-        Response::new(Download::empty())
+        Response::new(Content::empty())
     }
 
     /// Inside a tunnel, the origin is reached as the client meant to reach it. Otherwise the
@@ -229,9 +236,28 @@ impl Handler {
     }
 }
 
-fn refuse(visit: Visit, refusal: Refusal) -> Response<Download> {
+async fn pass_back_concealed(answer: Answer, mut visit: Visit) -> Response<Content> {
+    match answer.conceal_secrets().await {
+        Ok(response) => {
+            visit.add_received(response.body().len() as u64);
+            response.map(Content::Text)
+        }
+        Err(refusal) => refuse(visit, refusal),
+    }
+}
+
+/// The proxy needs the body before the origin hears of the request, so it cannot leave this to it.
+fn ask_for_body(headers: &HeaderMap, interim: Option<&Interim>) {
+    if let Some(interim) = interim
+        && fields::expects_continue(headers)
+    {
+        interim.queue(StatusCode::CONTINUE, &HeaderMap::new());
+    }
+}
+
+fn refuse(visit: Visit, refusal: Refusal) -> Response<Content> {
     let response = reply::refuse(visit, refusal).into_response();
-    response.map(|text| Download::Text(text.into()))
+    response.map(|text| Content::Text(text.into()))
 }
 
 fn protocol_of(transport: Transport) -> Protocol {

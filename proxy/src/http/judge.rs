@@ -3,39 +3,77 @@
 use hyper::header::{CONTENT_TYPE, HeaderValue};
 use hyper::http::request::Parts;
 use hyper::{HeaderMap, Method};
-use outgate_matcher::Request;
+use outgate_matcher::{LfsCall, Request};
 
 use super::route::Route;
+use crate::Refusal;
 use crate::parent::Payload;
 use crate::secrets::Secrets;
 use crate::stream::Transport;
-use crate::Refusal;
 
 /// The origin answers these methods with a copy of the request.
 const ECHOING_METHODS: [&str; 2] = ["TRACE", "TRACK"];
 
-/// Returns the secrets that must be kept out of the response, if the target has credentials.
-pub(super) fn admit_request(
-    route: &Route<'_>,
-    head: &mut Parts,
-) -> Result<Option<Secrets>, Refusal> {
-    let content_type = sole_content_type(&head.headers);
-    let mut request = Request::new(head.method.as_str(), route.path.path());
-    request.query = route.path.query();
-    request.content_type = content_type.as_ref().map(HeaderValue::as_bytes);
-    request.has_body = route.has_body;
-    request.upgrade = route.upgrades();
-    request.overridden = route.wishes.overrides_request;
+/// The judging of one request.
+pub(super) struct Judge<'a> {
+    route: &'a Route<'a>,
+    method: Method,
+    content_type: Option<HeaderValue>,
+    /// Whether the body has been read, and asks for nothing but to read.
+    pub(super) body_only_reads: bool,
+}
 
-    let permit = &route.clearance.permit;
-    permit.admit(&request)?;
-    let broker = route.gate.tenant.broker();
-    let headers = &mut head.headers;
-    let secrets = broker.swap(permit, &request, route.transport, headers)?;
-    if echoes(&head.method) && (secrets.is_some() || carries_parent_password(route)) {
-        return Err(Refusal::Credential("this method would echo the credential"));
+impl<'a> Judge<'a> {
+    pub(super) fn new(route: &'a Route<'a>, head: &Parts) -> Self {
+        Self {
+            route,
+            method: head.method.clone(),
+            content_type: sole_content_type(&head.headers),
+            body_only_reads: false,
+        }
     }
-    Ok(secrets)
+
+    pub(super) fn lfs_call(&self) -> Option<LfsCall> {
+        self.request().lfs_call()
+    }
+
+    /// Whether a body that only reads would change the verdict, or which credential goes along.
+    pub(super) fn depends_on_body(&self) -> bool {
+        let permit = &self.route.clearance.permit;
+        let mut request = self.request();
+        if permit.admit(&request).is_ok() {
+            let broker = self.route.gate.tenant.broker();
+            return !permit.is_download(&request) && broker.limits_to_downloads(permit.target());
+        }
+        request.body_only_reads = true;
+        permit.admit(&request).is_ok()
+    }
+
+    /// Returns the secrets that must be kept out of the response, if the target has credentials.
+    pub(super) fn admit(self, headers: &mut HeaderMap) -> Result<Option<Secrets>, Refusal> {
+        let route = self.route;
+        let request = self.request();
+        let permit = &route.clearance.permit;
+        permit.admit(&request)?;
+        let broker = route.gate.tenant.broker();
+        let secrets = broker.swap(permit, &request, route.transport, headers)?;
+        if echoes(&self.method) && (secrets.is_some() || carries_parent_password(route)) {
+            return Err(Refusal::Credential("this method would echo the credential"));
+        }
+        Ok(secrets)
+    }
+
+    fn request(&self) -> Request<'_> {
+        let route = self.route;
+        let mut request = Request::new(self.method.as_str(), route.path.path());
+        request.query = route.path.query();
+        request.content_type = self.content_type.as_ref().map(HeaderValue::as_bytes);
+        request.has_body = route.has_body;
+        request.body_only_reads = self.body_only_reads;
+        request.upgrade = route.upgrades();
+        request.overridden = route.wishes.overrides_request;
+        request
+    }
 }
 
 /// If there are two such fields, the origin might read the one that was not judged.

@@ -1,35 +1,58 @@
 //! Serves a client's HTTP connection, either to the proxy or inside an inspected tunnel.
 
-mod body;
+// The client's side.
 mod client_body;
-mod fields;
+mod client_stream;
+mod download;
 mod half_close;
+mod interim;
+mod raw_url;
+
+// Judging a request, and cleaning its response.
+mod answer;
+mod fields;
 mod handler;
 mod judge;
-mod origin;
-mod pool;
+mod lfs;
 mod route;
 mod target;
+
+// The origin's side.
+mod forward;
+mod link;
+mod origin;
+mod origin_stream;
+mod pool;
+mod slots;
+mod upload;
+
+mod sizes;
 
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use hyper::body::{Body, Incoming};
+use hyper::header::{CONNECTION, HeaderValue};
 use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
+use hyper::{Request, Response, StatusCode, Version};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use tokio_util::task::TaskTracker;
+use parking_lot::Mutex;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use self::half_close::HalfCloseStream;
+use self::client_stream::ClientStream;
+use self::download::Download;
 use self::handler::{Handler, NextProtocol};
+use self::interim::{Interim, Phase};
+use self::raw_url::Position;
+use self::sizes::{CLIENT_BUFFER, MAX_STREAMS, SEND_BUFFER, UPLOAD_WINDOW};
 use crate::gate::{Gate, Upstream};
 use crate::limits::{HEAD_DEADLINE, MAX_HEAD};
 use crate::stream::Stream;
 use crate::tunnel::Tunnel;
 use crate::{Client, Fault, Refusal, reply};
 
-/// How many requests an HTTP/2 client may have under way at once.
-const MAX_STREAMS: u32 = 100;
 /// When the proxy drains, a busy client learns of it from its next response. A client that sends
 /// nothing for this long is closed.
 const DRAIN_GRACE: Duration = Duration::from_millis(500);
@@ -78,21 +101,24 @@ pub(crate) async fn serve(
 
 /// Returns the stream if the last response was sent whole. Otherwise it closes the stream.
 async fn serve_http1(gate: &Gate, stream: Stream, handler: &Handler) -> Option<Stream> {
-    let in_flight = TaskTracker::new();
-    let io = TokioIo::new(HalfCloseStream::new(stream, &in_flight));
+    let position = Mutex::new(Position::default());
+    let interim = Interim::default();
+    let stream = ClientStream::new(stream, &handler.in_flight, &position, &interim);
     let service = service_fn(|request| {
+        position.lock().pass_head(&request);
         // hyper looks for the end of input before it first polls the response, so the request must
         // count as in flight from this call on.
-        let token = in_flight.token();
-        Box::pin(async { Ok::<_, Infallible>(handler.respond(request, Some(token)).await) })
+        let in_flight = handler.in_flight.token();
+        Box::pin(respond_over_http1(handler, request, &interim, in_flight))
     });
     let mut connection = http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(HEAD_DEADLINE)
         .max_header_size(MAX_HEAD)
+        .max_buf_size(CLIENT_BUFFER)
         .preserve_header_case(true)
         .auto_date_header(false)
-        .serve_connection(io, service);
+        .serve_connection(TokioIo::new(stream), service);
     let outcome = tokio::select! {
         biased;
         outcome = &mut connection => outcome,
@@ -100,6 +126,7 @@ async fn serve_http1(gate: &Gate, stream: Stream, handler: &Handler) -> Option<S
             std::pin::Pin::new(&mut connection).graceful_shutdown();
             (&mut connection).await
         }
+        never = handler.pool.retire_idle_connections() => match never {},
     };
     let parts = connection.into_parts();
     let mut stream = parts.io.into_inner().into_inner();
@@ -111,6 +138,29 @@ async fn serve_http1(gate: &Gate, stream: Stream, handler: &Handler) -> Option<S
     Some(stream)
 }
 
+async fn respond_over_http1(
+    handler: &Handler,
+    request: Request<Incoming>,
+    interim: &Interim,
+    in_flight: TaskTrackerToken,
+) -> Result<Response<Download>, Infallible> {
+    let awaits_continue =
+        !request.body().is_end_stream() && fields::expects_continue(request.headers());
+    // HTTP/1.0 has no interim responses.
+    let takes_interim = request.version() == Version::HTTP_11;
+    let mut response = handler
+        .respond(request, takes_interim.then_some(interim))
+        .await;
+    let is_upgrade = response.status() == StatusCode::SWITCHING_PROTOCOLS;
+    if awaits_continue && !interim.has_continued() && !is_upgrade {
+        // The client may never send the body, and its next request would then be taken for it.
+        let close = HeaderValue::from_static("close");
+        response.headers_mut().insert(CONNECTION, close);
+    }
+    interim.enter(Phase::FinalResponse);
+    Ok(response.map(|content| Download::new(content, in_flight)))
+}
+
 async fn close_after_error(stream: Stream, error: hyper::Error, handler: &Handler) {
     if error.is_parse() {
         let refusal = if error.is_parse_too_large() {
@@ -120,9 +170,8 @@ async fn close_after_error(stream: Stream, error: hyper::Error, handler: &Handle
         } else {
             Fault::BadRequest.because(error)
         };
-        // hyper has sent the reply itself, so only the record is missing.
-        handler.visit().refuse(refusal);
-        stream.finish(b"").await;
+        let reply = reply::refuse(handler.visit(), refusal).to_bytes();
+        stream.finish(&reply).await;
     } else if error.is_timeout() {
         // If no request was begun, the connection was merely idle.
         if !stream.unread.is_empty() {
@@ -137,13 +186,21 @@ async fn close_after_error(stream: Stream, error: hyper::Error, handler: &Handle
 }
 
 async fn serve_http2(gate: &Gate, stream: Stream, handler: Arc<Handler>) {
-    let service = service_fn(move |request| {
+    let service = service_fn(|request| {
         let handler = handler.clone();
-        async move { Ok::<_, Infallible>(handler.respond(request, None).await) }
+        let in_flight = handler.in_flight.token();
+        async move {
+            // hyper neither reports nor sends interim responses over HTTP/2.
+            let response = handler.respond(request, None).await;
+            Ok::<_, Infallible>(response.map(|content| Download::new(content, in_flight)))
+        }
     });
     let mut connection = http2::Builder::new(TokioExecutor::new())
         .timer(TokioTimer::new())
         .max_concurrent_streams(MAX_STREAMS)
+        .initial_stream_window_size(UPLOAD_WINDOW)
+        .initial_connection_window_size(UPLOAD_WINDOW * MAX_STREAMS)
+        .max_send_buf_size(SEND_BUFFER)
         .max_header_list_size(MAX_HEAD as u32)
         .auto_date_header(false)
         .serve_connection(TokioIo::new(stream), service);
@@ -151,6 +208,7 @@ async fn serve_http2(gate: &Gate, stream: Stream, handler: Arc<Handler>) {
         biased;
         _ = &mut connection => return,
         () = drain_grace_over(gate) => std::pin::Pin::new(&mut connection).graceful_shutdown(),
+        never = handler.pool.retire_idle_connections() => match never {},
     }
     let _ = connection.await;
 }

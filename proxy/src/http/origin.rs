@@ -1,9 +1,10 @@
 //! One HTTP/1 or HTTP/2 connection to an origin.
 
+use std::error::Error as _;
 use std::sync::Arc;
 
 use hyper::body::Incoming;
-use hyper::client::conn::{http1, http2};
+use hyper::client::conn::{TrySendError, http1, http2};
 use hyper::header::{HOST, HeaderValue, TRANSFER_ENCODING};
 use hyper::http::uri::Scheme;
 use hyper::rt::Executor;
@@ -11,22 +12,20 @@ use hyper::upgrade::OnUpgrade;
 use hyper::{Request, Response, Uri, Version};
 use hyper_util::rt::TokioIo;
 
-use super::body::Upload;
+use super::link::Link;
+use super::origin_stream::OriginStream;
 use super::route::Route;
-use crate::gate::{Gate, Upstream};
-use crate::lease::Lease;
+use super::sizes::{
+    DownloadWindow, MAX_RESPONSE_FIELDS, MAX_RESPONSE_HEAD, MAX_STREAMS, SEND_BUFFER,
+};
+use super::upload::Upload;
 use crate::stream::{Stream, Transport};
 use crate::tls::Offer;
 use crate::visit::Visit;
 use crate::{Fault, Parent, Refusal};
 
-/// How much of one response an HTTP/2 origin may send ahead of a slow client.
-const STREAM_WINDOW: u32 = 4 << 20;
-/// The same for all the responses on a connection together.
-const CONNECTION_WINDOW: u32 = 16 << 20;
-
 pub(super) struct OriginConnection {
-    lease: Lease,
+    link: Link,
     transport: Transport,
     /// Set if the connection ends at a parent proxy.
     parent: Option<Arc<Parent>>,
@@ -35,33 +34,41 @@ pub(super) struct OriginConnection {
 
 enum RequestSender {
     Http1(http1::SendRequest<Upload>),
-    Http2(http2::SendRequest<Upload>),
+    Http2(http2::SendRequest<Upload>, DownloadWindow),
 }
 
 pub(super) struct SendFailure {
     pub(super) refusal: Refusal,
-    /// The request, if none of it was sent.
-    pub(super) unsent: Option<Request<Upload>>,
+    pub(super) fate: Fate,
 }
 
-/// Runs a connection's tasks until they end, or until a new policy refuses the connection.
-#[derive(Clone)]
-struct LeasedExecutor {
-    gate: Arc<Gate>,
-    lease: Arc<Lease>,
+/// What became of a request that got no response.
+pub(super) enum Fate {
+    /// An HTTP/1 connection closed before any of it was sent.
+    Unsent(Box<Request<Upload>>),
+    /// An HTTP/2 origin says that it did not act on this stream.
+    StreamRefused,
+    /// An HTTP/2 connection was ending, and the origin did not act on the request.
+    TooLate,
+    /// An HTTP/2 connection ended while the request waited for a stream, which it may just have got.
+    /// None of its body was sent.
+    Interrupted,
+    /// The origin may have acted on it.
+    Unknown,
+    /// Another try would fail in the same way, or is not allowed.
+    Final,
 }
 
 impl OriginConnection {
-    /// Starts TLS if the route needs it, and then HTTP. `client` is the client's HTTP version.
+    /// Starts TLS if the route needs it, and then HTTP.
     pub(super) async fn handshake(
-        upstream: Upstream,
+        mut stream: Stream,
+        parent: Option<Arc<Parent>>,
+        link: Link,
         route: &Route<'_>,
-        client: Version,
     ) -> Result<Box<Self>, Refusal> {
-        let mut stream = upstream.stream;
         if route.transport == Transport::Tls {
-            // Only HTTP/1 can switch protocols.
-            let offer = if client == Version::HTTP_2 && !route.upgrades() {
+            let offer = if route.is_from_http2() {
                 Offer::Both
             } else {
                 Offer::Http1
@@ -69,20 +76,16 @@ impl OriginConnection {
             let tls = &route.gate.shared.outbound.tls;
             stream = tls.secure(stream, &route.target().host, offer).await?;
         }
-        let executor = LeasedExecutor {
-            gate: route.gate.clone(),
-            lease: Arc::new(upstream.lease.clone()),
-        };
         let sender = if stream.is_h2() {
-            start_http2(stream, executor).await
+            start_http2(stream, &link, route.widest_window()).await
         } else {
-            start_http1(stream, executor, client).await
+            start_http1(stream, &link, route).await
         };
         Ok(Box::new(Self {
-            lease: upstream.lease,
+            sender: sender.map_err(|error| link.explain(&error))?,
+            link,
             transport: route.transport,
-            parent: upstream.parent,
-            sender: sender.map_err(|error| Fault::Origin.because(error))?,
+            parent,
         }))
     }
 
@@ -92,29 +95,34 @@ impl OriginConnection {
         mut request: Request<Upload>,
         visit: &mut Visit,
     ) -> Result<Response<Incoming>, SendFailure> {
-        visit.set_address(self.lease.address());
+        visit.set_address(self.link.lease().address());
         if let Err(error) = self.adapt(&mut request, route) {
             return Err(SendFailure {
                 refusal: Fault::BadRequest.because(error),
-                unsent: None,
+                fate: Fate::Final,
             });
         }
-        match &mut self.sender {
-            RequestSender::Http1(sender) => {
-                let outcome = sender.try_send_request(request).await;
-                outcome.map_err(|mut error| SendFailure {
-                    unsent: error.take_message(),
-                    refusal: Fault::Origin.because(error.into_error()),
-                })
-            }
-            RequestSender::Http2(sender) => {
-                // The box keeps this future out of every HTTP/1 request's.
-                let outcome = Box::pin(sender.send_request(request)).await;
-                outcome.map_err(|error| SendFailure {
-                    unsent: None,
-                    refusal: Fault::Origin.because(error),
-                })
-            }
+        let outcome = match &mut self.sender {
+            RequestSender::Http1(sender) => sender.try_send_request(request).await,
+            // The box keeps this future out of every HTTP/1 request's.
+            RequestSender::Http2(sender, _) => Box::pin(sender.try_send_request(request)).await,
+        };
+        outcome.map_err(|error| self.failure(error))
+    }
+
+    fn failure(&self, mut error: TrySendError<Request<Upload>>) -> SendFailure {
+        let unsent = error.take_message();
+        let error = error.into_error();
+        let fate = match unsent {
+            _ if self.link.is_revoked() => Fate::Final,
+            Some(_) if self.is_http2() => Fate::TooLate,
+            Some(request) => Fate::Unsent(Box::new(request)),
+            None if self.is_http2() && error.is_canceled() => Fate::Interrupted,
+            None => fate_after(&error),
+        };
+        SendFailure {
+            refusal: self.link.explain(&error),
+            fate,
         }
     }
 
@@ -138,93 +146,117 @@ impl OriginConnection {
         Ok(())
     }
 
-    /// Whether a request on `route` may reuse this connection. `client` is the client's version.
-    pub(super) fn can_carry(&self, route: &Route<'_>, client: Version) -> bool {
-        let is_usable = match &self.sender {
-            // An HTTP/1 client has had its last response, so this connection is about to be free.
-            // An HTTP/2 client may still be reading a response from it.
-            RequestSender::Http1(sender) => client != Version::HTTP_2 || sender.is_ready(),
-            RequestSender::Http2(_) => !route.upgrades(),
-        };
-        is_usable && self.transport == route.transport && self.lease.target() == route.target()
+    /// Whether a request on `route` may reuse this connection.
+    pub(super) fn can_carry(&self, route: &Route<'_>) -> bool {
+        if let RequestSender::Http2(_, DownloadWindow::Wide) = self.sender
+            && route.widest_window() == DownloadWindow::Narrow
+        {
+            return false;
+        }
+        self.transport == route.transport && self.link.lease().target() == route.target()
     }
 
     /// Fails if the connection closes first.
     pub(super) async fn wait_until_free(&mut self) -> hyper::Result<()> {
         match &mut self.sender {
             RequestSender::Http1(sender) => sender.ready().await,
-            RequestSender::Http2(_) => Ok(()),
+            RequestSender::Http2(..) => Ok(()),
         }
     }
 
     /// Another handle to the same connection, if it can carry several requests at once.
     pub(super) fn share(&self) -> Option<Box<Self>> {
-        let RequestSender::Http2(sender) = &self.sender else {
+        let RequestSender::Http2(sender, window) = &self.sender else {
             return None;
         };
         Some(Box::new(Self {
-            lease: self.lease.clone(),
+            link: self.link.clone(),
             transport: self.transport,
             parent: self.parent.clone(),
-            sender: RequestSender::Http2(sender.clone()),
+            sender: RequestSender::Http2(sender.clone(), *window),
         }))
     }
 
     pub(super) fn is_closed(&self) -> bool {
         match &self.sender {
             RequestSender::Http1(sender) => sender.is_closed(),
-            RequestSender::Http2(sender) => sender.is_closed(),
+            RequestSender::Http2(sender, _) => sender.is_closed(),
         }
     }
 
     pub(super) fn is_http2(&self) -> bool {
-        matches!(self.sender, RequestSender::Http2(_))
+        matches!(self.sender, RequestSender::Http2(..))
     }
 
     pub(super) fn ends_at_parent(&self) -> bool {
         self.parent.is_some()
     }
 
-    pub(super) fn lease(&self) -> &Lease {
-        &self.lease
-    }
-
-    pub(super) fn into_lease(self) -> Lease {
-        self.lease
+    pub(super) fn link(&self) -> &Link {
+        &self.link
     }
 }
 
 /// Takes the origin's stream back from hyper, once the connection has switched protocols.
 pub(super) async fn upgraded_stream(upgrade: OnUpgrade) -> Option<Stream> {
     let upgraded = upgrade.await.ok()?;
-    let parts = upgraded.downcast::<TokioIo<Stream>>().ok()?;
-    let mut stream = parts.io.into_inner();
+    let parts = upgraded.downcast::<TokioIo<OriginStream>>().ok()?;
+    let OriginStream(mut stream) = parts.io.into_inner();
     stream.put_back(&parts.read_buf);
     Some(stream)
 }
 
 async fn start_http1(
     stream: Stream,
-    executor: LeasedExecutor,
-    client: Version,
+    link: &Link,
+    route: &Route<'_>,
 ) -> hyper::Result<RequestSender> {
     let mut builder = http1::Builder::new();
     builder.preserve_header_case(true);
     // HTTP/2 sends field names in lower case, which some HTTP/1 servers do not expect.
-    builder.title_case_headers(client == Version::HTTP_2);
-    let (sender, connection) = builder.handshake(TokioIo::new(stream)).await?;
-    executor.execute(connection.with_upgrades());
+    builder.title_case_headers(route.is_from_http2());
+    builder.max_buf_size(MAX_RESPONSE_HEAD);
+    builder.max_headers(MAX_RESPONSE_FIELDS);
+    // Browsers and curl accept these faults. The client gets a head that is written afresh, and a
+    // body that is framed afresh, so it cannot read the response differently from the proxy.
+    builder.allow_spaces_after_header_name_in_responses(true);
+    builder.allow_obsolete_multiline_headers_in_responses(true);
+    builder.ignore_invalid_headers_in_responses(true);
+    let io = TokioIo::new(OriginStream(stream));
+    let (sender, connection) = builder.handshake(io).await?;
+    link.execute(connection.with_upgrades());
     Ok(RequestSender::Http1(sender))
 }
 
-async fn start_http2(stream: Stream, executor: LeasedExecutor) -> hyper::Result<RequestSender> {
-    // hyper itself spawns the task that owns the socket, so it must use this executor too.
-    let mut builder = http2::Builder::new(executor.clone());
-    builder.initial_stream_window_size(STREAM_WINDOW);
-    builder.initial_connection_window_size(CONNECTION_WINDOW);
+async fn start_http2(
+    stream: Stream,
+    link: &Link,
+    window: DownloadWindow,
+) -> hyper::Result<RequestSender> {
+    // hyper itself spawns the task that owns the socket, so the link must run its tasks too.
+    let mut builder = http2::Builder::new(link.clone());
+    builder.initial_stream_window_size(window.bytes());
+    builder.initial_connection_window_size(window.bytes() * MAX_STREAMS);
+    builder.max_send_buf_size(SEND_BUFFER);
+    builder.max_header_list_size(MAX_RESPONSE_HEAD as u32);
     let (sender, connection) = builder.handshake(TokioIo::new(stream)).await?;
-    executor.execute(connection);
-    Ok(RequestSender::Http2(sender))
+    link.execute(connection);
+    Ok(RequestSender::Http2(sender, window))
+}
+
+/// HTTP/2 has two ways for an origin to promise that it did nothing (RFC 9113, section 8.7).
+fn fate_after(error: &hyper::Error) -> Fate {
+    let Some(cause) = error.source() else {
+        return Fate::Unknown;
+    };
+    match cause.downcast_ref::<h2::Error>() {
+        // h2 reports a GOAWAY only to the streams after the last one that the origin took.
+        Some(cause) if cause.is_remote() && cause.is_go_away() => Fate::TooLate,
+        Some(cause) if cause.is_remote() && cause.reason() == Some(h2::Reason::REFUSED_STREAM) => {
+            Fate::StreamRefused
+        }
+        _ => Fate::Unknown,
+    }
 }
 
 fn absolute_url(route: &Route<'_>, request: &Request<Upload>) -> hyper::http::Result<Uri> {
@@ -238,17 +270,4 @@ fn absolute_url(route: &Route<'_>, request: &Request<Upload>) -> hyper::http::Re
         .authority(host.unwrap_or_default())
         .path_and_query(route.path.clone())
         .build()
-}
-
-impl<F: Future + Send + 'static> Executor<F> for LeasedExecutor {
-    fn execute(&self, task: F) {
-        let Self { gate, lease } = self.clone();
-        tokio::spawn(async move {
-            tokio::select! {
-                biased;
-                _ = task => {}
-                _ = gate.revoked(&lease) => {}
-            }
-        });
-    }
 }

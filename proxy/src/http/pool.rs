@@ -1,114 +1,183 @@
-//! The origin connections that one client connection keeps between requests.
+//! The origin connections of one client connection: it opens them, and keeps them between requests.
 //!
 //! They are never shared between clients, so one client cannot poison another's responses.
 
-use hyper::body::Incoming;
-use hyper::{Request, Response, StatusCode, Version};
-use parking_lot::Mutex;
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
 
-use super::body::Upload;
+use futures_util::FutureExt;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::link::Link;
 use super::origin::OriginConnection;
 use super::route::Route;
+use super::slots::{Slot, Slots};
 use crate::gate::{Traffic, Upstream};
-use crate::lease::{Lease, Visibility};
-use crate::parent::{self, Payload};
+use crate::lease::Visibility;
+use crate::parent::Payload;
 use crate::stream::Transport;
 use crate::visit::Visit;
 use crate::{Fault, Refusal};
 
 /// Past this many kept connections, the oldest is closed.
 const MAX_KEPT: usize = 16;
+/// A kept connection is closed once a whole period of this length passes without a request.
+const IDLE_PERIOD: Duration = Duration::from_secs(15);
 
 pub(super) struct OriginPool {
-    #[expect(
-        clippy::vec_box,
-        reason = "a connection moves in and out for every request"
-    )]
-    kept: Mutex<Vec<Box<OriginConnection>>>,
+    shelf: Arc<Shelf>,
     /// The connection that was dialled for an inspected tunnel, until its first request.
     dialled: Mutex<Option<Upstream>>,
+    /// Requests look for a connection in turn, so that those behind can share one that is opening.
+    turn: tokio::sync::Mutex<LastOpening>,
+    slots: Slots,
+    client_left: CancellationToken,
 }
 
-pub(super) struct OriginResponse {
-    pub(super) response: Response<Incoming>,
-    /// The connection's new lease, if the response switches it to another protocol.
-    pub(super) upgraded: Option<Lease>,
+/// Whether a connection sat idle before this request, so that its origin may have closed it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Age {
+    Fresh,
+    Waited,
+}
+
+/// The connections that can take a request.
+#[derive(Default)]
+struct Shelf {
+    kept: Mutex<Vec<Kept>>,
+    /// Wakes the request that is waiting for a connection to become free.
+    restocked: Notify,
+}
+
+struct Kept {
+    connection: Box<OriginConnection>,
+    /// Whether it has had a request in the current [`IDLE_PERIOD`].
+    was_used: bool,
+}
+
+/// How the last opening of a connection went.
+enum LastOpening {
+    /// There was none, or it gave a connection that can be shared.
+    Shareable,
+    /// The origin speaks only HTTP/1, so nobody gains by waiting for another's connection.
+    Unshareable,
+    Failed(Instant, Refusal),
 }
 
 impl OriginPool {
     pub(super) fn new(dialled: Option<Upstream>) -> Self {
         Self {
-            kept: Mutex::default(),
+            shelf: Arc::default(),
             dialled: Mutex::new(dialled),
+            turn: tokio::sync::Mutex::new(LastOpening::Shareable),
+            slots: Slots::new(),
+            client_left: CancellationToken::new(),
         }
     }
 
-    /// Sends the request on a kept connection if one fits, and otherwise on a new one.
-    pub(super) async fn send(
+    /// Returns a kept connection if one fits, and otherwise a new one.
+    pub(super) async fn obtain(
         &self,
         route: &Route<'_>,
-        mut request: Request<Upload>,
         visit: &mut Visit,
-    ) -> Result<OriginResponse, Refusal> {
-        if let Some(mut connection) = self.take(route, request.version()).await {
-            // An origin may close a kept connection just as it is used again. The request then
-            // gets a second try, if none of it was sent or if it is safe to repeat.
-            let spare = copy_if_repeatable(&request);
-            request = match connection.send(route, request, visit).await {
-                Ok(response) => return self.finish(route, connection, response),
-                Err(failure) => failure.unsent.or(spare).ok_or(failure.refusal)?,
-            };
+    ) -> Result<(Box<OriginConnection>, Age), Refusal> {
+        // An HTTP/1 client has one request at a time, so there is no queue to jump.
+        if !route.is_from_http2()
+            && let Some(connection) = self.take(route).await
+        {
+            return Ok((connection, Age::Waited));
         }
         // The box keeps this large future out of the requests that reuse a connection.
-        let mut connection = Box::pin(self.open(route, request.version(), visit)).await?;
-        match connection.send(route, request, visit).await {
-            Ok(response) => self.finish(route, connection, response),
-            Err(failure) => Err(failure.refusal),
-        }
+        Box::pin(self.obtain_in_turn(route, visit)).await
     }
 
-    async fn take(&self, route: &Route<'_>, client: Version) -> Option<Box<OriginConnection>> {
-        let mut connection = self.find_kept(route, client)?;
+    async fn obtain_in_turn(
+        &self,
+        route: &Route<'_>,
+        visit: &mut Visit,
+    ) -> Result<(Box<OriginConnection>, Age), Refusal> {
+        let queued = Instant::now();
+        let mut last_opening = self.turn.lock().await;
+        if let LastOpening::Failed(time, refusal) = &*last_opening
+            && *time > queued
+        {
+            // Otherwise each request of a burst would wait out the same time-out, one after another.
+            return Err(refusal.clone());
+        }
+        let slot = loop {
+            if let Some(connection) = self.take(route).await {
+                return Ok((connection, Age::Waited));
+            }
+            tokio::select! {
+                biased;
+                slot = self.slots.claim(&route.gate.shared.capacity) => break slot,
+                () = self.make_room() => {}
+            }
+        };
+        let slot = slot.map_err(|error| Fault::Busy.because(error))?;
+
+        if matches!(*last_opening, LastOpening::Unshareable) {
+            drop(last_opening);
+            return self.open(route, slot, visit).await;
+        }
+        let outcome = self.open(route, slot, visit).await;
+        *last_opening = match &outcome {
+            Ok((connection, _)) if connection.is_http2() => LastOpening::Shareable,
+            Ok(_) => LastOpening::Unshareable,
+            Err(refusal) => LastOpening::Failed(Instant::now(), refusal.clone()),
+        };
+        outcome
+    }
+
+    async fn take(&self, route: &Route<'_>) -> Option<Box<OriginConnection>> {
+        let mut connection = self.shelf.take(route)?;
         connection.wait_until_free().await.ok()?;
         Some(connection)
     }
 
-    /// An HTTP/1 connection leaves the pool while it is in use. An HTTP/2 connection stays.
-    fn find_kept(&self, route: &Route<'_>, client: Version) -> Option<Box<OriginConnection>> {
-        let mut kept = self.kept.lock();
-        // A connection from before a reload had its address screened by the old policy.
-        let generation = route.clearance.generation;
-        kept.retain(|kept| kept.lease().generation() == generation && !kept.is_closed());
-        let index = kept.iter().position(|kept| kept.can_carry(route, client))?;
-        match kept[index].share() {
-            Some(handle) => Some(handle),
-            None => Some(kept.remove(index)),
-        }
+    /// Closes the kept connections, of which none fits, and waits for a busy one to become free.
+    async fn make_room(&self) {
+        self.shelf.kept.lock().clear();
+        self.shelf.restocked.notified().await;
     }
 
     async fn open(
         &self,
         route: &Route<'_>,
-        client: Version,
+        slot: Slot,
         visit: &mut Visit,
-    ) -> Result<Box<OriginConnection>, Refusal> {
+    ) -> Result<(Box<OriginConnection>, Age), Refusal> {
+        let gate = route.gate;
+        let mut age = Age::Waited;
         let upstream = match self.take_dialled(route) {
             Some(upstream) => upstream,
             None => {
+                age = Age::Fresh;
                 let traffic = traffic_of(route);
-                route.gate.connect(&route.clearance, traffic, visit).await?
+                gate.connect(&route.clearance, traffic, visit).await?
             }
         };
-        let connection = OriginConnection::handshake(upstream, route, client).await?;
-        if let Some(handle) = connection.share() {
-            self.keep(handle);
+        // The policy may have been replaced while the request waited.
+        if let Some(denial) = gate.revoked(&upstream.lease).now_or_never() {
+            return Err(denial);
         }
-        Ok(connection)
+        let client_left = self.client_left.child_token();
+        let link = Link::new(gate.clone(), upstream.lease, slot, client_left);
+        let connection =
+            OriginConnection::handshake(upstream.stream, upstream.parent, link, route).await?;
+        if let Some(handle) = connection.share() {
+            self.shelf.keep(handle);
+        }
+        Ok((connection, age))
     }
 
     /// A dialled connection that does not fit the first request is closed.
     fn take_dialled(&self, route: &Route<'_>) -> Option<Upstream> {
-        let dialled = self.dialled.lock().take()?;
+        let mut dialled = self.dialled.lock().take()?;
         if dialled.lease.generation() != route.clearance.generation {
             return None;
         }
@@ -116,38 +185,78 @@ impl OriginPool {
         if route.transport == Transport::Tls && dialled.parent.is_some() {
             return None;
         }
+        // An origin that has spoken or closed before the request has grown tired of waiting for it.
+        let stream = &mut dialled.stream;
+        if !stream.unread.is_empty() || stream.fill().now_or_never().is_some() {
+            return None;
+        }
         Some(dialled)
     }
 
-    /// Decides what becomes of a connection once the head of its response has arrived.
-    fn finish(
-        &self,
-        route: &Route<'_>,
-        connection: Box<OriginConnection>,
-        response: Response<Incoming>,
-    ) -> Result<OriginResponse, Refusal> {
-        let status = response.status();
-        if status == StatusCode::SWITCHING_PROTOCOLS {
-            if !route.upgrades() {
-                return Err(Fault::Origin.because("it switched protocols unasked"));
+    /// Takes a connection back once the head of its response has arrived.
+    pub(super) fn give_back(&self, mut connection: Box<OriginConnection>, route: &Route<'_>) {
+        if connection.is_http2() {
+            return;
+        }
+        // An HTTP/1 client asks again only after this response, when the connection is about to be
+        // free. An HTTP/2 client may leave the response unread, and must not queue behind it.
+        if !route.is_from_http2() {
+            self.shelf.keep(connection);
+            return;
+        }
+        let shelf = Arc::downgrade(&self.shelf);
+        tokio::spawn(async move {
+            if connection.wait_until_free().await.is_ok()
+                && let Some(shelf) = shelf.upgrade()
+            {
+                shelf.keep(connection);
+                shelf.restocked.notify_one();
             }
-            let lease = connection.into_lease();
-            let lease = lease.after_upgrade(&route.clearance.permit, &route.gate.tenant);
-            return Ok(OriginResponse {
-                response,
-                upgraded: Some(lease),
-            });
+        });
+    }
+
+    /// Gives a connection no more requests. It closes when those under way have ended.
+    pub(super) fn retire(&self, link: &Link) {
+        let mut kept = self.shelf.kept.lock();
+        kept.retain(|kept| !kept.connection.link().is_same_as(link));
+    }
+
+    /// Retires the connections that have had no request for a while, for as long as it is polled.
+    pub(super) async fn retire_idle_connections(&self) -> Infallible {
+        loop {
+            tokio::time::sleep(IDLE_PERIOD).await;
+            let mut all_kept = self.shelf.kept.lock();
+            all_kept.retain(|kept| kept.was_used);
+            for kept in all_kept.iter_mut() {
+                kept.was_used = false;
+            }
         }
-        if status == StatusCode::PROXY_AUTHENTICATION_REQUIRED && connection.ends_at_parent() {
-            return Err(parent::refusal_for(status.as_u16()));
+    }
+}
+
+impl Drop for OriginPool {
+    fn drop(&mut self) {
+        self.client_left.cancel();
+    }
+}
+
+impl Shelf {
+    /// An HTTP/1 connection leaves the shelf while it is in use. An HTTP/2 connection stays.
+    fn take(&self, route: &Route<'_>) -> Option<Box<OriginConnection>> {
+        let mut kept = self.kept.lock();
+        // A connection from before a reload had its address screened by the old policy.
+        let generation = route.clearance.generation;
+        kept.retain(|Kept { connection, .. }| {
+            connection.link().lease().generation() >= generation && !connection.is_closed()
+        });
+        let index = kept
+            .iter()
+            .position(|kept| kept.connection.can_carry(route))?;
+        kept[index].was_used = true;
+        match kept[index].connection.share() {
+            Some(handle) => Some(handle),
+            None => Some(kept.remove(index).connection),
         }
-        if !connection.is_http2() {
-            self.keep(connection);
-        }
-        Ok(OriginResponse {
-            response,
-            upgraded: None,
-        })
     }
 
     fn keep(&self, connection: Box<OriginConnection>) {
@@ -155,7 +264,10 @@ impl OriginPool {
         if kept.len() == MAX_KEPT {
             kept.remove(0);
         }
-        kept.push(connection);
+        kept.push(Kept {
+            connection,
+            was_used: true,
+        });
     }
 }
 
@@ -169,17 +281,4 @@ fn traffic_of(route: &Route<'_>) -> Traffic {
         visibility: Visibility::Inspected,
         hops: route.wishes.hops,
     }
-}
-
-/// The copy has no URL, because sending a request sets that from its route.
-fn copy_if_repeatable(request: &Request<Upload>) -> Option<Request<Upload>> {
-    let is_repeatable = request.method().is_idempotent() && matches!(request.body(), Upload::Empty);
-    if !is_repeatable {
-        return None;
-    }
-    let mut copy = Request::new(Upload::Empty);
-    *copy.method_mut() = request.method().clone();
-    *copy.version_mut() = request.version();
-    *copy.headers_mut() = request.headers().clone();
-    Some(copy)
 }

@@ -2,10 +2,13 @@
 
 use std::sync::Arc;
 
+use hyper::Version;
 use hyper::http::uri::PathAndQuery;
 use outgate_matcher::Target;
+use tokio_util::task::TaskTracker;
 
 use super::fields::{Upgrade, Wishes};
+use super::sizes::DownloadWindow;
 use crate::gate::Gate;
 use crate::stream::Transport;
 use crate::tenant::Clearance;
@@ -19,6 +22,9 @@ pub(super) struct Route<'a> {
     pub(super) path: PathAndQuery,
     pub(super) wishes: Wishes,
     pub(super) has_body: bool,
+    pub(super) client_version: Version,
+    /// The client's requests whose responses are not finished, among them this one.
+    pub(super) in_flight: &'a TaskTracker,
 }
 
 impl Route<'_> {
@@ -26,8 +32,16 @@ impl Route<'_> {
         self.clearance.permit.target()
     }
 
-    /// Whether the request asks the origin to switch protocols.
+    /// Whether the request asks the origin to switch protocols. Only HTTP/1.1 can.
     pub(super) fn upgrades(&self) -> bool {
         self.wishes.upgrade == Upgrade::Passed
+    }
+
+    pub(super) fn is_from_http2(&self) -> bool {
+        self.client_version == Version::HTTP_2
+    }
+
+    pub(super) fn widest_window(&self) -> DownloadWindow {
+        DownloadWindow::widest_for(self.in_flight.len())
     }
 }
