@@ -50,6 +50,7 @@ mod cases {
     mod sockets;
     mod standard_error;
     mod summary;
+    mod supervisor;
     mod teardown;
     mod terminal;
     mod unlisted;

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::lower::lower;
 use crate::plan::{Instructions, usable_store};
+use crate::supervision::Supervision;
 use crate::view::RuleTree;
 use crate::{
     Access, CheckedPlan, Effect, Error, Kernel, LayerStore, Listeners, Network, Rank, Sandbox,
@@ -61,6 +62,7 @@ impl Plan {
         let kernel = Kernel {
             landlock_abi: self.landlock_abi,
             is_nested: self.nested,
+            supervision: Supervision::probe(),
         };
         let files = lower(&self.view, kernel)?;
         let store = self

@@ -6,6 +6,7 @@ use landlock::{
 };
 use serde::{Deserialize, Serialize};
 
+use crate::supervision::Supervision;
 use crate::sys;
 
 /// The name under which the helper is started, and by which it knows what it is.
@@ -20,6 +21,16 @@ const SEPARATES_SOCKETS: u32 = 9;
 pub struct Kernel {
     pub(crate) landlock_abi: u32,
     pub(crate) is_nested: bool,
+    pub(crate) supervision: Supervision,
+}
+
+/// What keeps the machine's Unix sockets closed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum SocketGuard {
+    Landlock,
+    Supervisor,
+    /// The command gets no Unix socket that could be connected, for the reason given.
+    OnlyPairs(&'static str),
 }
 
 impl Kernel {
@@ -29,6 +40,7 @@ impl Kernel {
         Self {
             landlock_abi: highest_accepted(claimed, accepts_landlock),
             is_nested: is_inside_a_sandbox(),
+            supervision: Supervision::probe(),
         }
     }
 
@@ -58,7 +70,22 @@ impl Kernel {
 
     /// Whether a confined command can use its own Unix sockets while the machine's stay closed.
     pub fn separates_unix_sockets(self) -> bool {
-        self.landlock_abi >= SEPARATES_SOCKETS
+        !matches!(self.socket_guard(), SocketGuard::OnlyPairs(_))
+    }
+
+    pub(crate) fn socket_guard(self) -> SocketGuard {
+        // An enclosing supervisor connects with its own rights, which this Landlock does not limit.
+        let is_bypassed = self.is_nested && self.supervision == Supervision::Taken;
+        if self.landlock_abi >= SEPARATES_SOCKETS && !is_bypassed {
+            return SocketGuard::Landlock;
+        }
+        match self.supervision.obstacle() {
+            Some(obstacle) => SocketGuard::OnlyPairs(obstacle),
+            None if self.is_nested => {
+                SocketGuard::OnlyPairs("a nested sandbox has no /proc of its own to supervise with")
+            }
+            None => SocketGuard::Supervisor,
+        }
     }
 
     pub(crate) fn usable_landlock(self) -> ABI {

@@ -77,7 +77,7 @@ impl Sandbox {
             .send_with(&plan.instructions, inner_terminal)
             .during(Stage::Launch, "send the plan")?;
         let made = meanwhile();
-        self.notices.extend(plan.notices().cloned());
+        self.notices.extend(plan.notices());
 
         let mut listeners = Listeners::default();
         while self.group.is_none() {

@@ -37,6 +37,7 @@ mod pty;
 mod rules;
 mod signals;
 mod stopper;
+mod supervision;
 mod sys;
 mod view;
 mod wire;

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use crate::kernel::SocketGuard;
 use crate::lower::mounts::Mounts;
 use crate::lower::{Enforcement, lower};
 use crate::{Error, Kernel, LayerStore, Network, Rules, View, resolve, wire};
@@ -59,14 +60,17 @@ impl CheckedPlan {
         &self.view
     }
 
-    pub(crate) fn notices(&self) -> impl Iterator<Item = &String> {
-        let of_mounts = self
-            .instructions
-            .files
-            .mounts
-            .iter()
-            .flat_map(|mounts| &mounts.notices);
-        self.view.notices.iter().chain(of_mounts)
+    pub(crate) fn notices(&self) -> Vec<String> {
+        let mut notices = self.view.notices.clone();
+        if let Some(mounts) = &self.instructions.files.mounts {
+            notices.extend_from_slice(&mounts.notices);
+        }
+        if let SocketGuard::OnlyPairs(obstacle) = self.instructions.kernel.socket_guard() {
+            notices.push(format!(
+                "the command can make no Unix sockets apart from pairs, because {obstacle}"
+            ));
+        }
+        notices
     }
 }
 
@@ -98,12 +102,14 @@ fn redirect_temporary_files(
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::supervision::Supervision;
     use crate::{Access, Effect, Rank, Stage};
 
     fn kernel(landlock_abi: u32) -> Kernel {
         Kernel {
             landlock_abi,
             is_nested: false,
+            supervision: Supervision::Taken,
         }
     }
 
@@ -122,7 +128,7 @@ mod tests {
     }
 
     #[test]
-    fn there_is_no_plan_that_passes_a_socket_in_before_landlock_9() {
+    fn there_is_no_plan_that_passes_a_socket_in_without_landlock_9_or_a_supervisor() {
         let mut rules = Rules::default();
         rules.paths.add("/run/example.sock", Effect::Socket);
         assert_eq!(failing_stage(rules.clone(), kernel(9)), None);

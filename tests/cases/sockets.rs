@@ -6,94 +6,157 @@ use crate::lab::*;
 
 /// Landlock tells the command's sockets from the machine's since this version.
 const LANDLOCK_FOR_SOCKETS: u32 = 9;
+/// With this version, which Ubuntu 24.04 has, the supervisor does that.
+pub(super) const OLD_LANDLOCK: u32 = 4;
 
-const CONNECT: &str = r#"python3 -c '
-from socket import *
-socket(AF_UNIX).connect("/srv/docker.sock")
-'"#;
-
-/// One end of a datagram pair can still send to any path.
-const SEND: &str = r#"python3 -c '
-from socket import *
-one_end, _ = socketpair(AF_UNIX, SOCK_DGRAM)
-one_end.sendto(b"x", "log.sock")
-'"#;
-
-/// The sockets that [`CONNECT`] and [`SEND`] reach for as long as they are kept.
-fn bind_the_machines_sockets() -> (UnixListener, UnixDatagram) {
-    let listener = UnixListener::bind("/srv/docker.sock").unwrap();
-    let datagrams = UnixDatagram::bind("/srv/project/log.sock").unwrap();
-    (listener, datagrams)
-}
-
-#[track_caller]
-fn require_landlock_for_sockets() {
+/// Runs `body` once for each way of telling the sockets apart.
+fn test_on_each_kernel(body: impl Fn()) {
     let version = outgate_sandbox::Kernel::probe().landlock_abi();
     assert!(
         version >= LANDLOCK_FOR_SOCKETS,
         "this test needs Landlock {LANDLOCK_FOR_SOCKETS}, and this kernel has Landlock {version}"
     );
+    test(|_| {
+        for version in [LANDLOCK_FOR_SOCKETS, OLD_LANDLOCK] {
+            println!("with Landlock {version}:");
+            with_landlock(version, &body);
+            sh("rm -f /srv/*.sock *.sock").ok();
+        }
+    });
 }
 
-/// Like [`run`], with outgate told to use only what an old kernel has.
-fn run_with_old_landlock(flags: &str, script: &str) -> Ran {
-    let mut command = outgate(&format!("run {flags} -- sh -c"));
-    command.arg(script).env("OUTGATE_LANDLOCK_ABI", "4");
-    Ran::of(&mut command)
+/// A script that runs Python's `code`, with `socket` and `os` imported whole.
+pub(super) fn python(code: &str) -> String {
+    format!("python3 - <<'END'\nfrom socket import *\nimport os\n{code}\nEND\n")
+}
+
+fn connect_to(path: &str) -> String {
+    python(&format!("socket(AF_UNIX).connect('{path}')"))
 }
 
 #[test]
 fn the_machines_sockets_are_closed() {
-    require_landlock_for_sockets();
-    test(|_| {
-        let _sockets = bind_the_machines_sockets();
-        for script in [CONNECT, SEND] {
-            closed("", script, Refused::PermissionDenied);
-            closed("--mode full-access", script, Refused::PermissionDenied);
+    test_on_each_kernel(|| {
+        let _daemon = UnixListener::bind("/srv/daemon.sock").unwrap();
+        for flags in ["", "--mode full-access"] {
+            closed(
+                flags,
+                &connect_to("/srv/daemon.sock"),
+                Refused::PermissionDenied,
+            );
+        }
+    });
+}
+
+#[test]
+fn the_machines_socket_in_the_project_is_closed() {
+    test_on_each_kernel(|| {
+        let _daemon = UnixListener::bind("daemon.sock").unwrap();
+        closed("", &connect_to("daemon.sock"), Refused::PermissionDenied);
+    });
+}
+
+#[test]
+fn a_link_does_not_open_the_machines_socket() {
+    test_on_each_kernel(|| {
+        let _daemon = UnixListener::bind("daemon.sock").unwrap();
+        for link in ["ln -f", "ln -sf"] {
+            let script = format!("{link} daemon.sock link.sock; {}", connect_to("link.sock"));
+            closed("", &script, Refused::PermissionDenied);
+        }
+    });
+}
+
+#[test]
+fn the_machines_datagram_sockets_are_closed() {
+    test_on_each_kernel(|| {
+        let _daemon = UnixDatagram::bind("log.sock").unwrap();
+        // One end of a pair can still send to any path, and a raw socket is a datagram socket.
+        for sender in [
+            "socket(AF_UNIX, SOCK_DGRAM)",
+            "socket(AF_UNIX, SOCK_RAW)",
+            "socketpair(AF_UNIX, SOCK_DGRAM)[0]",
+        ] {
+            let script = python(&format!("{sender}.sendto(b'x', 'log.sock')"));
+            run("", &script).says(1, &["PermissionError"]);
+            sh(&script).ok();
         }
     });
 }
 
 #[test]
 fn the_commands_own_sockets_work() {
-    require_landlock_for_sockets();
-    test(|_| {
+    test_on_each_kernel(|| {
         let script = "python3 -c 'import multiprocessing; multiprocessing.Manager().dict()'";
         run("", script).ok();
     });
 }
 
 #[test]
-fn a_named_socket_opens_and_dockers_gets_a_warning() {
-    require_landlock_for_sockets();
-    test(|_| {
-        let _sockets = bind_the_machines_sockets();
-        run("--socket /srv/docker.sock", CONNECT).says(0, &["warning", "Docker"]);
+fn its_own_socket_works_by_any_kind_of_name() {
+    test_on_each_kernel(|| {
+        let code = "
+os.makedirs('/tmp/deep'); os.symlink('/tmp/deep', '/tmp/link')
+folder = os.open('/tmp/deep', os.O_PATH)
+for kind, bound, name in [
+    (SOCK_STREAM, 'own.sock', 'own.sock'),
+    (SOCK_STREAM, '/tmp/deep/a', '/tmp/link/a'),
+    (SOCK_STREAM, '/tmp/deep/b', f'/proc/self/fd/{folder}/b'),
+    (SOCK_STREAM, b'/tmp/caf\\xe9', b'/tmp/caf\\xe9'),
+    (SOCK_STREAM, '\\0abstract', '\\0abstract'),
+    (SOCK_SEQPACKET, '/dev/shm/c', '/dev/shm/c'),
+]:
+    server = socket(AF_UNIX, kind); server.bind(bound); server.listen()
+    client = socket(AF_UNIX, kind); client.connect(name); client.send(b'x')
+    assert server.accept()[0].recv(1) == b'x'";
+        run("", &python(code)).ok();
     });
 }
 
 #[test]
-fn on_an_old_kernel_the_machines_sockets_are_closed_too() {
-    test(|_| {
-        let _sockets = bind_the_machines_sockets();
-        for script in [CONNECT, SEND] {
-            run_with_old_landlock("", script).says(1, &["PermissionError"]);
-            sh(script).ok();
-        }
+fn a_server_sees_its_clients_user() {
+    test_on_each_kernel(|| {
+        let code = "
+import struct
+server = socket(AF_UNIX); server.bind('own.sock'); server.listen()
+socket(AF_UNIX).connect('own.sock')
+_, user, group = struct.unpack('3i', server.accept()[0].getsockopt(SOL_SOCKET, SO_PEERCRED, 12))
+assert (user, group) == (os.getuid(), os.getgid())";
+        run("", &python(code)).ok();
     });
 }
 
 #[test]
-fn on_an_old_kernel_a_connected_pair_works() {
-    test(|_| {
-        run_with_old_landlock("", "python3 -c 'import socket; socket.socketpair()'").ok();
+fn a_socket_on_which_nothing_listens_refuses_the_connection() {
+    test_on_each_kernel(|| {
+        drop(UnixListener::bind("stale.sock").unwrap());
+        run("", &connect_to("stale.sock")).says(1, &["ConnectionRefusedError"]);
+        run("", &connect_to("absent.sock")).says(1, &["FileNotFoundError"]);
+        let early = "server = socket(AF_UNIX); server.bind('own.sock'); \
+            socket(AF_UNIX).connect('own.sock')";
+        run("", &python(early)).says(1, &["ConnectionRefusedError"]);
     });
 }
 
 #[test]
-fn on_an_old_kernel_naming_a_socket_is_refused() {
+fn a_named_socket_opens_and_no_other() {
+    test_on_each_kernel(|| {
+        let _named = UnixListener::bind("/srv/named.sock").unwrap();
+        let _other = UnixListener::bind("/srv/other.sock").unwrap();
+        let flags = "--socket /srv/named.sock";
+        run(flags, &connect_to("/srv/named.sock")).ok();
+        closed(
+            flags,
+            &connect_to("/srv/other.sock"),
+            Refused::PermissionDenied,
+        );
+    });
+}
+
+#[test]
+fn naming_dockers_socket_gets_a_warning() {
     test(|_| {
-        let _sockets = bind_the_machines_sockets();
-        run_with_old_landlock("--socket /srv/docker.sock", "true").says(125, &["Landlock"]);
+        let _docker = UnixListener::bind("/srv/docker.sock").unwrap();
+        run("--socket /srv/docker.sock", "true").says(0, &["warning", "Docker"]);
     });
 }

@@ -1,11 +1,16 @@
 //! Runs programs, inside the sandbox or outside it.
 
+use std::cell::Cell;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::{assert_contains, assert_lacks, read};
+
+thread_local! {
+    static LANDLOCK_LIMIT: Cell<Option<u32>> = const { Cell::new(None) };
+}
 
 /// What a finished program left behind.
 pub struct Ran {
@@ -32,7 +37,17 @@ pub fn sh(script: &str) -> Ran {
 pub fn outgate(words: &str) -> Command {
     let mut command = Command::new(binary());
     command.args(words.split_whitespace());
+    if let Some(version) = LANDLOCK_LIMIT.get() {
+        command.env("OUTGATE_LANDLOCK_ABI", version.to_string());
+    }
     command
+}
+
+/// Runs `body`, during which each [`outgate`] command uses no more than this version of Landlock.
+pub fn with_landlock(version: u32, body: impl FnOnce()) {
+    let before = LANDLOCK_LIMIT.replace(Some(version));
+    body();
+    LANDLOCK_LIMIT.set(before);
 }
 
 /// The `outgate` to test: the one that `OUTGATE_UNDER_TEST` names, or else the one Cargo built.

@@ -26,7 +26,7 @@ pub mod tls;
 
 pub use self::checks::{assert_contains, assert_lacks, eventually};
 pub use self::closed::{Refused, closed};
-pub use self::commands::{Ran, binary, outgate, resident_kib, run, sh, signal};
+pub use self::commands::{Ran, binary, outgate, resident_kib, run, sh, signal, with_landlock};
 pub use self::files::{exists, read, records, write, write_program, write_rules};
 pub use self::machine::{HOME, Lab, PROJECT, PUBLIC, ROOT};
 pub use self::namespaces::{again, is_inside, test};

@@ -9,8 +9,10 @@ use std::process::Command;
 use landlock::{RulesetCreated, RulesetStatus};
 use nix::sys::signal::{SigSet, Signal};
 use rustix::process::{self, Resource, Rlimit};
+use rustix::thread::CapabilitySet;
 
-use super::seccomp;
+use super::supervisor::Supervisor;
+use super::{capabilities, seccomp};
 use crate::channel::Attachment;
 use crate::error::During;
 use crate::plan::Instructions;
@@ -25,6 +27,7 @@ pub(super) fn exec(
     ruleset: RulesetCreated,
     terminal: Option<OwnedFd>,
     attachment: Attachment,
+    supervisor: Option<&Supervisor>,
 ) -> Result<Infallible, Error> {
     if let Some(terminal) = terminal {
         take_terminal(&terminal).during(Stage::Launch, "take the terminal")?;
@@ -44,7 +47,9 @@ pub(super) fn exec(
     process::setrlimit(Resource::Nofile, limit)
         .during(Stage::Launch, "restore the descriptor limit")?;
     apply_landlock(ruleset).during(Stage::Landlock, "apply Landlock")?;
-    seccomp::apply(instructions.kernel)?;
+    let none = CapabilitySet::empty();
+    capabilities::set(none, none).during(Stage::Seccomp, "drop capabilities")?;
+    seccomp::apply(instructions.kernel, supervisor)?;
     SigSet::empty()
         .thread_set_mask()
         .during(Stage::Launch, "let signals through")?;

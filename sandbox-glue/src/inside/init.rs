@@ -11,6 +11,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{self, Pid, WaitOptions};
 use socket2::{Domain, Socket, Type};
 
+use super::supervisor::Supervisor;
 use crate::channel::{Attachment, Channel, Event, Family, Order, Recipient};
 use crate::error::During;
 use crate::signals::OWN_GROUP;
@@ -26,7 +27,8 @@ pub(super) fn run(
     launcher: &Channel,
     keeper: &Channel,
     socket_requests: Channel,
-    exec: impl FnOnce(Attachment) -> Result<Infallible, Error>,
+    supervisor: Option<Supervisor>,
+    exec: impl FnOnce(Attachment, Option<&Supervisor>) -> Result<Infallible, Error>,
 ) -> Result<(), Error> {
     let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
     let signals =
@@ -35,12 +37,17 @@ pub(super) fn run(
         return Ok(());
     };
     let Some(command) = sys::fork().during(Stage::Launch, "start the command")? else {
-        let Err(error) = exec(attachment);
+        let Err(error) = exec(attachment, supervisor.as_ref());
         return Err(error);
     };
     let_go_of_streams();
+    if let Some(supervisor) = supervisor {
+        supervisor
+            .start()
+            .during(Stage::Seccomp, "start the supervisor")?;
+    }
 
-    let status = supervise(command, launcher, &signals, socket_requests);
+    let status = attend(command, launcher, &signals, socket_requests);
     // The kernel would end them too, but only after init had let go of its lock on the layers.
     end_all_others();
     let _ = keeper.send(&());
@@ -59,7 +66,7 @@ fn let_go_of_streams() {
 }
 
 /// Gives the command's status, or `None` if the launcher goes away first.
-fn supervise(
+fn attend(
     command: Pid,
     launcher: &Channel,
     signals: &SignalFd,

@@ -59,8 +59,10 @@ fn build(grants: &Grants, abi: ABI) -> io::Result<RulesetCreated> {
     for device in &grants.devices {
         builder.allow(device, READ | WRITE | AccessFs::IoctlDev)?;
     }
-    for socket in &grants.sockets {
-        builder.allow(socket, AccessFs::ResolveUnix.into())?;
+    if AccessFs::from_all(abi).contains(AccessFs::ResolveUnix) {
+        for socket in &grants.sockets {
+            builder.allow(socket, AccessFs::ResolveUnix.into())?;
+        }
     }
     for stream in [
         rustix::stdio::stdin(),

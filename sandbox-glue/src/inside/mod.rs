@@ -1,5 +1,6 @@
 //! The helper process. The keeper makes the namespaces, and their init builds the sandbox.
 
+mod capabilities;
 mod capture;
 mod command;
 mod init;
@@ -10,6 +11,7 @@ mod mounts;
 mod network;
 mod seccomp;
 mod setup;
+mod supervisor;
 
 use std::io;
 use std::os::fd::AsFd;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::os::fd::AsFd;
 
 use seccompiler::SeccompCmpOp::{self, Eq, MaskedEq, Ne};
 use seccompiler::{
@@ -9,7 +10,10 @@ use seccompiler::{
     SeccompRule, sock_filter,
 };
 
+use super::supervisor::{self, Supervisor};
 use crate::error::During;
+use crate::kernel::SocketGuard;
+use crate::sys::notify;
 use crate::{Error, Kernel, Stage};
 
 const FORBIDDEN_CALLS: &[libc::c_long] = &[
@@ -46,7 +50,21 @@ const SOCKET_TYPE_MASK: u64 = 0xf;
 /// x32 calls have the same architecture word as native ones, and this bit in their number.
 const X32_BIT: u32 = 0x4000_0000;
 
-pub(super) fn apply(kernel: Kernel) -> Result<(), Error> {
+const LOAD: u32 = libc::BPF_LD | libc::BPF_W | libc::BPF_ABS;
+const IF_EQUAL: u32 = libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K;
+const IF_AT_LEAST: u32 = libc::BPF_JMP | libc::BPF_JGE | libc::BPF_K;
+const IF_ANY_BIT: u32 = libc::BPF_JMP | libc::BPF_JSET | libc::BPF_K;
+const RETURN: u32 = libc::BPF_RET | libc::BPF_K;
+/// Places in the kernel's `seccomp_data`. The low half of an argument comes first.
+const NUMBER_OFFSET: u32 = 0;
+const SECOND_ARGUMENT_OFFSET: u32 = 24;
+
+pub(super) fn apply(kernel: Kernel, supervisor: Option<&Supervisor>) -> Result<(), Error> {
+    if let Some(supervisor) = supervisor {
+        notify::load_with_listener(&supervised_calls())
+            .and_then(|listener| supervisor.hand_over(listener.as_fd()))
+            .during(Stage::Seccomp, "put the command under its supervisor")?;
+    }
     let filter = filter(kernel)
         .map_err(io::Error::other)
         .during(Stage::Seccomp, "build the seccomp filter")?;
@@ -69,20 +87,22 @@ fn filter(kernel: Kernel) -> Result<BpfProgram, BackendError> {
 
     let with_unix = [&NETWORK_FAMILIES[..], &[libc::AF_UNIX]].concat();
     let mut pairs = vec![family_is_none_of(&with_unix)?];
-    if kernel.separates_unix_sockets() {
-        refused.insert(libc::SYS_socket, vec![family_is_none_of(&with_unix)?]);
-    } else {
-        // Landlock cannot tell the command's Unix sockets from the machine's, so only connected
-        // pairs are allowed. A datagram pair is not, because it can still send to any path.
-        refused.insert(
-            libc::SYS_socket,
-            vec![family_is_none_of(&NETWORK_FAMILIES)?],
-        );
+    let mut sockets = pairs.clone();
+    let guard = kernel.socket_guard();
+    if guard != SocketGuard::Landlock {
+        // A datagram socket can send to any path without `connect`, even as one end of a pair.
         for kind in [libc::SOCK_DGRAM, libc::SOCK_RAW] {
             let is_of_kind = argument(1, MaskedEq(SOCKET_TYPE_MASK), kind as u64)?;
-            pairs.push(SeccompRule::new(vec![is_of_kind])?);
+            let is_unix = argument(0, Eq, libc::AF_UNIX as u64)?;
+            let rule = SeccompRule::new(vec![is_unix, is_of_kind])?;
+            sockets.push(rule.clone());
+            pairs.push(rule);
         }
     }
+    if matches!(guard, SocketGuard::OnlyPairs(_)) {
+        sockets = vec![family_is_none_of(&NETWORK_FAMILIES)?];
+    }
+    refused.insert(libc::SYS_socket, sockets);
     refused.insert(libc::SYS_socketpair, pairs);
 
     let refusal = SeccompAction::Errno(libc::EPERM as u32);
@@ -110,18 +130,41 @@ fn argument(
     SeccompCondition::new(position, SeccompCmpArgLen::Dword, test, value)
 }
 
-/// seccompiler kills the calls of other architectures, but does not look at the x32 bit.
-fn refuse_x32() -> BpfProgram {
-    let step = |code: u32, skip_if_false: u8, value: u32| sock_filter {
+/// Holds some calls for the supervisor. A refusal by the other filter takes precedence, so this one
+/// need not look at the architecture.
+fn supervised_calls() -> BpfProgram {
+    let mut program = vec![step(LOAD, 0, NUMBER_OFFSET)];
+    for call in supervisor::CALLS {
+        program.push(step(IF_EQUAL, 1, call as u32));
+        program.push(step(RETURN, 0, libc::SECCOMP_RET_USER_NOTIF));
+    }
+    // If the supervisor died, the kernel would let the command add one that allows every call.
+    let new_listener = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER as u32;
+    program.extend([
+        step(IF_EQUAL, 3, libc::SYS_seccomp as u32),
+        step(LOAD, 0, SECOND_ARGUMENT_OFFSET),
+        step(IF_ANY_BIT, 1, new_listener),
+        step(RETURN, 0, libc::SECCOMP_RET_ERRNO | libc::EBUSY as u32),
+        step(RETURN, 0, libc::SECCOMP_RET_ALLOW),
+    ]);
+    program
+}
+
+fn step(code: u32, skip_if_false: u8, value: u32) -> sock_filter {
+    sock_filter {
         code: code as u16,
         jt: 0,
         jf: skip_if_false,
         k: value,
-    };
+    }
+}
+
+/// seccompiler kills the calls of other architectures, but does not look at the x32 bit.
+fn refuse_x32() -> BpfProgram {
     let refusal = libc::SECCOMP_RET_ERRNO | libc::EPERM as u32;
     vec![
-        step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
-        step(libc::BPF_JMP | libc::BPF_JGE | libc::BPF_K, 1, X32_BIT),
-        step(libc::BPF_RET | libc::BPF_K, 0, refusal),
+        step(LOAD, 0, NUMBER_OFFSET),
+        step(IF_AT_LEAST, 1, X32_BIT),
+        step(RETURN, 0, refusal),
     ]
 }

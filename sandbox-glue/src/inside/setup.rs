@@ -6,11 +6,13 @@ use std::path::Path;
 use ::landlock::RulesetCreated;
 use rustix::fs::FileType;
 use rustix::process::{self, DumpableBehavior};
-use rustix::thread::{self, CapabilitiesSecureBits, CapabilitySet, CapabilitySets};
+use rustix::thread::CapabilitySet;
 
-use super::{command, init, landlock, mounts};
+use super::supervisor::{self, Supervisor};
+use super::{capabilities, command, init, landlock, mounts};
 use crate::channel::{Channel, Event, SocketUse};
 use crate::error::During;
+use crate::kernel::SocketGuard;
 use crate::plan::Instructions;
 use crate::{Error, Stage};
 
@@ -36,13 +38,26 @@ pub(super) fn run(
 
     process::set_dumpable_behavior(DumpableBehavior::NotDumpable)
         .during(Stage::Seccomp, "close init to tracing")?;
-    drop_capabilities().during(Stage::Seccomp, "drop capabilities")?;
+    let mut supervisor = None;
+    let mut kept = CapabilitySet::empty();
+    if instructions.kernel.socket_guard() == SocketGuard::Supervisor {
+        let made = Supervisor::new(&instructions.files.grants.sockets);
+        supervisor = Some(made.during(Stage::Seccomp, "prepare the supervisor")?);
+        kept = supervisor::CAPABILITIES;
+    }
+    capabilities::drop_all_but(kept).during(Stage::Seccomp, "drop capabilities")?;
     let socket_requests =
         report_ready(launcher, group).during(Stage::Launch, "reach the launcher")?;
 
-    init::run(launcher, keeper, socket_requests, |attachment| {
-        command::exec(instructions, ruleset, terminal, attachment)
-    })
+    init::run(
+        launcher,
+        keeper,
+        socket_requests,
+        supervisor,
+        |attachment, supervisor| {
+            command::exec(instructions, ruleset, terminal, attachment, supervisor)
+        },
+    )
 }
 
 /// Any path under an inherited folder would lead back into the machine's own mounts.
@@ -84,27 +99,6 @@ fn confine_files(
         format_args!("enter {:?}", instructions.directory),
     )?;
     landlock::ruleset(&instructions.files.grants, instructions.kernel)
-}
-
-fn drop_capabilities() -> rustix::io::Result<()> {
-    // Without these bits, root would get them all back on exec.
-    let bits = CapabilitiesSecureBits::NO_ROOT | CapabilitiesSecureBits::NO_ROOT_LOCKED;
-    thread::set_capabilities_secure_bits(bits)?;
-    for bit in 0..u64::BITS {
-        let capability = CapabilitySet::from_bits_retain(1 << bit);
-        match thread::remove_capability_from_bounding_set(capability) {
-            // The kernel knows no higher capability.
-            Err(rustix::io::Errno::INVAL) => break,
-            outcome => outcome?,
-        }
-    }
-    let none = CapabilitySets {
-        effective: CapabilitySet::empty(),
-        permitted: CapabilitySet::empty(),
-        inheritable: CapabilitySet::empty(),
-    };
-    thread::set_capabilities(None, none)?;
-    thread::set_no_new_privs(true)
 }
 
 /// Gives the channel on which the launcher will ask for sockets.

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use self::grants::Grants;
 use self::mounts::Mounts;
+use crate::kernel::SocketGuard;
 use crate::{Error, Kernel, Stage, View};
 
 /// How a view is enforced.
@@ -37,9 +38,10 @@ pub(crate) fn lower(view: &View, kernel: Kernel) -> Result<Enforcement, Error> {
         let cause = "the kernel does not offer it";
         return Err(Error::new(Stage::Landlock, "apply Landlock", cause));
     }
-    if !view.sockets.is_empty() && !kernel.separates_unix_sockets() {
-        let cause = "this kernel's Landlock cannot open one socket without opening them all \
-            (it needs version 9)";
+    if let SocketGuard::OnlyPairs(obstacle) = kernel.socket_guard()
+        && !view.sockets.is_empty()
+    {
+        let cause = format!("that takes Landlock 9 or a supervisor, and {obstacle}");
         return Err(Error::new(Stage::Landlock, "pass a socket in", cause));
     }
     Ok(enforcement)

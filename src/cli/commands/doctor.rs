@@ -62,12 +62,6 @@ fn describe_success(report: &Report, kernel: Kernel) -> Vec<String> {
     if !kernel.moves_files_between_folders() {
         limits.push("the command cannot move files between folders before Landlock 2 (Linux 5.19)");
     }
-    if !kernel.separates_unix_sockets() {
-        limits.push(
-            "before Landlock 9 the command can make Unix socket pairs but no other Unix socket, \
-             and --socket is refused",
-        );
-    }
     for limit in limits {
         lines.push(format!("limited  {limit}"));
     }

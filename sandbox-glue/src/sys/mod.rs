@@ -1,6 +1,8 @@
 //! The system calls that have no safe wrapper. All of this crate's `unsafe` is here.
 #![allow(unsafe_code)]
 
+pub(crate) mod notify;
+
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
@@ -105,6 +107,12 @@ pub(crate) fn landlock_abi() -> u32 {
         )
     };
     version.try_into().unwrap_or(0)
+}
+
+/// Whether a seccomp filter applies to this thread, or keeps it from finding out.
+pub(crate) fn has_seccomp_filter() -> bool {
+    // SAFETY: this request takes no argument and changes nothing.
+    unsafe { libc::prctl(libc::PR_GET_SECCOMP) != 0 }
 }
 
 /// Grants `rights` on the file or tree that `opened` refers to.

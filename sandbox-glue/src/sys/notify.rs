@@ -1,0 +1,82 @@
+//! seccomp's user notification, and the calls that a supervisor makes on a command's behalf.
+
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+
+use seccompiler::sock_filter;
+
+use super::check;
+
+/// Loads a filter for this thread, and gives the descriptor on which its notifications arrive.
+pub(crate) fn load_with_listener(filter: &[sock_filter]) -> io::Result<OwnedFd> {
+    let program = libc::sock_fprog {
+        len: u16::try_from(filter.len()).map_err(io::Error::other)?,
+        filter: filter.as_ptr().cast_mut().cast(),
+    };
+    let load = |flags: libc::c_ulong| {
+        let flags = flags | libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
+        let mode = libc::SECCOMP_SET_MODE_FILTER;
+        // SAFETY: the kernel only reads `program` and the filter, which outlive the call. Both
+        // crates' `sock_filter` have the kernel's layout.
+        new_descriptor(unsafe { libc::syscall(libc::SYS_seccomp, mode, flags, &program) })
+    };
+    // Since Linux 5.19, signal handlers can be made to wait until the supervisor has answered.
+    match load(libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV) {
+        Err(error) if error.raw_os_error() == Some(libc::EINVAL) => load(0),
+        outcome => outcome,
+    }
+}
+
+/// Has the kernel run the supervisor and the caller on one CPU, in turns. It can since Linux 6.6.
+pub(crate) fn wake_in_turns(listener: BorrowedFd<'_>) -> io::Result<()> {
+    const SYNC_WAKE_UP: u64 = 1;
+    let request = libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS;
+    // SAFETY: this request takes its argument by value.
+    check(unsafe { libc::ioctl(listener.as_raw_fd(), request, SYNC_WAKE_UP) }.into())
+}
+
+/// Waits for the next call.
+pub(crate) fn receive(listener: BorrowedFd<'_>) -> io::Result<libc::seccomp_notif> {
+    // SAFETY: the structure holds only integers, and the kernel wants them all zero.
+    let mut call: libc::seccomp_notif = unsafe { std::mem::zeroed() };
+    let request = libc::SECCOMP_IOCTL_NOTIF_RECV;
+    // SAFETY: the kernel writes one such structure, whose size is part of the request.
+    check(unsafe { libc::ioctl(listener.as_raw_fd(), request, &mut call) }.into())?;
+    Ok(call)
+}
+
+pub(crate) fn respond(
+    listener: BorrowedFd<'_>,
+    response: &libc::seccomp_notif_resp,
+) -> io::Result<()> {
+    let request = libc::SECCOMP_IOCTL_NOTIF_SEND;
+    // SAFETY: the kernel only reads the response.
+    check(unsafe { libc::ioctl(listener.as_raw_fd(), request, response) }.into())
+}
+
+/// Connects to an address of any family, given as the bytes that a program passed to `connect`.
+pub(crate) fn connect(socket: BorrowedFd<'_>, address: &[u8]) -> io::Result<()> {
+    let length = libc::socklen_t::try_from(address.len()).map_err(io::Error::other)?;
+    // SAFETY: the kernel only copies these bytes, and needs no alignment.
+    check(unsafe { libc::connect(socket.as_raw_fd(), address.as_ptr().cast(), length) }.into())
+}
+
+/// Opens, with `O_PATH`, the file that a Unix socket is bound to.
+///
+/// It takes `CAP_NET_ADMIN` over the network namespace in which the socket was made.
+pub(crate) fn bound_file(socket: BorrowedFd<'_>) -> io::Result<OwnedFd> {
+    const SIOCUNIXFILE: libc::Ioctl = 0x89e0;
+    if rustix::net::sockopt::socket_domain(socket)? != rustix::net::AddressFamily::UNIX {
+        return Err(io::ErrorKind::InvalidInput.into());
+    }
+    // SAFETY: for a Unix socket, this request takes no argument.
+    new_descriptor(unsafe { libc::ioctl(socket.as_raw_fd(), SIOCUNIXFILE) }.into())
+}
+
+/// `result` must come from a call that gives a new descriptor.
+fn new_descriptor(result: libc::c_long) -> io::Result<OwnedFd> {
+    check(result)?;
+    let number = result.try_into().map_err(io::Error::other)?;
+    // SAFETY: the kernel has just made this descriptor, so nothing else owns it.
+    Ok(unsafe { OwnedFd::from_raw_fd(number) })
+}
