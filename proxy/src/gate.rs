@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use outgate_matcher::Target;
 
-use crate::lease::{Lease, Visibility};
+use crate::lease::{Lease, Revocation, Visibility};
 use crate::outbound::MustPass;
 use crate::parent::{Hops, Payload};
 use crate::shared::Shared;
@@ -133,6 +133,11 @@ impl Gate {
 
     /// Waits until a new policy refuses the leased connection, and returns why.
     pub(crate) async fn revoked(&self, lease: &Lease) -> Refusal {
+        self.revocation(lease).await.refusal
+    }
+
+    /// The same for a tunnel, which may also end over its server name.
+    pub(crate) async fn revocation(&self, lease: &Lease) -> Revocation {
         let mut versions = self.tenant.watch_policy();
         // The policy may have been replaced since the lease was made.
         let mut judged_generation = lease.generation();
@@ -142,8 +147,8 @@ impl Gate {
                 let version = versions.borrow_and_update().clone();
                 if version.generation != judged_generation {
                     let outbound = &self.shared.outbound;
-                    if let Err(refusal) = lease.renew(&version.policy, &self.tenant, outbound) {
-                        return refusal;
+                    if let Err(revocation) = lease.renew(&version.policy, &self.tenant, outbound) {
+                        return revocation;
                     }
                     judged_generation = version.generation;
                 }

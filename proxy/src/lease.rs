@@ -47,6 +47,22 @@ struct ServerName {
     approval: Approval,
 }
 
+/// Why a new policy ends a connection.
+pub(crate) struct Revocation {
+    pub(crate) refusal: Refusal,
+    /// The server name, if the policy refuses that and not the connection's target.
+    pub(crate) server_name: Option<Box<Target>>,
+}
+
+impl From<Refusal> for Revocation {
+    fn from(refusal: Refusal) -> Self {
+        Self {
+            refusal,
+            server_name: None,
+        }
+    }
+}
+
 impl Lease {
     pub(crate) fn new(
         clearance: &Clearance<'_>,
@@ -111,19 +127,25 @@ impl Lease {
         policy: &Policy,
         tenant: &Tenant,
         outbound: &Outbound,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), Revocation> {
         let permit = judge_without_asking(policy, &self.target, self.approval)?;
         let permit = self.arrival.adjust(permit);
         outbound.screen(&permit, self.address.as_slice(), MustPass::All)?;
-        if let Some(name) = &self.server_name {
-            match self.judge_server_name(&name.target, name.approval, policy, tenant) {
-                Ok(_) => {}
-                Err(Refusal::Inspection(_)) => return Err(NEWLY_LIMITED),
-                Err(refusal) => return Err(refusal),
-            }
+        if let Some(name) = &self.server_name
+            && let Err(refusal) =
+                self.judge_server_name(&name.target, name.approval, policy, tenant)
+        {
+            let refusal = match refusal {
+                Refusal::Inspection(_) => NEWLY_LIMITED,
+                other => other,
+            };
+            return Err(Revocation {
+                refusal,
+                server_name: Some(Box::new(name.target.clone())),
+            });
         }
         if self.visibility == Visibility::Opaque && tenant.must_inspect(&permit) {
-            return Err(NEWLY_LIMITED);
+            return Err(NEWLY_LIMITED.into());
         }
         Ok(())
     }
@@ -235,7 +257,7 @@ mod tests {
 
             let policy = tenant.current_policy().policy;
             let renewed = lease.renew(&policy, &tenant, &Outbound::new(Parents::default()));
-            let renewed = renewed.map_err(|refusal| refusal.code());
+            let renewed = renewed.map_err(|revocation| revocation.refusal.code());
             let fresh = self.open(&tenant).await;
             assert_eq!(renewed, fresh.map(|_| ()).map_err(|refusal| refusal.code()));
             renewed

@@ -10,7 +10,7 @@ use tokio::time::timeout;
 use crate::capacity::Admission;
 use crate::gate::{Gate, Upstream};
 use crate::hello::{self, Sniff, Sniffer};
-use crate::lease::{Lease, Visibility};
+use crate::lease::{Lease, Revocation, Visibility};
 use crate::limits::HELLO_DEADLINE;
 use crate::relay::Relay;
 use crate::stream::Stream;
@@ -117,15 +117,30 @@ impl RelayedTunnel {
         &mut self,
         step: impl Fn(&mut Relay, &mut Context<'_>) -> Poll<()>,
     ) -> Result<(), Refusal> {
-        tokio::select! {
+        // The policy comes first, so that no byte is passed on once it refuses the tunnel.
+        let revocation = tokio::select! {
             biased;
-            () = poll_fn(|cx| step(&mut self.relay, cx)) => Ok(()),
-            refusal = self.gate.revoked(&self.lease) => Err(refusal),
+            revocation = self.gate.revocation(&self.lease) => revocation,
+            () = poll_fn(|cx| step(&mut self.relay, cx)) => return Ok(()),
+        };
+        Err(self.end_by(revocation))
+    }
+
+    /// The record carries the refusal under the name that caused it.
+    fn end_by(&mut self, revocation: Revocation) -> Refusal {
+        if let Some(name) = &revocation.server_name {
+            self.visit.aim_at(name);
         }
+        revocation.refusal
     }
 
     async fn check_hello(&mut self) -> Result<(), Refusal> {
-        let Ok(sniff) = timeout(HELLO_DEADLINE, self.read_hello()).await else {
+        let outcome = tokio::select! {
+            biased;
+            refusal = self.gate.revoked(&self.lease) => return Err(refusal),
+            outcome = timeout(HELLO_DEADLINE, read_hello(&mut self.relay)) => outcome,
+        };
+        let Ok(sniff) = outcome else {
             return Err(Refusal::UnreadableHello);
         };
         match sniff {
@@ -134,25 +149,6 @@ impl RelayedTunnel {
             }
             Sniff::Hello(_) | Sniff::NotTls => Ok(()),
             Sniff::NeedMore | Sniff::Malformed => Err(Refusal::UnreadableHello),
-        }
-    }
-
-    /// Returns [`Sniff::NeedMore`] only if the connection ends in the middle of a hello.
-    async fn read_hello(&mut self) -> Sniff {
-        let mut sniffer = Sniffer::default();
-        loop {
-            let sniff = sniffer.feed(self.relay.held());
-            if sniff != Sniff::NeedMore {
-                return sniff;
-            }
-            let got_more = poll_fn(|cx| self.relay.poll_hold(cx)).await;
-            if !got_more {
-                return if sniffer.is_tls() {
-                    sniff
-                } else {
-                    Sniff::NotTls
-                };
-            }
         }
     }
 
@@ -175,17 +171,20 @@ impl RelayedTunnel {
         name_visit.aim_at(&name);
 
         let tenant = &self.gate.tenant;
-        match self
-            .lease
-            .with_server_name(&name, tenant, &mut name_visit)
-            .await
-        {
+        let judging = self.lease.with_server_name(&name, tenant, &mut name_visit);
+        let outcome = tokio::select! {
+            biased;
+            refusal = self.gate.revoked(&self.lease) => Err(refusal.into()),
+            outcome = judging => outcome.map_err(|refusal| Revocation {
+                refusal,
+                server_name: Some(Box::new(name.clone())),
+            }),
+        };
+        match outcome {
             Ok(lease) => self.lease = lease,
-            Err(refusal) => {
-                // The tunnel's own record carries the refusal, under the name that caused it.
+            Err(revocation) => {
                 name_visit.discard();
-                self.visit.aim_at(&name);
-                return Err(refusal);
+                return Err(self.end_by(revocation));
             }
         }
         // Only a name that no rule lists gets a record, so that a policy made from the log has it.
@@ -196,6 +195,25 @@ impl RelayedTunnel {
             name_visit.discard();
         }
         Ok(())
+    }
+}
+
+/// Returns [`Sniff::NeedMore`] only if the connection ends in the middle of a hello.
+async fn read_hello(relay: &mut Relay) -> Sniff {
+    let mut sniffer = Sniffer::default();
+    loop {
+        let sniff = sniffer.feed(relay.held());
+        if sniff != Sniff::NeedMore {
+            return sniff;
+        }
+        let got_more = poll_fn(|cx| relay.poll_hold(cx)).await;
+        if !got_more {
+            return if sniffer.is_tls() {
+                sniff
+            } else {
+                Sniff::NotTls
+            };
+        }
     }
 }
 

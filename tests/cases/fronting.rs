@@ -1,7 +1,11 @@
 //! A tunnel to an allowed host cannot name a refused site in its first bytes.
 
+use std::io::Write;
+
+use rustix::process::Signal;
+
 use super::rules::RULES;
-use crate::lab::client::{Client, hello};
+use crate::lab::client::{Client, hello, status_of};
 use crate::lab::*;
 
 /// Both are the echo server, so a reply shows that the bytes reached the origin.
@@ -100,5 +104,82 @@ fn first_bytes_without_a_host_field_pass() {
         ] {
             assert!(passes(&proxy, BY_NAME, text), "{text:?}");
         }
+    });
+}
+
+/// Replaces the policy file, and waits until the proxy refuses `closed`.
+fn reload(proxy: &Server, rules: &[&str], closed: &str) {
+    write_rules("/srv/policy", rules);
+    signal(&proxy.child, Signal::HUP);
+    eventually("the new policy applies", || {
+        status_of(proxy.port, "GET", &format!("http://{closed}/")) == 403
+    });
+}
+
+/// The record of the one tunnel, once it is written.
+fn tunnel_record() -> serde_json::Value {
+    let find = || {
+        let mut records = records("/srv/log").into_iter();
+        records.find(|record| record["protocol"] == "connect")
+    };
+    eventually("the tunnel is logged", || find().is_some());
+    find().unwrap()
+}
+
+#[test]
+fn a_reload_during_a_stalled_hello_lets_none_of_it_through() {
+    test(|_| {
+        write_rules("/srv/policy", &[r#""www.example.com" = "allow""#]);
+        let proxy = Server::start("--config /srv/policy --log /srv/log");
+        let bytes = hello("www.example.com");
+        let (start, rest) = bytes.split_at(3);
+        let mut tunnel = Client::tunnel(proxy.port, BY_NAME);
+        tunnel.send(start).await_read();
+
+        reload(&proxy, &[], "www.example.com");
+        // The proxy may have closed the tunnel already.
+        let _ = tunnel.0.write_all(rest);
+        let record = tunnel_record();
+        assert_eq!(record["reason"], "unlisted");
+        assert_eq!(record["sent"], 0);
+    });
+}
+
+#[test]
+fn a_reload_during_the_approval_of_a_server_name_lets_no_byte_through() {
+    test(|_| {
+        write_rules("/srv/policy", &[r#""www.example.com" = "allow""#]);
+        let script =
+            "#!/bin/sh\ntouch /srv/asked\nuntil test -e /srv/answer; do sleep 0.05; done\n";
+        write_program("/srv/approve", script);
+        let asking = "--unlisted ask --ask-command /srv/approve";
+        let proxy = Server::start(&format!("--config /srv/policy --log /srv/log {asking}"));
+        let mut tunnel = Client::tunnel(proxy.port, BY_NAME);
+        tunnel.send(hello("a.example.com"));
+        eventually("the approver is asked", || exists("/srv/asked"));
+
+        reload(
+            &proxy,
+            &[r#""www.example.com" = "deny""#],
+            "www.example.com",
+        );
+        write("/srv/answer", "");
+        let record = tunnel_record();
+        assert_eq!(record["host"], "www.example.com");
+        assert_eq!(record["reason"], "denylist");
+        assert_eq!(record["sent"], 0);
+    });
+}
+
+#[test]
+fn a_tunnel_that_a_reload_closes_over_its_server_name_is_logged_under_that_name() {
+    test(|_| {
+        write_rules("/srv/policy", &[r#""*.example.com" = "allow""#]);
+        let proxy = Server::start("--config /srv/policy --log /srv/log");
+        let mut tunnel = Client::tunnel(proxy.port, BY_NAME);
+        assert!(tunnel.send(hello("a.example.com")).gets_a_reply());
+
+        reload(&proxy, &[r#""www.example.com" = "allow""#], "a.example.com");
+        assert_eq!(tunnel_record()["host"], "a.example.com");
     });
 }
