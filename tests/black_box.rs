@@ -12,6 +12,7 @@ mod cases {
     mod check;
     mod command;
     mod credentials;
+    mod departures;
     mod download_only;
     mod draining;
     mod exchanges;
@@ -53,6 +54,7 @@ mod cases {
     mod supervisor;
     mod teardown;
     mod terminal;
+    mod unix_clients;
     mod unlisted;
     mod unreadable;
     mod untidy_homes;

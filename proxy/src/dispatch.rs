@@ -14,14 +14,16 @@ use socket2::SockRef;
 
 use crate::capacity::Admission;
 use crate::dns::{self, DnsStub};
-use crate::front::{self, Intent};
+use crate::front::{self, Caller, Intent};
 use crate::gate::Gate;
 use crate::limits::HEAD_DEADLINE;
 use crate::parent::Hops;
 use crate::stream::Stream;
 use crate::tenant::Arrival;
 use crate::tunnel::{Treatment, Tunnel};
-use crate::{Client, Fault, Protocol, Refusal, bridge, http, inspect, reply, socket};
+use crate::{
+    Client, Fault, Protocol, Refusal, bridge, departure, http, inspect, reply, socket, unix_client,
+};
 
 /// A client that will be refused anyway gets little time to show which protocol it speaks.
 const TURNED_AWAY_DEADLINE: Duration = Duration::from_secs(1);
@@ -33,7 +35,7 @@ pub(crate) fn proxy_client(gate: &Arc<Gate>, socket: OwnedFd, client: Client) {
     let Some(admission) = gate.shared.capacity.admit() else {
         return turn_away(gate, socket, client, Fault::Busy.into());
     };
-    if let Ok(stream) = Stream::adopt(socket) {
+    if let Ok(stream) = Stream::adopt(socket, client) {
         tokio::spawn(serve_proxy_client(admission, gate.clone(), stream, client));
     }
 }
@@ -87,13 +89,9 @@ pub(crate) fn forwarded_client(gate: &Arc<Gate>, socket: OwnedFd, client: Client
 /// Refuses a client of the proxy port, in its own protocol if there is room to wait and learn it.
 pub(crate) fn turn_away(gate: &Arc<Gate>, socket: OwnedFd, client: Client, refusal: Refusal) {
     let Some(counted) = gate.shared.capacity.count_turned_away() else {
-        // Closing with unread input would reset the connection, and the reply could be lost.
-        let _ = rustix::io::read(&socket, &mut [0; DISCARD_SIZE]);
-        let reply = reply::refuse(gate.visit(client, Protocol::Http), refusal);
-        let _ = SockRef::from(&socket).send(&reply.to_bytes());
-        return;
+        return turn_away_at_once(gate, socket, client, refusal);
     };
-    let Ok(mut stream) = Stream::adopt(socket) else {
+    let Ok(mut stream) = Stream::adopt(socket, client) else {
         return;
     };
     let gate = gate.clone();
@@ -101,9 +99,23 @@ pub(crate) fn turn_away(gate: &Arc<Gate>, socket: OwnedFd, client: Client, refus
         let _counted = counted;
         let opening = front::read_opening(&mut stream, client, TURNED_AWAY_DEADLINE).await;
         if let Some(opening) = opening {
-            front::refuse(stream, gate.visit(client, opening.protocol), refusal).await;
+            let visit = gate.visit(client, opening.protocol);
+            Caller::new(stream, opening.protocol)
+                .refuse(visit, refusal)
+                .await;
         }
     });
+}
+
+fn turn_away_at_once(gate: &Gate, socket: OwnedFd, client: Client, refusal: Refusal) {
+    let reply = reply::refuse(gate.visit(client, Protocol::Http), refusal).to_bytes();
+    if client == Client::Unix {
+        let _ = SockRef::from(&socket).send(&reply);
+        return unix_client::close(socket);
+    }
+    // Closing with unread input would reset the connection, and the reply could be lost.
+    let _ = rustix::io::read(&socket, &mut [0; DISCARD_SIZE]);
+    let _ = SockRef::from(&socket).send(&reply);
 }
 
 /// Refuses a raw TCP client. TCP has no way to say why, so the client gets a reset.
@@ -118,7 +130,7 @@ fn admit_raw(gate: &Gate, socket: OwnedFd, client: Client) -> Option<(Admission,
         reset(gate, socket, client, Fault::Busy.into());
         return None;
     };
-    let stream = Stream::adopt(socket).ok()?;
+    let stream = Stream::adopt(socket, client).ok()?;
     Some((admission, stream))
 }
 
@@ -136,17 +148,17 @@ async fn serve_proxy_client(
     match opening.intent {
         Intent::Tunnel { target, hops } => {
             let mut visit = gate.visit(client, opening.protocol);
-            let tunnel = match gate
-                .open(&target, Arrival::Requested, hops, &mut visit)
-                .await
-            {
-                Ok(upstream) => Tunnel::new(upstream, visit),
-                Err(refusal) => return front::refuse(stream, visit, refusal).await,
+            let mut caller = Caller::new(stream, opening.protocol);
+            let outcome = tokio::select! {
+                biased;
+                outcome = gate.open(&target, Arrival::Requested, hops, &mut visit) => outcome,
+                () = caller.departure() => Err(Fault::Abandoned.into()),
             };
-            if front::confirm_tunnel(&mut stream, opening.protocol)
-                .await
-                .is_ok()
-            {
+            let tunnel = match outcome {
+                Ok(upstream) => Tunnel::new(upstream, visit),
+                Err(refusal) => return caller.refuse(visit, refusal).await,
+            };
+            if let Ok(stream) = caller.confirm_tunnel().await {
                 spawn_tunnel(admission, gate, stream, tunnel);
             }
         }
@@ -162,7 +174,10 @@ async fn serve_proxy_client(
             Box::pin(bridge::serve(gate, stream, proxy_client)).await;
         }
         Intent::Unreadable(refusal) => {
-            front::refuse(stream, gate.visit(client, opening.protocol), refusal).await;
+            let visit = gate.visit(client, opening.protocol);
+            Caller::new(stream, opening.protocol)
+                .refuse(visit, refusal)
+                .await;
         }
         Intent::RejectedSocks(rejection) => {
             gate.visit(client, opening.protocol)
@@ -176,13 +191,18 @@ async fn serve_proxy_client(
 async fn serve_raw(
     admission: Admission,
     gate: Arc<Gate>,
-    stream: Stream,
+    mut stream: Stream,
     client: Client,
     target: Target,
     arrival: Arrival,
 ) {
     let mut visit = gate.visit(client, Protocol::Tcp);
-    match gate.open(&target, arrival, Hops::NONE, &mut visit).await {
+    let outcome = tokio::select! {
+        biased;
+        outcome = gate.open(&target, arrival, Hops::NONE, &mut visit) => outcome,
+        () = departure::of_raw_client(&mut stream) => Err(Fault::Abandoned.into()),
+    };
+    match outcome {
         Ok(upstream) => spawn_tunnel(admission, gate, stream, Tunnel::new(upstream, visit)),
         Err(refusal) => {
             visit.refuse(refusal);

@@ -12,7 +12,7 @@ use crate::limits::{MAX_FIELDS, MAX_HEAD};
 use crate::parent::Hops;
 use crate::stream::Stream;
 use crate::visit::Visit;
-use crate::{Client, Fault, Protocol, Refusal, bridge, reply, socks};
+use crate::{Client, Fault, Protocol, Refusal, bridge, departure, reply, socks};
 
 const ESTABLISHED: &[u8] = b"HTTP/1.1 200 Connection established\r\n\r\n";
 
@@ -39,6 +39,14 @@ pub(crate) enum Intent {
     RejectedSocks(socks::Rejection),
 }
 
+/// A client that has sent its first message, and awaits the reply.
+pub(crate) struct Caller {
+    stream: Stream,
+    protocol: Protocol,
+    /// How many bytes of the reply were sent early, to learn whether the client is still there.
+    sent_early: usize,
+}
+
 /// Returns `None` if the client leaves before it has sent a whole message.
 pub(crate) async fn read_opening(
     stream: &mut Stream,
@@ -49,28 +57,53 @@ pub(crate) async fn read_opening(
     let mut protocol = Protocol::Http;
     let intent = match timeout(deadline, read_intent(stream, client, &mut protocol)).await {
         Ok(Ok(intent)) => intent,
+        Ok(Err(error)) if error.kind() == io::ErrorKind::InvalidData => {
+            Intent::Unreadable(Fault::BadRequest.because(error))
+        }
         Ok(Err(_)) => return None,
         Err(_) => Intent::Unreadable(Fault::HeadTimeout.into()),
     };
     Some(Opening { protocol, intent })
 }
 
-/// Tells the client that its tunnel is open.
-pub(crate) async fn confirm_tunnel(stream: &mut Stream, protocol: Protocol) -> io::Result<()> {
-    let reply = match protocol {
-        Protocol::Socks5 => &socks::SUCCEEDED,
-        _ => ESTABLISHED,
-    };
-    stream.write_all(reply).await
-}
+impl Caller {
+    pub(crate) fn new(stream: Stream, protocol: Protocol) -> Self {
+        Self {
+            stream,
+            protocol,
+            sent_early: 0,
+        }
+    }
 
-/// Records the refusal, tells the client in its own protocol, and closes the connection.
-pub(crate) async fn refuse(stream: Stream, visit: Visit, refusal: Refusal) {
-    let reply = match visit.record().protocol {
-        Protocol::Socks5 => socks::refuse(visit, refusal).to_vec(),
-        _ => reply::refuse(visit, refusal).to_bytes(),
-    };
-    stream.finish(&reply).await;
+    /// Returns once the client is gone. Call it at most once.
+    pub(crate) fn departure(&mut self) -> impl Future<Output = ()> {
+        // In both protocols, a refusal starts with the same byte as a confirmation.
+        let first_byte = self.confirmation()[0];
+        departure::of_proxy_client(&mut self.stream, first_byte, &mut self.sent_early)
+    }
+
+    /// Tells the client that its tunnel is open.
+    pub(crate) async fn confirm_tunnel(mut self) -> io::Result<Stream> {
+        let reply = &self.confirmation()[self.sent_early..];
+        self.stream.write_all(reply).await?;
+        Ok(self.stream)
+    }
+
+    /// Records the refusal, tells the client in its own protocol, and closes the connection.
+    pub(crate) async fn refuse(self, visit: Visit, refusal: Refusal) {
+        let reply = match self.protocol {
+            Protocol::Socks5 => socks::refuse(visit, refusal).to_vec(),
+            _ => reply::refuse(visit, refusal).to_bytes(),
+        };
+        self.stream.finish(&reply[self.sent_early..]).await;
+    }
+
+    fn confirmation(&self) -> &'static [u8] {
+        match self.protocol {
+            Protocol::Socks5 => &socks::SUCCEEDED,
+            _ => ESTABLISHED,
+        }
+    }
 }
 
 async fn read_intent(

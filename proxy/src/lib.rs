@@ -43,6 +43,8 @@ mod shared;
 
 // Building blocks.
 mod audit;
+mod closer;
+mod departure;
 mod hello;
 mod limits;
 mod refusal;
@@ -50,6 +52,7 @@ mod relay;
 mod socket;
 mod stream;
 mod tls;
+mod unix_client;
 mod visit;
 
 pub use approval::{Answer, Approver};

@@ -15,7 +15,7 @@ use tokio::net::TcpStream;
 use crate::dns::DnsStub;
 use crate::gate::Gate;
 use crate::socket::{self, ACCEPT_BACKOFF, Accepted, BACKLOG};
-use crate::{Client, Refusal, dispatch};
+use crate::{Client, Refusal, closer, dispatch, unix_client};
 
 /// A listening socket, and what its clients expect.
 #[derive(Debug)]
@@ -76,6 +76,7 @@ impl Listener {
         dns: &Arc<DnsStub>,
     ) -> io::Result<()> {
         socket::prepare_listener(&self.socket)?;
+        let is_unix = self.socket.local_addr()?.is_unix();
         // tokio only reports when the socket is ready, which works the same for any kind of socket.
         let watched = TcpStream::from_std(self.socket.into())?;
         let listener = SockRef::from(&watched);
@@ -90,7 +91,14 @@ impl Listener {
         let mut draining = pin!(gate.shared.capacity.wait_until_draining());
         let mut is_failing = false;
         loop {
-            let next = watched.async_io(Interest::READABLE, || socket::accept(&listener));
+            let next = async {
+                while is_unix && closer::is_backed_up() {
+                    tokio::time::sleep(ACCEPT_BACKOFF).await;
+                }
+                watched
+                    .async_io(Interest::READABLE, || socket::accept(&listener))
+                    .await
+            };
             let outcome = tokio::select! {
                 biased;
                 () = &mut draining => break,
@@ -118,6 +126,9 @@ impl Listener {
                 break;
             };
             serve(accepted);
+        }
+        if is_unix {
+            unix_client::close_listener(watched).await;
         }
         Ok(())
     }

@@ -87,7 +87,7 @@ impl Fault {
             Self::HeadTooLarge => "the request head is over 64 KiB or 100 fields",
             Self::HeadTimeout => "the request head took over 10 seconds",
             Self::Busy => "the proxy is at its connection limit",
-            Self::Abandoned => "the client left before the decision",
+            Self::Abandoned => "the client left before it was connected",
             Self::NoSuchName => "the name does not exist",
             Self::Lookup => "the name could not be looked up",
             Self::LookupTimeout => "the resolver did not answer in time",

@@ -13,7 +13,8 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsStream;
 
-use crate::socket;
+use crate::unix_client::UnixClient;
+use crate::{Client, socket};
 
 /// Closing with unread input resets the connection, which can destroy the reply before it is read.
 /// So after its last reply, the proxy reads on for up to this long.
@@ -35,17 +36,21 @@ pub(crate) struct Stream {
 }
 
 enum Io {
-    /// A TCP or Unix socket. tokio's type does nothing specific to TCP when it reads and writes.
-    Socket(TcpStream),
+    Tcp(TcpStream),
+    Unix(UnixClient),
     Tls(Box<TlsStream<Stream>>),
 }
 
-/// Makes the same call on either kind of [`Io`].
+/// Makes the same call to write on any kind of [`Io`].
 macro_rules! with_io {
     ($stream:expr, |$io:ident| $call:expr) => {
         match &mut $stream.io {
-            Io::Socket(socket) => {
+            Io::Tcp(socket) => {
                 let $io = Pin::new(socket);
+                $call
+            }
+            Io::Unix(client) => {
+                let $io = Pin::new(client.socket_mut());
                 $call
             }
             Io::Tls(tls) => {
@@ -56,17 +61,38 @@ macro_rules! with_io {
     };
 }
 
+impl Io {
+    fn poll_read(
+        &mut self,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        match self {
+            Self::Tcp(socket) => Pin::new(socket).poll_read(cx, buffer),
+            Self::Unix(client) => client.poll_read(cx, buffer),
+            Self::Tls(tls) => Pin::new(&mut **tls).poll_read(cx, buffer),
+        }
+    }
+}
+
 impl Stream {
     pub(crate) fn new(socket: TcpStream) -> Self {
         Self {
             unread: BytesMut::new(),
-            io: Io::Socket(socket),
+            io: Io::Tcp(socket),
         }
     }
 
-    /// Takes a connected, non-blocking TCP or Unix socket.
-    pub(crate) fn adopt(socket: OwnedFd) -> io::Result<Self> {
-        TcpStream::from_std(socket.into()).map(Self::new)
+    /// Takes a client's connected, non-blocking socket.
+    pub(crate) fn adopt(socket: OwnedFd, client: Client) -> io::Result<Self> {
+        let io = match client {
+            Client::Unix => Io::Unix(UnixClient::adopt(socket)?),
+            Client::Address(_) | Client::Bridge(_) => Io::Tcp(TcpStream::from_std(socket.into())?),
+        };
+        Ok(Self {
+            unread: BytesMut::new(),
+            io,
+        })
     }
 
     pub(crate) fn tls(tls: impl Into<TlsStream<Self>>) -> Self {
@@ -79,16 +105,22 @@ impl Stream {
     /// The socket underneath any TLS.
     pub(crate) fn socket(&self) -> &TcpStream {
         match &self.io {
-            Io::Socket(socket) => socket,
+            Io::Tcp(socket) => socket,
+            Io::Unix(client) => client.socket(),
             Io::Tls(tls) => tls.get_ref().0.socket(),
         }
     }
 
     pub(crate) fn transport(&self) -> Transport {
         match self.io {
-            Io::Socket(_) => Transport::Cleartext,
+            Io::Tcp(_) | Io::Unix(_) => Transport::Cleartext,
             Io::Tls(_) => Transport::Tls,
         }
+    }
+
+    /// Whether the kernel may move this stream's input by itself, with no look at it.
+    pub(crate) fn can_splice(&self) -> bool {
+        matches!(self.io, Io::Tcp(_))
     }
 
     /// Whether TLS settled on HTTP/2.
@@ -104,7 +136,7 @@ impl Stream {
     pub(crate) fn poll_fill(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
         let mut space = [MaybeUninit::uninit(); FILL_SIZE];
         let mut buffer = ReadBuf::uninit(&mut space);
-        ready!(with_io!(self, |io| io.poll_read(cx, &mut buffer)))?;
+        ready!(self.io.poll_read(cx, &mut buffer))?;
         self.unread.extend_from_slice(buffer.filled());
         Poll::Ready(Ok(buffer.filled().len()))
     }
@@ -151,7 +183,7 @@ impl AsyncRead for Stream {
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         if self.unread.is_empty() {
-            return with_io!(self, |io| io.poll_read(cx, buffer));
+            return self.io.poll_read(cx, buffer);
         }
         let count = self.unread.len().min(buffer.remaining());
         buffer.put_slice(&self.unread[..count]);

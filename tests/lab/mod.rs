@@ -17,6 +17,7 @@ mod dns;
 mod files;
 pub mod http2;
 mod machine;
+pub mod nameserver;
 mod namespaces;
 mod origins;
 pub mod seccomp;

@@ -17,7 +17,7 @@ use super::message::{TAKEN, receive};
 use crate::gate::Gate;
 use crate::socket::{self, ACCEPT_BACKOFF};
 use crate::stream::Stream;
-use crate::{Client, Fault, Protocol};
+use crate::{Client, Fault, Protocol, closer};
 
 /// A thread that has not stopped after this long is stuck in `accept`.
 const STOP_DEADLINE: Duration = Duration::from_secs(1);
@@ -74,6 +74,8 @@ pub(crate) async fn serve(gate: Arc<Gate>, stream: Stream, serve_client: ServeCl
     if is_stuck && let Some(listener) = listener.upgrade() {
         // This makes a blocked `accept` return.
         let _ = listener.shutdown(Shutdown::Both);
+        // The thread may end first, which makes this reference the one that closes the listener.
+        closer::run(move || drop(listener));
     }
 }
 
