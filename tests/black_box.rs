@@ -13,6 +13,7 @@ mod cases {
     mod command;
     mod credentials;
     mod departures;
+    mod dns_records;
     mod download_only;
     mod draining;
     mod exchanges;
@@ -31,6 +32,7 @@ mod cases {
     mod log;
     mod managed;
     mod methods_and_paths;
+    mod names;
     mod nesting;
     mod network;
     mod parents;

@@ -1,7 +1,7 @@
 //! The only place that opens outbound sockets.
 
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
@@ -9,7 +9,7 @@ use futures_util::stream::FuturesUnordered;
 use outgate_matcher::{Permit, Screened};
 use parking_lot::{Mutex, RwLock};
 use socket2::SockRef;
-use tokio::net::TcpStream;
+use tokio::net::{TcpStream, UdpSocket};
 use tokio::time::{sleep, timeout};
 
 use crate::limits::DIAL_DEADLINE;
@@ -110,6 +110,24 @@ impl OwnAddresses {
     }
 }
 
+/// Opens a socket to one of the machine's DNS servers. Each gets a random port of its own, which
+/// makes a reply hard to forge.
+pub(crate) async fn nameserver_over_udp(server: SocketAddr) -> io::Result<UdpSocket> {
+    let any_address: IpAddr = match server {
+        SocketAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
+        SocketAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
+    };
+    let socket = UdpSocket::bind((any_address, 0)).await?;
+    socket.connect(server).await?;
+    Ok(socket)
+}
+
+/// Connects to one of the machine's DNS servers.
+pub(crate) async fn nameserver_over_tcp(server: SocketAddr) -> io::Result<TcpStream> {
+    let (stream, _address) = connect(server).await?;
+    Ok(stream)
+}
+
 async fn race(addresses: Vec<SocketAddr>) -> Result<(TcpStream, IpAddr), Refusal> {
     let racing = async {
         match addresses[..] {
@@ -154,7 +172,7 @@ async fn connect_to_any(addresses: Vec<SocketAddr>) -> io::Result<(TcpStream, Ip
 }
 
 /// IPv4 goes first, so that a network whose IPv6 is broken costs no time.
-fn alternate_families(addresses: Vec<SocketAddr>) -> Vec<SocketAddr> {
+pub(crate) fn alternate_families(addresses: Vec<SocketAddr>) -> Vec<SocketAddr> {
     let mut ordered = Vec::with_capacity(addresses.len());
     let (v4, v6): (Vec<_>, Vec<_>) = addresses.into_iter().partition(SocketAddr::is_ipv4);
     for turn in 0..v4.len().max(v6.len()) {

@@ -4,10 +4,11 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
 
-use outgate_matcher::{Host, Permit, Screened, Target};
+use hickory_proto::rr::RecordType;
+use outgate_matcher::{Domain, Host, Permit, Screened, Target};
 
 use crate::dial::Dialer;
-use crate::resolve::{Patience, Resolver};
+use crate::resolve::{Patience, RecordSet, Resolver};
 use crate::stream::{Stream, Transport};
 use crate::tls::{Offer, OriginTls};
 use crate::{Fault, Parent, Parents, Refusal};
@@ -44,6 +45,26 @@ impl Outbound {
         permit: &Permit<'_>,
     ) -> impl Future<Output = Result<Arc<[IpAddr]>, Refusal>> {
         self.lookup(permit.target(), Some(permit), Patience::Full)
+    }
+
+    /// Looks up records of `name`, which is the permit's host or a service under it.
+    pub(crate) async fn records(
+        &self,
+        permit: &Permit<'_>,
+        name: &Domain,
+        kind: RecordType,
+    ) -> Result<RecordSet, Refusal> {
+        let host = &permit.target().host;
+        let check = |expansion: &Domain| {
+            reject_denied(permit, expansion)?;
+            // A service is denied along with its host, under the same search domain.
+            let dot_and_domain = &expansion.as_str()[name.as_str().len()..];
+            match format!("{host}{dot_and_domain}").parse() {
+                Ok(Host::Name(expanded_host)) => reject_denied(permit, &expanded_host),
+                _ => Ok(()),
+            }
+        };
+        self.resolver.lookup_records(name, kind, check).await
     }
 
     /// Returns the addresses that pass the address guard.
@@ -94,12 +115,7 @@ impl Outbound {
         parent: &Parent,
         permit: &Permit<'_>,
     ) -> Result<Stream, Refusal> {
-        match self.dial_parent(parent, permit).await {
-            Ok(stream) => Ok(stream),
-            Err(refusal @ Refusal::Failed(Fault::Loop, _)) => Err(refusal),
-            // Unwrapped, the failure would read as if the client's target had caused it.
-            Err(refusal) => Err(Fault::Parent.because(refusal)),
-        }
+        self.dial_parent(parent, permit).await.map_err(blame_parent)
     }
 
     async fn dial_parent(&self, parent: &Parent, permit: &Permit<'_>) -> Result<Stream, Refusal> {
@@ -113,7 +129,7 @@ impl Outbound {
         }
     }
 
-    /// A name of one label may be short for a longer one, through the machine's search domains.
+    /// A name may be short for a longer one, through the machine's search domains.
     /// With a `permit`, the short name cannot escape the longer one's deny rules or request limits.
     async fn lookup(
         &self,
@@ -128,23 +144,45 @@ impl Outbound {
         if name.is_localhost() {
             return Ok([Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()].into());
         }
-        for full_name in self.resolver.search_names(name) {
-            let full_target = Target {
-                host: Host::Name(full_name.clone()),
-                port: target.port,
-            };
-            if let Some(permit) = permit {
-                permit.policy().check_denied(&full_target)?;
-            }
-            let outcome = self.resolver.lookup(&full_name, patience).await;
-            if matches!(outcome, Err(Refusal::Failed(Fault::NoSuchName, _))) {
-                continue;
-            }
-            if permit.is_some_and(|permit| permit.sidesteps_limits_of(&full_target)) {
-                return Err(SHORT_FOR_LIMITED_NAME);
-            }
-            return outcome;
+        let check = |expansion: &Domain| match permit {
+            Some(permit) => reject_denied(permit, expansion),
+            None => Ok(()),
+        };
+        let found = self.resolver.lookup(name, patience, check).await?;
+        if let Some(permit) = permit
+            && let Some(expansion) = &found.expansion
+            && permit.sidesteps_limits_of(&on_same_port(permit, expansion))
+        {
+            return Err(SHORT_FOR_LIMITED_NAME);
         }
-        self.resolver.lookup(name, patience).await
+        Ok(found.addresses)
     }
+}
+
+fn reject_denied(permit: &Permit<'_>, expansion: &Domain) -> Result<(), Refusal> {
+    let target = on_same_port(permit, expansion);
+    permit.policy().check_denied(&target)?;
+    Ok(())
+}
+
+fn on_same_port(permit: &Permit<'_>, name: &Domain) -> Target {
+    Target {
+        host: Host::Name(name.clone()),
+        port: permit.target().port,
+    }
+}
+
+/// Left as it is, a failure to reach the parent would read as if the client's target had caused it.
+fn blame_parent(refusal: Refusal) -> Refusal {
+    let why = match refusal {
+        Refusal::Failed(Fault::Loop, _) => return refusal,
+        Refusal::Failed(Fault::NoSuchName, _) => "its name does not exist",
+        Refusal::Failed(Fault::ConnectionRefused, _) => "it refused the connection",
+        Refusal::Failed(Fault::DialTimeout, _) => "it did not answer in time",
+        Refusal::Failed(Fault::Dial, Some(error)) => {
+            return Fault::Parent.because(format_args!("it could not be reached: {error}"));
+        }
+        _ => return Fault::Parent.because(refusal),
+    };
+    Fault::Parent.because(why)
 }

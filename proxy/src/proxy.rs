@@ -80,7 +80,7 @@ impl Proxy {
     }
 
     /// Answers DNS queries with stand-in addresses, which a [`Listener::captured`] turns back into
-    /// names. No resolver is asked.
+    /// names. A resolver is asked only for the SRV, TXT and MX records of allowed names.
     pub async fn serve_dns(&self, socket: UdpSocket) -> io::Result<()> {
         self.dns.serve_udp(socket).await
     }

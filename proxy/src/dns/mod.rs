@@ -1,8 +1,11 @@
-//! The sandbox's DNS stub. It answers allowed names with stand-in addresses, and asks no resolver.
+//! The sandbox's DNS stub. It answers allowed names with stand-in addresses, for which it asks no
+//! resolver, and looks up their SRV, TXT and MX records.
 
 mod message;
+mod records;
 mod stand_in;
 
+use std::collections::VecDeque;
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
@@ -14,18 +17,23 @@ use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UdpSocket;
 use tokio::time::timeout;
+use tokio_util::task::AbortOnDropHandle;
 
 pub use self::message::answer;
+use self::message::{Carrier, Finding, Incoming, Query};
 use self::stand_in::StandIns;
 pub use self::stand_in::{NAMESERVER, STAND_IN_RANGE};
 use crate::gate::Gate;
 use crate::limits::HEAD_DEADLINE;
 use crate::stream::Stream;
-use crate::{Client, Protocol, Refusal};
+use crate::{Client, Fault, Protocol, Refusal, departure};
 
 pub(crate) const PORT: u16 = 53;
 /// A query over UDP fits one Ethernet frame.
 const MAX_UDP_QUERY: usize = 1500;
+/// Over UDP, nothing shows that a client has left. So past this many lookups the oldest is given up,
+/// and silent names cannot hold up others.
+const MAX_UDP_LOOKUPS: usize = 64;
 /// One lookup is often an A and an AAAA query. If they are this close, they get one record.
 const SAME_LOOKUP: Duration = Duration::from_millis(500);
 /// A query names no port. The hint about a rule that was just missed assumes this one.
@@ -52,16 +60,34 @@ impl DnsStub {
         }
     }
 
-    pub(crate) async fn serve_udp(&self, socket: std::net::UdpSocket) -> io::Result<()> {
+    pub(crate) async fn serve_udp(self: &Arc<Self>, socket: std::net::UdpSocket) -> io::Result<()> {
         socket.set_nonblocking(true)?;
-        let socket = UdpSocket::from_std(socket)?;
+        let socket = Arc::new(UdpSocket::from_std(socket)?);
+        let mut lookups: VecDeque<AbortOnDropHandle<()>> = VecDeque::new();
         let mut buffer = [0; MAX_UDP_QUERY];
         loop {
             // An error here only says that an earlier reply could not be delivered.
             let Ok((length, peer)) = socket.recv_from(&mut buffer).await else {
                 continue;
             };
-            if let Some(reply) = self.reply_to(&buffer[..length], Client::Address(peer)) {
+            let reply = match Incoming::read(&buffer[..length]) {
+                Incoming::Query(query) if query.needs_a_lookup() => {
+                    lookups.retain(|lookup| !lookup.is_finished());
+                    if lookups.len() == MAX_UDP_LOOKUPS {
+                        lookups.pop_front();
+                    }
+                    let lookup = self.clone().look_up_over_udp(query, socket.clone(), peer);
+                    lookups.push_back(AbortOnDropHandle::new(tokio::spawn(lookup)));
+                    continue;
+                }
+                Incoming::Query(query) => {
+                    let finding = self.decide(Client::Address(peer), &query);
+                    query.reply(finding, Carrier::Udp)
+                }
+                Incoming::Rejected(reply) => Some(reply),
+                Incoming::NotAQuery => None,
+            };
+            if let Some(reply) = reply {
                 let _ = socket.send_to(&reply, peer).await;
             }
         }
@@ -69,12 +95,7 @@ impl DnsStub {
 
     /// Answers queries until the client leaves, falls silent or sends something else.
     pub(crate) async fn serve_tcp(&self, mut stream: Stream, client: Client) {
-        loop {
-            let outcome = timeout(HEAD_DEADLINE, self.answer_over_tcp(&mut stream, client)).await;
-            if !matches!(outcome, Ok(Ok(()))) {
-                return;
-            }
-        }
+        while self.answer_over_tcp(&mut stream, client).await.is_ok() {}
     }
 
     /// The target of a captured connection: the name that `destination` stands in for, or else the
@@ -89,36 +110,65 @@ impl DnsStub {
         }
     }
 
-    /// Over TCP, each message follows its length in two bytes.
+    async fn look_up_over_udp(
+        self: Arc<Self>,
+        query: Query,
+        socket: Arc<UdpSocket>,
+        peer: SocketAddr,
+    ) {
+        let finding = self.look_up(Client::Address(peer), &query).await;
+        if let Some(reply) = query.reply(finding, Carrier::Udp) {
+            let _ = socket.send_to(&reply, peer).await;
+        }
+    }
+
     async fn answer_over_tcp(&self, stream: &mut Stream, client: Client) -> io::Result<()> {
-        let length = stream.read_u16().await?;
-        let mut query = vec![0; usize::from(length)];
-        stream.read_exact(&mut query).await?;
-        let Some(reply) = self.reply_to(&query, client) else {
-            return Err(io::ErrorKind::InvalidData.into());
+        let message = timeout(HEAD_DEADLINE, read_framed(stream)).await??;
+        let reply = match Incoming::read(&message) {
+            Incoming::Query(query) if query.needs_a_lookup() => {
+                let finding = tokio::select! {
+                    biased;
+                    finding = Box::pin(self.look_up(client, &query)) => finding,
+                    () = departure::of_raw_client(stream) => {
+                        return Err(io::ErrorKind::ConnectionAborted.into());
+                    }
+                };
+                query.reply(finding, Carrier::Tcp)
+            }
+            Incoming::Query(query) => query.reply(self.decide(client, &query), Carrier::Tcp),
+            Incoming::Rejected(reply) => Some(reply),
+            Incoming::NotAQuery => None,
         };
-        let mut framed = (reply.len() as u16).to_be_bytes().to_vec();
-        framed.extend_from_slice(&reply);
-        stream.write_all(&framed).await
+        let reply = reply.ok_or(io::ErrorKind::InvalidData)?;
+        timeout(HEAD_DEADLINE, write_framed(stream, &reply)).await?
     }
 
-    fn reply_to(&self, query: &[u8], client: Client) -> Option<Vec<u8>> {
-        answer(query, |name, kind| self.decide(client, name, kind))
+    /// A name that may not go to a server is answered as for any other kind of query.
+    async fn look_up(&self, client: Client, query: &Query) -> Finding {
+        match records::look_up(&self.gate, client, query).await {
+            Some(finding) => finding,
+            None => self.decide(client, query),
+        }
     }
 
-    /// Returns the address of an allowed name, and records a refused one.
-    fn decide(&self, client: Client, name: &Domain, kind: RecordType) -> Option<Ipv4Addr> {
+    /// Gives an allowed name its address, and records a refused one.
+    fn decide(&self, client: Client, query: &Query) -> Finding {
+        let name = &query.name;
+        let kind = query.kind();
         if name.is_localhost() {
-            return Some(Ipv4Addr::LOCALHOST);
+            return Finding::Address(Ipv4Addr::LOCALHOST);
         }
         let policy = self.gate.tenant.current_policy().policy;
         let host = Host::Name(name.clone());
         let Err(denial) = policy.check_host(&host) else {
-            return Some(self.stand_ins.lock().address_for(name));
+            return match kind {
+                RecordType::A => self.stand_in_for(client, name),
+                _ => Finding::EMPTY,
+            };
         };
         // Programs look up the names of their own addresses all the time. That gets no record.
         if kind == RecordType::PTR {
-            return None;
+            return Finding::Refused;
         }
         if self.note_refused_query(name, kind) {
             let target = Target {
@@ -129,7 +179,18 @@ impl DnsStub {
             visit.aim_at_host(&host);
             visit.refuse(Refusal::denied(denial, &policy, &target));
         }
-        None
+        Finding::Refused
+    }
+
+    fn stand_in_for(&self, client: Client, name: &Domain) -> Finding {
+        let address = self.stand_ins.lock().address_for(name, Instant::now());
+        if let Some(address) = address {
+            return Finding::Address(address);
+        }
+        let mut visit = self.gate.visit(client, Protocol::Dns);
+        visit.aim_at_host(&Host::Name(name.clone()));
+        visit.refuse(Fault::Lookup.because("every stand-in address is in use"));
+        Finding::Failed
     }
 
     /// Returns whether the query starts a new lookup, and is not the second half of the last one.
@@ -149,4 +210,17 @@ impl DnsStub {
         });
         true
     }
+}
+
+/// Over TCP, each message follows its length in two bytes.
+async fn read_framed(stream: &mut Stream) -> io::Result<Vec<u8>> {
+    let length = stream.read_u16().await?;
+    let mut message = vec![0; usize::from(length)];
+    stream.read_exact(&mut message).await?;
+    Ok(message)
+}
+
+async fn write_framed(stream: &mut Stream, message: &[u8]) -> io::Result<()> {
+    let length = (message.len() as u16).to_be_bytes();
+    stream.write_all(&[&length, message].concat()).await
 }

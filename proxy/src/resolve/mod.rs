@@ -1,5 +1,14 @@
-//! Looks names up, and caches the answers.
+//! Looks names up as the machine's C library would, and caches their addresses.
+//!
+//! The C library itself cannot be used. It would send a denied name to a server while it goes
+//! through the search domains, and its lookups block a thread and cannot be cancelled.
 
+mod exchange;
+mod hosts;
+mod nameservers;
+mod question;
+mod resolv_conf;
+mod search;
 mod system;
 
 use std::net::IpAddr;
@@ -7,12 +16,15 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
+use hickory_proto::rr::RecordType;
 use outgate_matcher::Domain;
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 use tokio::time::timeout;
 
-use self::system::{FILES_TTL, LOOKUP_DEADLINE, SystemResolver};
+pub(crate) use self::question::RecordSet;
+use self::search::Search;
+use self::system::{FILES_TTL, SystemResolver};
 use crate::{Fault, Refusal};
 
 /// The deadline for [`Patience::Brief`].
@@ -25,12 +37,24 @@ const MAX_TTL: Duration = Duration::from_secs(60);
 const MAX_CACHED: usize = 4096;
 
 /// How long a lookup may take.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Patience {
     Full,
     /// For a target behind a parent proxy. Such a network may have no working resolver at all, and
     /// every connection would wait for it.
     Brief,
+}
+
+/// Applies the deny rules to an expansion, which is a name with a search domain added.
+pub(crate) trait CheckExpansion: Fn(&Domain) -> Result<(), Refusal> {}
+
+impl<F: Fn(&Domain) -> Result<(), Refusal>> CheckExpansion for F {}
+
+#[derive(Clone)]
+pub(crate) struct Found {
+    pub(crate) addresses: Arc<[IpAddr]>,
+    /// The name that has these addresses, if it is not the one that was looked up.
+    pub(crate) expansion: Option<Arc<Domain>>,
 }
 
 /// Each [`Patience`] has its own cache, so that a brief lookup's timeout cannot fail a full one.
@@ -41,11 +65,18 @@ pub(crate) struct Resolver {
     system: Mutex<Option<CheckedSystem>>,
 }
 
-/// A cell that is still empty is a lookup under way, which other callers join.
-type NameCache = HashMap<Domain, Arc<OnceCell<CachedLookup>>>;
+type NameCache = HashMap<Domain, Arc<SharedLookup>>;
 
-struct CachedLookup {
-    addresses: Result<Arc<[IpAddr]>, Refusal>,
+struct SharedLookup {
+    /// Deny rules can give two clients different searches for one name. They then share nothing.
+    searched: Vec<Domain>,
+    /// This is empty while the lookup is under way. The lookup runs in the future of one of the
+    /// clients that wait for it, so it ends when the last of them leaves.
+    finished: OnceCell<FinishedLookup>,
+}
+
+struct FinishedLookup {
+    outcome: Result<Found, Refusal>,
     expires: Instant,
 }
 
@@ -56,54 +87,101 @@ struct CheckedSystem {
 }
 
 impl Resolver {
+    /// Finds the addresses of `name`. An expansion that `check` refuses is never sent to a server.
     pub(crate) async fn lookup(
         &self,
         name: &Domain,
         patience: Patience,
-    ) -> Result<Arc<[IpAddr]>, Refusal> {
-        let cell = {
-            let mut cache = match patience {
-                Patience::Full => self.full_cache.lock(),
-                Patience::Brief => self.brief_cache.lock(),
-            };
-            let cell = cache.get(name);
-            if let Some(cell) = cell
-                && let Some(cached) = cell.get()
-                && cached.expires > Instant::now()
-            {
-                return cached.addresses.clone();
+        check: impl CheckExpansion,
+    ) -> Result<Found, Refusal> {
+        if let Some(found) = self.cached(name, patience) {
+            match &found.expansion {
+                // The expansion was found for another port, or under an earlier policy.
+                Some(expansion) if check(expansion).is_err() => {}
+                _ => return Ok(found),
             }
-            match cell {
-                Some(cell) if !cell.initialized() => cell.clone(),
-                _ => insert_empty_cell(&mut cache, name),
-            }
-        };
-        // The box keeps the state of a real lookup out of the future of a cached one.
-        let cached = Box::pin(cell.get_or_init(|| self.find(name, patience))).await;
-        cached.addresses.clone()
-    }
-
-    /// What a name of one label stands for under the machine's search domains, in order. Other
-    /// names are never expanded, so that a rule means the same on every network.
-    pub(crate) fn search_names(&self, name: &Domain) -> Vec<Domain> {
-        if name.as_str().contains('.') {
-            return Vec::new();
         }
-        self.system().search_names(name)
+        // The box keeps the state of a real lookup out of the future of a cached one.
+        Box::pin(self.lookup_uncached(name, patience, check)).await
     }
 
-    /// A failure expires at once, so that one bad moment does not block a host. The exception is
-    /// the timeout of a brief lookup.
-    async fn find(&self, name: &Domain, patience: Patience) -> CachedLookup {
-        let (deadline, timeout_ttl) = match patience {
-            Patience::Full => (LOOKUP_DEADLINE, Duration::ZERO),
-            Patience::Brief => (BRIEF_DEADLINE, BRIEF_TIMEOUT_TTL),
-        };
+    /// Finds records other than addresses. They are rarely wanted, so they are not cached.
+    pub(crate) async fn lookup_records(
+        &self,
+        name: &Domain,
+        kind: RecordType,
+        check: impl CheckExpansion,
+    ) -> Result<RecordSet, Refusal> {
         let system = self.system();
-        match timeout(deadline, system.find(name)).await {
-            Ok(Ok(found)) => CachedLookup::new(Ok(found.addresses.into()), found.ttl.min(MAX_TTL)),
-            Ok(Err(refusal)) => CachedLookup::new(Err(refusal), Duration::ZERO),
-            Err(_) => CachedLookup::new(Err(Fault::LookupTimeout.into()), timeout_ttl),
+        let search = system.plan_search(name, check)?;
+        let outcome = system.find_records(&search, kind).await;
+        outcome.map_err(|failure| search.explain(failure))
+    }
+
+    fn cached(&self, name: &Domain, patience: Patience) -> Option<Found> {
+        let cache = self.cache(patience).lock();
+        let finished = cache.get(name)?.finished.get()?;
+        match &finished.outcome {
+            Ok(found) if finished.is_fresh() => Some(found.clone()),
+            _ => None,
+        }
+    }
+
+    async fn lookup_uncached(
+        &self,
+        name: &Domain,
+        patience: Patience,
+        check: impl CheckExpansion,
+    ) -> Result<Found, Refusal> {
+        let system = self.system();
+        if let Some(found) = system.find_in_hosts_file(name)? {
+            let finished = FinishedLookup::new(Ok(found.clone()), FILES_TTL);
+            let lookup = Arc::new(SharedLookup {
+                searched: Vec::new(),
+                finished: OnceCell::from(finished),
+            });
+            insert(&mut self.cache(patience).lock(), name, lookup);
+            return Ok(found);
+        }
+        let search = system.plan_search(name, check)?;
+        let lookup = self.join_or_start(name, &search, patience);
+        let finished = lookup
+            .finished
+            .get_or_init(|| find(&system, &search, patience))
+            .await;
+        match finished.outcome.clone() {
+            Ok(found) => Ok(found),
+            // The parent may know a name with a dot, whatever the rules say about its expansions.
+            Err(failure) if patience == Patience::Brief && name.depth() > 1 => Err(failure),
+            Err(failure) => Err(search.explain(failure)),
+        }
+    }
+
+    fn join_or_start(
+        &self,
+        name: &Domain,
+        search: &Search<'_>,
+        patience: Patience,
+    ) -> Arc<SharedLookup> {
+        let mut cache = self.cache(patience).lock();
+        if let Some(lookup) = cache.get(name)
+            && lookup.searched == search.candidates()
+            && lookup.finished.get().is_none_or(FinishedLookup::is_fresh)
+        {
+            return lookup.clone();
+        }
+        let lookup = Arc::new(SharedLookup {
+            searched: search.candidates().to_vec(),
+            finished: OnceCell::new(),
+        });
+        insert(&mut cache, name, lookup.clone());
+        lookup
+    }
+
+    fn cache(&self, patience: Patience) -> &Mutex<NameCache> {
+        match patience {
+            Patience::Full => &self.full_cache,
+            Patience::Brief => &self.brief_cache,
         }
     }
 
@@ -123,20 +201,38 @@ impl Resolver {
     }
 }
 
-fn insert_empty_cell(cache: &mut NameCache, name: &Domain) -> Arc<OnceCell<CachedLookup>> {
+/// A failure expires at once, so that one bad moment does not block a host. The exception is the
+/// timeout of a brief lookup.
+async fn find(system: &SystemResolver, search: &Search<'_>, patience: Patience) -> FinishedLookup {
+    // The box keeps the queries' state out of the futures of the clients that only wait for them.
+    let finding = Box::pin(system.find_addresses(search));
+    let outcome = match patience {
+        Patience::Full => Ok(finding.await),
+        Patience::Brief => timeout(BRIEF_DEADLINE, finding).await,
+    };
+    match outcome {
+        Ok(Ok((found, ttl))) => FinishedLookup::new(Ok(found), ttl.min(MAX_TTL)),
+        Ok(Err(failure)) => FinishedLookup::new(Err(failure), Duration::ZERO),
+        Err(_) => FinishedLookup::new(Err(Fault::LookupTimeout.into()), BRIEF_TIMEOUT_TTL),
+    }
+}
+
+fn insert(cache: &mut NameCache, name: &Domain, lookup: Arc<SharedLookup>) {
     if cache.len() >= MAX_CACHED {
         cache.clear();
     }
-    let cell = Arc::new(OnceCell::new());
-    cache.insert(name.clone(), cell.clone());
-    cell
+    cache.insert(name.clone(), lookup);
 }
 
-impl CachedLookup {
-    fn new(addresses: Result<Arc<[IpAddr]>, Refusal>, ttl: Duration) -> Self {
+impl FinishedLookup {
+    fn new(outcome: Result<Found, Refusal>, ttl: Duration) -> Self {
         Self {
-            addresses,
+            outcome,
             expires: Instant::now() + ttl,
         }
+    }
+
+    fn is_fresh(&self) -> bool {
+        self.expires > Instant::now()
     }
 }
