@@ -51,6 +51,7 @@ mod cases {
     mod secrets;
     mod settings;
     mod sockets;
+    mod socks_parents;
     mod standard_error;
     mod summary;
     mod supervisor;

@@ -122,10 +122,7 @@ async fn read_intent(
         if stream.unread[0] == socks::VERSION {
             *protocol = Protocol::Socks5;
             return match socks::handshake(stream).await? {
-                Ok(target) => Ok(Intent::Tunnel {
-                    target,
-                    hops: Hops::NONE,
-                }),
+                Ok((target, hops)) => Ok(Intent::Tunnel { target, hops }),
                 Err(rejection) => Ok(Intent::RejectedSocks(rejection)),
             };
         }

@@ -1,17 +1,21 @@
 //! The one path from a target to an open connection: judge, resolve, screen, dial.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
-use outgate_matcher::Target;
+use outgate_matcher::{Permit, Target};
 
 use crate::lease::{Lease, Revocation, Visibility};
 use crate::outbound::MustPass;
-use crate::parent::{Hops, Payload};
+use crate::parent::{Dialect, Hops, Payload, TunnelFailure};
 use crate::shared::Shared;
 use crate::stream::Stream;
 use crate::tenant::{Arrival, Clearance, Tenant};
 use crate::visit::Visit;
-use crate::{Client, Parent, Protocol, Refusal};
+use crate::{Client, Fault, Parent, Protocol, Refusal, dial};
+
+/// How many of a name's addresses a parent is asked for, one after another.
+const MAX_ADDRESSES_OFFERED: usize = 4;
 
 /// One tenant's way out. It joins that tenant's rules to the parts that all tenants share.
 pub(crate) struct Gate {
@@ -65,6 +69,7 @@ impl Gate {
             // The box keeps this large future out of the future of a direct connection.
             return Box::pin(self.connect_through(parent, clearance, traffic, visit)).await;
         }
+        outbound.parents.check_direct(permit.target())?;
         let found = outbound.resolve(permit).await?;
         let screened = outbound.screen(permit, &found, MustPass::Any)?;
         let (socket, address) = outbound.dialer.dial(&screened).await?;
@@ -85,18 +90,22 @@ impl Gate {
     ) -> Result<Upstream, Refusal> {
         let outbound = &self.shared.outbound;
         let permit = &clearance.permit;
-        let address = outbound.screen_for_parent(permit).await?;
-        traffic.hops.reject_loop()?;
-        let mut stream = outbound.reach_parent(parent, permit).await?;
-        let ends_at = match traffic.payload {
-            Payload::PlainHttp => Some(parent.clone()),
-            Payload::Tunnel => {
+        let mut ends_at = None;
+        let (stream, address) = if parent.dialect() == Dialect::SocksByAddress {
+            self.tunnel_by_address(parent, permit, traffic.hops).await?
+        } else {
+            let address = outbound.screen_for_parent(permit).await?;
+            traffic.hops.reject_loop()?;
+            let mut stream = outbound.reach_parent(parent, permit).await?;
+            if traffic.payload == Payload::PlainHttp && parent.dialect() == Dialect::Http {
+                ends_at = Some(parent.clone());
+            } else {
                 let target = permit.target();
                 parent
                     .open_tunnel(&mut stream, target, traffic.hops)
                     .await?;
-                None
             }
+            (stream, address)
         };
         visit.set_address(address);
         Ok(Upstream {
@@ -106,11 +115,38 @@ impl Gate {
         })
     }
 
+    /// The parent is given a screened address, so the guard holds as it does with no parent.
+    async fn tunnel_by_address(
+        &self,
+        parent: &Parent,
+        permit: &Permit<'_>,
+        hops: Hops,
+    ) -> Result<(Stream, Option<IpAddr>), Refusal> {
+        let outbound = &self.shared.outbound;
+        let found = outbound.resolve(permit).await?;
+        let screened = outbound.screen(permit, &found, MustPass::Any)?;
+        hops.reject_loop()?;
+        let addresses = screened.iter().map(|screened| screened.address()).collect();
+        let mut first_refusal = None;
+        for address in dial::alternate_families(addresses)
+            .into_iter()
+            .take(MAX_ADDRESSES_OFFERED)
+        {
+            let mut stream = outbound.reach_parent(parent, permit).await?;
+            match parent.open_tunnel(&mut stream, &address.into(), hops).await {
+                Ok(()) => return Ok((stream, Some(address.ip()))),
+                Err(TunnelFailure::OfTarget(refusal)) => first_refusal.get_or_insert(refusal),
+                Err(TunnelFailure::OfParent(refusal)) => return Err(refusal),
+            };
+        }
+        Err(first_refusal.unwrap_or(Fault::NoSuchName.into()))
+    }
+
     fn tunnel_traffic(&self, clearance: &Clearance<'_>, hops: Hops) -> Traffic {
         let target = clearance.permit.target();
         let parents = &self.shared.outbound.parents;
-        // Most parents refuse a CONNECT to port 80. If the client did not ask for a tunnel itself,
-        // the proxy reads its requests and sends them to the parent as plain HTTP.
+        // Most HTTP parents refuse a CONNECT to port 80. If the client did not ask for a tunnel
+        // itself, the proxy reads its requests and sends them to the parent as plain HTTP.
         let as_plain_http = clearance.arrival != Arrival::Requested
             && target.port == 80
             && parents.route(target, Payload::Tunnel).is_some();
@@ -119,7 +155,12 @@ impl Gate {
         } else {
             Payload::Tunnel
         };
-        let visibility = if as_plain_http || self.tenant.must_inspect(&clearance.permit) {
+        // A SOCKS parent takes plain HTTP as it takes any other bytes.
+        let is_rewritten = as_plain_http
+            && parents
+                .route(target, payload)
+                .is_none_or(|parent| parent.dialect() == Dialect::Http);
+        let visibility = if is_rewritten || self.tenant.must_inspect(&clearance.permit) {
             Visibility::Inspected
         } else {
             Visibility::Opaque

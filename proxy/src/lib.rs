@@ -50,6 +50,7 @@ mod limits;
 mod refusal;
 mod relay;
 mod socket;
+mod socks_codes;
 mod stream;
 mod tls;
 mod unix_client;

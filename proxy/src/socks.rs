@@ -7,32 +7,17 @@ use std::net::IpAddr;
 use outgate_matcher::{Host, HostError, Target};
 use tokio::io::AsyncWriteExt;
 
+use crate::parent::Hops;
+pub(crate) use crate::socks_codes::VERSION;
+use crate::socks_codes::{
+    CONNECT, CONNECTION_REFUSED, GENERAL_FAILURE, GRANTED, HOST_UNREACHABLE, IPV4, IPV6, LOOP_PORT,
+    NAME, NO_AUTHENTICATION, NO_METHOD, NOT_ALLOWED, UNSUPPORTED_ADDRESS, UNSUPPORTED_COMMAND,
+};
 use crate::stream::Stream;
 use crate::visit::Visit;
 use crate::{Fault, Refusal};
 
-pub(crate) const VERSION: u8 = 5;
-pub(crate) const SUCCEEDED: [u8; 10] = reply(0);
-
-// Authentication methods.
-const NO_AUTHENTICATION: u8 = 0;
-const NO_METHOD: u8 = 0xff;
-
-// The one command that is supported.
-const CONNECT: u8 = 1;
-
-// Address types.
-const IPV4: u8 = 1;
-const NAME: u8 = 3;
-const IPV6: u8 = 4;
-
-// Reply codes.
-const GENERAL_FAILURE: u8 = 1;
-const NOT_ALLOWED: u8 = 2;
-const HOST_UNREACHABLE: u8 = 4;
-const CONNECTION_REFUSED: u8 = 5;
-const UNSUPPORTED_COMMAND: u8 = 7;
-const UNSUPPORTED_ADDRESS: u8 = 8;
+pub(crate) const SUCCEEDED: [u8; 10] = reply(GRANTED);
 
 /// The outcome of parsing the start of some bytes.
 #[derive(Debug, PartialEq, Eq)]
@@ -56,13 +41,16 @@ pub(crate) struct Rejection {
 type HostAndRest<'a> = (Result<Host, HostError>, &'a [u8]);
 
 /// Reads the greeting and the request.
-pub(crate) async fn handshake(stream: &mut Stream) -> io::Result<Result<Target, Rejection>> {
-    if let Err((method, why)) = read(stream, parse_greeting).await? {
-        return Ok(Err(Rejection::new(&[VERSION, method], why)));
-    }
+pub(crate) async fn handshake(
+    stream: &mut Stream,
+) -> io::Result<Result<(Target, Hops), Rejection>> {
+    let hops = match read(stream, parse_greeting_with_hops).await? {
+        Ok(hops) => hops,
+        Err((method, why)) => return Ok(Err(Rejection::new(&[VERSION, method], why))),
+    };
     stream.write_all(&[VERSION, NO_AUTHENTICATION]).await?;
     let outcome = match read(stream, parse_request).await? {
-        Ok(Ok(target)) => Ok(target),
+        Ok(Ok(target)) => Ok((target, hops)),
         Ok(Err(error)) => Err(Rejection::new(&reply(NOT_ALLOWED), error)),
         Err((code, why)) => Err(Rejection::new(&reply(code), why)),
     };
@@ -71,16 +59,17 @@ pub(crate) async fn handshake(stream: &mut Stream) -> io::Result<Result<Target, 
 
 /// Writes the visit's record, and returns the reply to the refused request.
 pub(crate) fn refuse(mut visit: Visit, refusal: Refusal) -> [u8; 10] {
-    let code = match refusal {
-        Refusal::Failed(Fault::ConnectionRefused, _) => CONNECTION_REFUSED,
-        Refusal::Failed(Fault::Busy | Fault::Parent | Fault::Loop | Fault::HeadTimeout, _) => {
-            GENERAL_FAILURE
+    let reply = match refusal {
+        Refusal::Failed(Fault::Loop, _) => reply_with_port(GENERAL_FAILURE, LOOP_PORT),
+        Refusal::Failed(Fault::ConnectionRefused, _) => reply(CONNECTION_REFUSED),
+        Refusal::Failed(Fault::Busy | Fault::Parent | Fault::HeadTimeout, _) => {
+            reply(GENERAL_FAILURE)
         }
-        Refusal::Failed(..) => HOST_UNREACHABLE,
-        _ => NOT_ALLOWED,
+        Refusal::Failed(..) => reply(HOST_UNREACHABLE),
+        _ => reply(NOT_ALLOWED),
     };
     visit.refuse(refusal);
-    reply(code)
+    reply
 }
 
 /// Reads until `parse` has a whole message, or refuses it with a code and a reason.
@@ -105,6 +94,14 @@ async fn read<T>(
 
 /// Parses the list of authentication methods.
 pub fn parse_greeting(bytes: &[u8]) -> Parsed<()> {
+    match parse_greeting_with_hops(bytes) {
+        Parsed::NeedMore => Parsed::NeedMore,
+        Parsed::Whole(_, length) => Parsed::Whole((), length),
+        Parsed::Refused(code, why) => Parsed::Refused(code, why),
+    }
+}
+
+fn parse_greeting_with_hops(bytes: &[u8]) -> Parsed<Hops> {
     let [_version, count, rest @ ..] = bytes else {
         return Parsed::NeedMore;
     };
@@ -114,7 +111,7 @@ pub fn parse_greeting(bytes: &[u8]) -> Parsed<()> {
     if !methods.contains(&NO_AUTHENTICATION) {
         return Parsed::Refused(NO_METHOD, "SOCKS authentication is not supported");
     }
-    Parsed::Whole((), bytes.len() - rest.len())
+    Parsed::Whole(Hops::from_socks_methods(methods), bytes.len() - rest.len())
 }
 
 /// Parses the request: a version, a command, a reserved byte, an address and a port.
@@ -166,7 +163,12 @@ fn split_name(bytes: &[u8]) -> Option<HostAndRest<'_>> {
 
 /// The bound address is left empty, because it would tell the client about the machine's network.
 const fn reply(code: u8) -> [u8; 10] {
-    [VERSION, code, 0, IPV4, 0, 0, 0, 0, 0, 0]
+    reply_with_port(code, 0)
+}
+
+const fn reply_with_port(code: u8, port: u16) -> [u8; 10] {
+    let [high, low] = port.to_be_bytes();
+    [VERSION, code, 0, IPV4, 0, 0, 0, 0, high, low]
 }
 
 impl Rejection {

@@ -103,7 +103,7 @@ pub(super) struct PolicyFlags {
     /// Ask `PROGRAM HOST:PORT` about unlisted targets instead of the terminal; exit 0 allows
     #[arg(long, value_name = "PROGRAM")]
     pub(super) ask_command: Option<PathBuf>,
-    /// Send allowed traffic through this proxy [default: https_proxy and http_proxy]
+    /// Send allowed traffic through this HTTP or SOCKS5 proxy [default: https_proxy, http_proxy, all_proxy]
     #[arg(long, value_name = "URL")]
     pub(super) upstream_proxy: Option<String>,
     /// Let names resolve into this range, for a VPN that answers every name from it

@@ -22,11 +22,26 @@ pub(super) fn find(
             !is_this_proxy(&parent, own_addresses),
             "--upstream-proxy names this proxy itself, which would loop"
         );
-        return Ok(Parents::new(Some(parent.clone()), Some(parent), no_proxy));
+        return Ok(Parents::new(Some(parent.clone()), Some(parent), &no_proxy));
     }
     let for_http = from_variable("http_proxy", context, own_addresses)?;
     let for_tunnels = from_variable("https_proxy", context, own_addresses)?;
-    Ok(Parents::new(for_http, for_tunnels, no_proxy))
+    if for_http.is_some() && for_tunnels.is_some() {
+        return Ok(Parents::new(for_http, for_tunnels, &no_proxy));
+    }
+    match from_variable("all_proxy", context, own_addresses) {
+        Ok(for_all) => {
+            let for_http = for_http.or(for_all.clone());
+            let for_tunnels = for_tunnels.or(for_all);
+            Ok(Parents::new(for_http, for_tunnels, &no_proxy))
+        }
+        // Desktops set this variable for other programs, and this run may never need it. So only
+        // the connections that it would carry fail.
+        Err(error) => {
+            let parents = Parents::new(for_http, for_tunnels, &no_proxy);
+            Ok(parents.with_unusable_fallback(format!("{error:#}")))
+        }
+    }
 }
 
 fn from_variable(
@@ -46,12 +61,12 @@ fn from_variable(
     Ok(Some(parent))
 }
 
-/// The lower-case spelling comes first, and an empty value counts as none.
-fn proxy_variable<'a>(name: &str, context: &'a Context) -> Option<&'a str> {
+/// The lower-case spelling comes first, and a blank value counts as none. A value that is not UTF-8
+/// still counts, because ignoring it would send traffic direct.
+fn proxy_variable(name: &str, context: &Context) -> Option<String> {
     let value = |name: &str| {
-        context
-            .text_variable(name)
-            .filter(|value| !value.is_empty())
+        let value = context.variable(name)?.to_string_lossy().into_owned();
+        Some(value).filter(|value| !value.trim().is_empty())
     };
     value(name).or_else(|| value(&name.to_uppercase()))
 }

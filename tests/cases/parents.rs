@@ -1,5 +1,7 @@
 //! A parent proxy between outgate and the origins.
 
+use std::net::TcpListener;
+
 use super::rules::RULES;
 use crate::lab::client::{Client, get, status, status_of};
 use crate::lab::*;
@@ -173,5 +175,31 @@ fn a_brief_lookups_timeout_does_not_fail_a_full_one() {
         assert_eq!(status_of(proxy.port, "GET", url), 502);
         lab.resume_dns();
         assert_eq!(status_of(proxy.port, "GET", url), 200);
+    });
+}
+
+#[test]
+fn a_silent_parent_is_logged_as_the_parents_failure() {
+    test(|_| {
+        let _parent = TcpListener::bind("127.0.0.1:3001").unwrap();
+        let proxy = start_behind("127.0.0.1:3001 --log /srv/log");
+        let (head, _) = Client::connect(proxy.port, "www.example.com:7");
+        assert_eq!(status(&head), 502);
+        eventually("the failure is logged", || {
+            read("/srv/log").contains("parent-failed")
+        });
+    });
+}
+
+#[test]
+fn a_parents_refusal_keeps_its_cause() {
+    test(|_| {
+        let parent = Server::start("--allow example.org");
+        let proxy = start_behind(&url_with_password(&parent));
+        let (_, mut client) = Client::connect(proxy.port, "www.example.com:7");
+        assert_contains(
+            &client.rest(),
+            "it answered 403 Forbidden (blocked-by-allowlist)",
+        );
     });
 }

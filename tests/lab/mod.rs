@@ -22,6 +22,7 @@ mod namespaces;
 mod origins;
 pub mod seccomp;
 mod server;
+pub mod socks_parent;
 pub mod terminal;
 pub mod tls;
 

@@ -6,6 +6,9 @@ use crate::{Fault, Refusal};
 
 /// A request that has passed this many outgates is taken to be in a loop.
 const MAX_HOPS: u8 = 8;
+/// SOCKS has no fields, so the count is added to this number and offered as an authentication
+/// method. RFC 1928 sets the range aside for private use, and other servers pass over it.
+const SOCKS_METHOD_BASE: u8 = 0xd0;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Hops(u8);
@@ -30,6 +33,15 @@ impl Hops {
         Self(text.parse().unwrap_or(MAX_HOPS))
     }
 
+    /// A SOCKS client with no count may be an outgate that sent none, so it counts as one hop.
+    pub(crate) fn from_socks_methods(methods: &[u8]) -> Self {
+        let counting = SOCKS_METHOD_BASE + 1..=SOCKS_METHOD_BASE + MAX_HOPS;
+        match methods.iter().find(|method| counting.contains(method)) {
+            Some(method) => Self(method - SOCKS_METHOD_BASE),
+            None => Self(1),
+        }
+    }
+
     pub(crate) fn reject_loop(self) -> Result<(), Refusal> {
         if self.0 >= MAX_HOPS {
             return Err(Fault::Loop.into());
@@ -40,5 +52,14 @@ impl Hops {
     /// The count to send to a parent, which includes this outgate.
     pub(super) fn onward(self) -> u16 {
         u16::from(self.0) + 1
+    }
+
+    /// The same for a SOCKS parent. A count of one goes without saying, so the greeting for an
+    /// ordinary client is an ordinary one.
+    pub(super) fn onward_socks_method(self) -> Option<u8> {
+        match self.0 {
+            0 => None,
+            passed => Some(SOCKS_METHOD_BASE + passed.saturating_add(1).min(MAX_HOPS)),
+        }
     }
 }
