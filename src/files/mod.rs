@@ -110,9 +110,10 @@ pub(crate) fn read_bytes(path: &Path, limit: u64) -> Result<Vec<u8>> {
 /// Reads an open file of at most `limit` bytes.
 pub(crate) fn read_within(file: &File, limit: u64) -> Result<Vec<u8>> {
     let too_large = || format!("it is larger than the limit of {} MiB", limit >> 20);
-    ensure!(file.metadata()?.len() <= limit, too_large());
+    let length = file.metadata()?.len();
+    ensure!(length <= limit, too_large());
     // A pipe or a device has no length, so the reading is limited too.
-    let mut bytes = Vec::new();
+    let mut bytes = Vec::with_capacity(length as usize);
     file.take(limit + 1).read_to_end(&mut bytes)?;
     ensure!(bytes.len() as u64 <= limit, too_large());
     Ok(bytes)

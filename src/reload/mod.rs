@@ -70,7 +70,7 @@ impl Reloader {
         }
     }
 
-    /// Follows the files' writers from the start, and not only from the first change.
+    /// Follows the files' writers from the start, which a short run does not.
     ///
     /// The kernel then takes some milliseconds longer to end the process, which a daemon can afford.
     pub(crate) fn for_daemon(mut self) -> Self {

@@ -15,6 +15,11 @@ const POLL: Duration = Duration::from_millis(200);
 const POLL_WHILE_SETTLING: Duration = Duration::from_millis(10);
 /// The other files wait this long for one that is being written, because they may belong together.
 const PATIENCE: Duration = Duration::from_secs(2);
+/// Following the files' writers makes a process some milliseconds slower to end, so a short run
+/// does without.
+const SHORT_RUN: Duration = Duration::from_secs(2);
+/// An edit by hand removes a few lines. A file that has lost more may be only partly rewritten.
+const MAX_EDITED_BYTES: u64 = 1024;
 
 /// How long a file must be still.
 #[derive(Clone, Copy)]
@@ -46,6 +51,7 @@ pub(super) struct Watcher {
     files: BTreeMap<PathBuf, Watched>,
     writers: Writers,
     is_requested: bool,
+    started: Instant,
 }
 
 struct Watched {
@@ -78,6 +84,7 @@ impl Watcher {
             files,
             writers: Writers::default(),
             is_requested: false,
+            started: Instant::now(),
         }
     }
 
@@ -101,6 +108,9 @@ impl Watcher {
             let stamp = Stamp::of(path);
             if stamp != file.stamp {
                 file.note_change(stamp, now);
+            }
+            let is_long_run = now - self.started >= SHORT_RUN;
+            if stamp.identity.is_some() && (is_long_run || file.change.is_some()) {
                 self.writers.start();
             }
         }
@@ -210,8 +220,7 @@ impl Change {
             WHILE_OPEN_FOR_WRITING
         } else if self.is_piecemeal {
             AFTER_SEVERAL_WRITES
-        } else if stamp.size <= self.size_before / 2 {
-            // A file that is rewritten in place is emptied first.
+        } else if self.has_lost_much(stamp) {
             AFTER_SHRINKING
         } else {
             AFTER_ONE_EDIT
@@ -222,6 +231,12 @@ impl Change {
             wait.usual
         };
         now - self.latest >= needed
+    }
+
+    /// A file that is rewritten in place is emptied first.
+    fn has_lost_much(&self, stamp: Stamp) -> bool {
+        let lost = self.size_before.saturating_sub(stamp.size);
+        lost > MAX_EDITED_BYTES || lost >= stamp.size
     }
 
     fn is_overdue(&self, now: Instant) -> bool {
@@ -314,6 +329,18 @@ mod tests {
         scene.watcher.look(scene.now);
         assert_eq!(scene.due_after(AFTER_ONE_EDIT.usual), None);
         assert_eq!(scene.due_after(AFTER_SHRINKING.usual), Some(vec![]));
+    }
+
+    #[test]
+    fn a_long_file_has_lost_much_before_it_has_lost_half() {
+        let change = Change::new(100_000, Instant::now());
+        let of_size = |size| {
+            let mut stamp = Stamp::ABSENT;
+            stamp.size = size;
+            stamp
+        };
+        assert!(change.has_lost_much(of_size(90_000)));
+        assert!(!change.has_lost_much(of_size(99_900)));
     }
 
     #[test]
