@@ -21,6 +21,9 @@ const EXACT_RANK: u16 = 3;
 const GLOB_RANK: u16 = 2;
 const SUBDOMAINS_RANK: u16 = 1;
 
+/// Each rule for the same name makes the next slower to insert, so further ones go among the globs.
+const MAX_STORED_UNDER_ONE_NAME: usize = 8;
+
 #[derive(Debug)]
 pub(crate) struct Index {
     /// The `*` rules.
@@ -61,25 +64,23 @@ impl Index {
                 Hosts::Any => index.any.push(hit),
                 Hosts::Exact(name) => {
                     hit.flags |= Flags::APEX | Flags::SINGLE;
-                    index.add_name(name, hit, EXACT_RANK);
+                    index.add_name(name, hit, EXACT_RANK)?;
                 }
                 Hosts::Below(name) => {
                     hit.flags |= Flags::BELOW;
-                    index.add_name(name, hit, SUBDOMAINS_RANK);
+                    index.add_name(name, hit, SUBDOMAINS_RANK)?;
                 }
                 Hosts::Tree(name) => {
                     hit.flags |= Flags::APEX | Flags::BELOW;
-                    index.add_name(name, hit, SUBDOMAINS_RANK);
+                    index.add_name(name, hit, SUBDOMAINS_RANK)?;
                 }
                 Hosts::Range(range) => index.add_range(*range, hit),
                 Hosts::Glob { text, tree } => {
                     let (head, suffix) = split_glob(text);
-                    let depth = suffix.split_terminator('.').count();
-                    index.glob_depths |= 1 << depth;
-                    hit.rank = rank_of_depth(depth) + GLOB_RANK;
-                    index.globs.add(head, suffix, hit)?;
+                    hit.rank = rank_of_depth(depth_of(suffix)) + GLOB_RANK;
+                    index.add_glob(head, suffix, hit)?;
                     if *tree {
-                        index.globs.add(&format!("*.{head}"), suffix, hit)?;
+                        index.add_glob(&format!("*.{head}"), suffix, hit)?;
                     }
                 }
             }
@@ -87,16 +88,42 @@ impl Index {
         Ok(index)
     }
 
-    fn add_name(&mut self, name: &Domain, mut hit: Hit, rank_within_depth: u16) {
+    fn add_name(
+        &mut self,
+        name: &Domain,
+        mut hit: Hit,
+        rank_within_depth: u16,
+    ) -> Result<(), TooManyGlobs> {
         let depth = name.depth();
+        let text = name.as_str();
+        hit.rank = rank_of_depth(depth) + rank_within_depth;
+        if self.names.get(text.as_bytes()).count() == MAX_STORED_UNDER_ONE_NAME {
+            return self.add_name_as_glob(text, hit);
+        }
         if hit.has(Flags::APEX) {
             self.apex_depths |= 1 << depth;
         }
         if hit.has(Flags::BELOW) {
             self.below_depths |= 1 << depth;
         }
-        hit.rank = rank_of_depth(depth) + rank_within_depth;
-        self.names.insert(name.as_str().as_bytes(), hit);
+        self.names.insert(text.as_bytes(), hit);
+        Ok(())
+    }
+
+    fn add_name_as_glob(&mut self, name: &str, hit: Hit) -> Result<(), TooManyGlobs> {
+        if hit.has(Flags::APEX) {
+            let (first_label, rest) = name.split_once('.').unwrap_or((name, ""));
+            self.add_glob(first_label, rest, hit)?;
+        }
+        if hit.has(Flags::BELOW) {
+            self.add_glob("*", name, hit)?;
+        }
+        Ok(())
+    }
+
+    fn add_glob(&mut self, head: &str, suffix: &str, hit: Hit) -> Result<(), TooManyGlobs> {
+        self.glob_depths |= 1 << depth_of(suffix);
+        self.globs.add(head, suffix, hit)
     }
 
     fn add_range(&mut self, range: IpNet, mut hit: Hit) {
@@ -181,6 +208,10 @@ impl Index {
             }
         }
     }
+}
+
+fn depth_of(suffix: &str) -> usize {
+    suffix.split_terminator('.').count()
 }
 
 fn rank_of_depth(depth: usize) -> u16 {

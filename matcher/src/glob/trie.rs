@@ -6,6 +6,8 @@ use foldhash::HashMap;
 
 /// There is about one node for each character that a glob does not share with another.
 const MAX_NODES: usize = 16_000_000;
+/// The nodes grow by a quarter at a time. Doubling could leave half of their memory unused.
+const GROWTH_DIVISOR: usize = 4;
 
 /// Globs made of steps `S`, each with a value `V`.
 #[derive(Debug)]
@@ -93,6 +95,10 @@ impl<S: Copy + PartialEq, V> Trie<S, V> {
     ) -> Result<NodeId, TooManyGlobs> {
         if self.nodes.len() == MAX_NODES {
             return Err(TooManyGlobs);
+        }
+        if self.nodes.len() == self.nodes.capacity() {
+            self.nodes
+                .reserve_exact(self.nodes.len() / GROWTH_DIVISOR + 1);
         }
         let id = NodeId(NonZeroU32::MIN.saturating_add(self.nodes.len() as u32));
         self.nodes.push(Node {

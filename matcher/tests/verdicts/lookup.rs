@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use outgate_matcher::{AllowList, DenyList, Options};
 
-use crate::{policy_with, target, twin};
+use crate::{judge, policy, policy_with, target, twin};
 
 #[test]
 fn the_matcher_agrees_with_its_slow_twin() {
@@ -46,4 +46,22 @@ fn a_lookup_allocates_nothing() {
         }
     };
     assert_eq!(allocation_counter::measure(judge_all).count_total, 0);
+}
+
+#[test]
+fn each_of_many_rules_for_one_name_is_found() {
+    for (hosts, expected) in [
+        ("db", "db"),
+        ("a.example", "a.example"),
+        ("*.a.example", "b.c.a.example"),
+        ("**.a.example", "a.example b.c.a.example"),
+    ] {
+        let rules: Vec<_> = (1..=50).map(|port| format!("{hosts}:{port}")).collect();
+        let policy = policy(&rules.join(" "));
+        for port in 1..=50 {
+            let mut names = vec!["db", "x.db", "a.example", "ba.example", "b.c.a.example"];
+            names.retain(|name| judge(&policy, &target(&format!("{name}:{port}"))).is_ok());
+            assert_eq!(names.join(" "), expected, "{hosts}:{port}");
+        }
+    }
 }
