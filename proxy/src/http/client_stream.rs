@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_util::task::TaskTracker;
 
+use super::backlog::Backlog;
 use super::half_close::HalfCloseStream;
 use super::interim::{Interim, Phase};
 use super::raw_url::Position;
@@ -22,6 +23,7 @@ pub(super) struct ClientStream<'a> {
     in_flight: &'a TaskTracker,
     position: &'a Mutex<Position>,
     interim: &'a Interim,
+    backlog: &'a Backlog,
 }
 
 impl<'a> ClientStream<'a> {
@@ -30,12 +32,14 @@ impl<'a> ClientStream<'a> {
         in_flight: &'a TaskTracker,
         position: &'a Mutex<Position>,
         interim: &'a Interim,
+        backlog: &'a Backlog,
     ) -> Self {
         Self {
             stream: HalfCloseStream::new(stream, in_flight),
             in_flight,
             position,
             interim,
+            backlog,
         }
     }
 
@@ -84,7 +88,11 @@ impl AsyncWrite for ClientStream<'_> {
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         match ready!(self.interim.poll_send(cx, &mut self.stream))? {
-            Phase::FinalResponse => Pin::new(&mut self.stream).poll_write_vectored(cx, slices),
+            Phase::FinalResponse => {
+                let written = Pin::new(&mut self.stream).poll_write_vectored(cx, slices);
+                self.backlog.note_write(cx, &written);
+                written
+            }
             Phase::BetweenResponses => {
                 let muted = slices.iter().map(|slice| slice.len()).sum();
                 Poll::Ready(Ok(muted))

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
+use super::backlog::Backlog;
 use super::link::Link;
 use crate::secrets::Secrets;
 use crate::visit::Visit;
@@ -14,6 +15,8 @@ use crate::visit::Visit;
 /// The request counts as in flight until this is dropped.
 pub(super) struct Download {
     content: Content,
+    /// HTTP/2 has its windows instead.
+    backlog: Option<Backlog>,
     _in_flight: TaskTrackerToken,
 }
 
@@ -30,9 +33,14 @@ pub(super) enum Content {
 }
 
 impl Download {
-    pub(super) fn new(content: Content, in_flight: TaskTrackerToken) -> Self {
+    pub(super) fn new(
+        content: Content,
+        backlog: Option<Backlog>,
+        in_flight: TaskTrackerToken,
+    ) -> Self {
         Self {
             content,
+            backlog,
             _in_flight: in_flight,
         }
     }
@@ -52,6 +60,9 @@ impl Body for Download {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+        if self.backlog.as_ref().is_some_and(Backlog::exists) {
+            return Poll::Pending;
+        }
         match &mut self.content {
             Content::Text(text) if text.is_empty() => Poll::Ready(None),
             Content::Text(text) => {

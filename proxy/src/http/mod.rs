@@ -1,6 +1,7 @@
 //! Serves a client's HTTP connection, either to the proxy or inside an inspected tunnel.
 
 // The client's side.
+mod backlog;
 mod client_body;
 mod client_stream;
 mod download;
@@ -41,6 +42,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use parking_lot::Mutex;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
+use self::backlog::Backlog;
 use self::client_stream::ClientStream;
 use self::download::Download;
 use self::handler::{Handler, NextProtocol};
@@ -103,13 +105,16 @@ pub(crate) async fn serve(
 async fn serve_http1(gate: &Gate, stream: Stream, handler: &Handler) -> Option<Stream> {
     let position = Mutex::new(Position::default());
     let interim = Interim::default();
-    let stream = ClientStream::new(stream, &handler.in_flight, &position, &interim);
+    let backlog = Backlog::default();
+    let stream = ClientStream::new(stream, &handler.in_flight, &position, &interim, &backlog);
     let service = service_fn(|request| {
         position.lock().pass_head(&request);
         // hyper looks for the end of input before it first polls the response, so the request must
         // count as in flight from this call on.
         let in_flight = handler.in_flight.token();
-        Box::pin(respond_over_http1(handler, request, &interim, in_flight))
+        Box::pin(respond_over_http1(
+            handler, request, &interim, &backlog, in_flight,
+        ))
     });
     let mut connection = http1::Builder::new()
         .timer(TokioTimer::new())
@@ -142,6 +147,7 @@ async fn respond_over_http1(
     handler: &Handler,
     request: Request<Incoming>,
     interim: &Interim,
+    backlog: &Backlog,
     in_flight: TaskTrackerToken,
 ) -> Result<Response<Download>, Infallible> {
     let awaits_continue =
@@ -158,7 +164,7 @@ async fn respond_over_http1(
         response.headers_mut().insert(CONNECTION, close);
     }
     interim.enter(Phase::FinalResponse);
-    Ok(response.map(|content| Download::new(content, in_flight)))
+    Ok(response.map(|content| Download::new(content, Some(backlog.clone()), in_flight)))
 }
 
 async fn close_after_error(stream: Stream, error: hyper::Error, handler: &Handler) {
@@ -192,7 +198,7 @@ async fn serve_http2(gate: &Gate, stream: Stream, handler: Arc<Handler>) {
         async move {
             // hyper neither reports nor sends interim responses over HTTP/2.
             let response = handler.respond(request, None).await;
-            Ok::<_, Infallible>(response.map(|content| Download::new(content, in_flight)))
+            Ok::<_, Infallible>(response.map(|content| Download::new(content, None, in_flight)))
         }
     });
     let mut connection = http2::Builder::new(TokioExecutor::new())

@@ -22,7 +22,7 @@ pub(super) const SEND_BUFFER: usize = 128 << 10;
 
 /// hyper's buffer for an HTTP/1 client, in each direction. It must be able to hold a head.
 pub(super) const CLIENT_BUFFER: usize = MAX_HEAD;
-/// The most that is read from an HTTP/1 origin at once. A stalled download holds up to four reads.
+/// The most that is read from an HTTP/1 origin at once. A stalled download holds up to three reads.
 /// hyper doubles its buffer whenever a read fills it, so this stays under a power of two.
 pub(super) const ORIGIN_READ: u64 = 60 << 10;
 
