@@ -12,6 +12,7 @@ mod cases {
     mod check;
     mod command;
     mod credentials;
+    mod denied_globs;
     mod departures;
     mod dns_records;
     mod download_only;
@@ -24,6 +25,7 @@ mod cases {
     mod git_lfs;
     mod guard;
     mod http2;
+    mod imported_files;
     mod imports;
     mod inspection;
     mod limits;

@@ -124,6 +124,7 @@ impl<'a> Text<'a> {
         let value = match value {
             toml_edit::Value::String(text) => Value::Text(text.value().clone()),
             toml_edit::Value::Boolean(flag) => Value::Flag(*flag.value()),
+            toml_edit::Value::Integer(number) => Value::Integer(*number.value()),
             toml_edit::Value::Array(items) => {
                 let items = items
                     .iter()
@@ -146,6 +147,9 @@ impl<'a> Text<'a> {
         let value = match value {
             serde_json::Value::String(text) => Value::Text(text.clone()),
             serde_json::Value::Bool(flag) => Value::Flag(*flag),
+            serde_json::Value::Number(number) => {
+                number.as_i64().map_or(Value::Other, Value::Integer)
+            }
             serde_json::Value::Array(items) => {
                 let mut nodes = Vec::new();
                 for item in items {

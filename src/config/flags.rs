@@ -5,7 +5,7 @@ use outgate_matcher::{Action, Origin, Rule, Unlisted};
 
 use super::native::{parse_range, variable_name};
 use crate::registry;
-use crate::settings::{Author, CredentialRule, PathAction, PathRule, Settings, Sources};
+use crate::settings::{Author, CredentialRule, PathAction, PathRule, Reach, Settings, Sources};
 
 pub(super) fn read(sources: &Sources, settings: &mut Settings) -> Result<()> {
     read_network(sources, settings)?;
@@ -89,6 +89,7 @@ fn read_paths(sources: &Sources, settings: &mut Settings) -> Result<()> {
                 action,
                 origin: Origin::named(flag),
                 author: Author::Flag,
+                reach: Reach::default(),
             });
         }
     }

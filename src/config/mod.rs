@@ -8,9 +8,11 @@ mod codex;
 mod compile;
 mod document;
 mod flags;
+mod import;
 mod managed;
 mod native;
 mod node;
+mod path_entry;
 mod print;
 mod skipped;
 pub(crate) mod stored;
@@ -114,19 +116,26 @@ impl Reading<'_> {
             let file = Document::toml(path, &self.read(path)?)?;
             native::read(&file, self.context, &mut self.settings)?;
         }
-        for path in &sources.codex {
-            let file = Document::toml(path, &self.read(path)?)?;
-            codex::read(&file, &mut self.settings)?;
-        }
-        for path in &sources.claude {
-            let file = Document::json(path, &self.read(path)?)?;
-            claude::read(&file, &mut self.settings)?;
-        }
+        self.read_imports(sources)?;
         flags::read(sources, &mut self.settings)?;
         if let Some(file) = self.read_if_present(Path::new(MANAGED_POLICY))? {
             managed::apply(&file, self.context, &mut self.settings)?;
         }
         Ok(())
+    }
+
+    /// Each tool's files are read together, because one of them can restrict another.
+    fn read_imports(&mut self, sources: &Sources) -> Result<()> {
+        let mut codex_files = Vec::new();
+        for path in &sources.codex {
+            codex_files.push(Document::toml(path, &self.read(path)?)?);
+        }
+        let mut claude_files = Vec::new();
+        for path in &sources.claude {
+            claude_files.push(Document::json(path, &self.read(path)?)?);
+        }
+        codex::read(&codex_files, sources.mode, self.context, &mut self.settings)?;
+        claude::read(&claude_files, self.context, &mut self.settings)
     }
 
     fn read_if_present(&mut self, path: &Path) -> Result<Option<Document>> {
@@ -152,14 +161,20 @@ impl Content for PolicyText {
 
 /// Reads `text` as `kind` (`toml`, `codex` or `claude`), and prints it as outgate's TOML.
 ///
-/// It touches no file. It is for the fuzz targets, and is not a stable interface.
+/// It opens no file. It is for the fuzz targets, and is not a stable interface.
 pub fn reprint(kind: &str, text: &str) -> Option<String> {
     let context = Context::new("/", [("HOME", "/home")]);
     let path = Path::new("/policy");
     let mut settings = Settings::default();
     match kind {
-        "codex" => codex::read(&Document::toml(path, text).ok()?, &mut settings).ok()?,
-        "claude" => claude::read(&Document::json(path, text).ok()?, &mut settings).ok()?,
+        "codex" => {
+            let files = [Document::toml(path, text).ok()?];
+            codex::read(&files, None, &context, &mut settings).ok()?;
+        }
+        "claude" => {
+            let files = [Document::json(path, text).ok()?];
+            claude::read(&files, &context, &mut settings).ok()?;
+        }
         _ => native::read(&Document::toml(path, text).ok()?, &context, &mut settings).ok()?,
     }
     Some(to_toml(&settings))

@@ -9,6 +9,7 @@ use outgate_proxy::Credential;
 
 use super::document::Document;
 use super::node::{Node, Value};
+use super::path_entry;
 use crate::context::Context;
 use crate::registry;
 use crate::settings::{Choice, CredentialRule, Environment, PathAction, Settings};
@@ -208,7 +209,7 @@ fn read_filesystem(entry: &Node, settings: &mut Settings) -> Result<()> {
         return Err(entry.unknown(&known));
     };
     for item in entry.items()? {
-        settings.paths.push(item.path_rule(action, item.text()?)?);
+        settings.paths.push(path_entry::read(item, action)?);
     }
     Ok(())
 }

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use anyhow::{Error, Result, anyhow};
 use outgate_matcher::{Action, Origin, Pattern, Rule};
 
-use crate::settings::{Author, Choice, PathAction, PathRule};
+use crate::settings::{Author, Choice, PathAction, PathRule, Reach};
 
 /// Only this much of an unknown word is compared with the known ones.
 const MAX_COMPARED: usize = 64;
@@ -24,7 +24,8 @@ pub(super) enum Value {
     Flag(bool),
     List(Vec<Node>),
     Table(Vec<Node>),
-    /// A number, a date or null. No setting that is read here takes one.
+    Integer(i64),
+    /// A fraction, a date or null. No setting that is read here takes one.
     Other,
 }
 
@@ -97,7 +98,7 @@ impl Node {
         match &self.value {
             Value::Flag(flag) => !flag,
             Value::List(nodes) | Value::Table(nodes) => nodes.is_empty(),
-            Value::Text(_) | Value::Other => false,
+            Value::Text(_) | Value::Integer(_) | Value::Other => false,
         }
     }
 
@@ -160,6 +161,7 @@ impl Node {
             action,
             origin: self.origin.clone(),
             author: Author::File,
+            reach: Reach::default(),
         })
     }
 

@@ -10,7 +10,7 @@ use anyhow::{Context as _, Result, ensure};
 use outgate_matcher::{Action, Pattern, Requests, Rule};
 use toml_edit::{Array, DocumentMut, InlineTable, Item, Table, Value, value};
 
-use super::MAX_POLICY_BYTES;
+use super::{MAX_POLICY_BYTES, path_entry};
 use crate::files::{into_text, read_within};
 use crate::settings::{Choice, CredentialRule, Environment, PathAction, Settings};
 
@@ -130,7 +130,10 @@ fn filesystem(settings: &Settings) -> Table {
     put_choice(&mut table, "mode", settings.mode);
     for &(key, action) in PathAction::WORDS {
         let rules = settings.paths.iter().filter(|rule| rule.action == action);
-        put_list(&mut table, key, rules.map(|rule| &rule.path));
+        let entries = path_entry::print(rules);
+        if !entries.is_empty() {
+            table.insert(key, value(entries));
+        }
     }
     table
 }

@@ -71,10 +71,7 @@ pub(super) fn add_project(
     if let Some(work_tree) = git::work_tree(project, context) {
         paths.add(work_tree, Effect::Keep);
     }
-    for rule in &settings.paths {
-        user_rules::add(rule, project, &writable, context, paths)
-            .with_context(|| format!("{}: {:?}", rule.origin, rule.path))?;
-    }
+    user_rules::add(&settings.paths, project, &writable, context, paths)?;
     if mode == Mode::FullAccess {
         return Ok(Vec::new());
     }

@@ -7,6 +7,7 @@ mod caches;
 mod environment;
 mod files;
 mod git;
+mod globs;
 mod network;
 mod secrets;
 mod tokens;
@@ -96,9 +97,13 @@ impl Confinement {
         rules.layer_store = discarded_layers(context);
         rules.variables = context.variables().clone();
         files::add_basics(settings, context, &mut rules.paths);
-        for rule in &settings.paths {
-            user_rules::add(rule, &rules.directory, &[], context, &mut rules.paths)?;
-        }
+        user_rules::add(
+            &settings.paths,
+            &rules.directory,
+            &[],
+            context,
+            &mut rules.paths,
+        )?;
         secrets::hide_stores(context, &mut rules.paths);
         trial::adjust(manager, context, rules)?;
 

@@ -1,43 +1,96 @@
 //! The rules about paths that come from flags and policy files.
 
 use std::fs::FileType;
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::io::ErrorKind;
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail, ensure};
-use globset::GlobBuilder;
+use anyhow::{Context as _, Result, bail, ensure};
 use outgate_sandbox::{Access, Effect, PathRules, Rank, resolve};
-use walkdir::WalkDir;
 
+use super::globs::{self, Covered};
 use crate::context::Context;
-use crate::settings::{Author, PathAction, PathRule, Settings};
+use crate::settings::{Author, PathAction, PathRule, Settings, WILDCARDS};
 
-const WILDCARDS: [char; 4] = ['*', '?', '[', '{'];
-const MAX_GLOB_MATCHES: usize = 10_000;
 const CONTAINER_ENGINES: &[&str] = &["docker", "podman", "containerd", "crio", "lxd"];
+/// The file that a hidden project shows.
+const NOTE_NAME: &str = ".hidden-by-outgate";
 
-/// Adds `rule`, whose path may be relative to `project`. `writable` is what [`writable_roots`] gave.
+/// Adds `rules`, whose paths may be relative to `project`. `writable` is what [`writable_roots`] gave.
 pub(super) fn add(
-    rule: &PathRule,
+    rules: &[PathRule],
     project: &Path,
     writable: &[PathBuf],
     context: &Context,
     paths: &mut PathRules,
 ) -> Result<()> {
-    let path = context.user_path(&rule.path, project)?;
-    if rule.action.denies() {
-        for path in denied_paths(rule, path, project, context)? {
-            add_denial(rule, path, paths);
-        }
-        return Ok(());
+    let denials = globs::expand(rules, project, context)?;
+    for denial in &denials {
+        add_denial(denial, paths);
     }
+    explain_hidden_project(&denials, project, paths);
+    for rule in rules.iter().filter(|rule| !rule.action.denies()) {
+        let describe = || rule.describe();
+        let path = context
+            .user_path(&rule.path, project)
+            .with_context(describe)?;
+        if let Some(denial) = denials.iter().find(|denial| overrules(denial, rule, &path)) {
+            tracing::warn!(
+                "{} stays closed, because of {}",
+                rule.describe(),
+                denial.rule.describe()
+            );
+        }
+        add_opening(rule, path, writable, paths).with_context(describe)?;
+    }
+    Ok(())
+}
+
+/// A hidden project in a hidden folder would not exist at all, and the command could not start
+/// there. A note in it makes it exist.
+fn explain_hidden_project(denials: &[Covered<'_>], project: &Path, paths: &mut PathRules) {
+    let mut hiding = Vec::new();
+    for denial in denials {
+        if denial.rule.action == PathAction::DenyRead {
+            hiding.extend(denial.paths.iter().map(|path| (path, denial.rule)));
+        }
+    }
+    let Some((_, rule)) = hiding.iter().find(|(path, _)| *path == project) else {
+        return;
+    };
+    let above = project.parent().unwrap_or(project);
+    if hiding
+        .iter()
+        .any(|(path, _)| above.starts_with(resolve(path).path))
+    {
+        let note = format!("This folder is hidden by the rule at {}.\n", rule.origin);
+        paths.add(project.join(NOTE_NAME), Effect::Replace(note.into()));
+    }
+}
+
+/// Whether `denial` keeps `path` closed although `opening` names it.
+fn overrules(denial: &Covered<'_>, opening: &PathRule, path: &Path) -> bool {
+    let they_conflict =
+        denial.rule.action == PathAction::DenyRead || opening.action == PathAction::Write;
+    let covers_it = || denial.paths.iter().any(|denied| path.starts_with(denied));
+    denial.rule.reach.always && they_conflict && covers_it()
+}
+
+fn add_opening(
+    rule: &PathRule,
+    path: PathBuf,
+    writable: &[PathBuf],
+    paths: &mut PathRules,
+) -> Result<()> {
     let kind = match path.metadata() {
         Ok(metadata) => metadata.file_type(),
-        Err(_) if rule.path.contains(WILDCARDS) => bail!("only a denial can be a glob"),
+        Err(error) if error.kind() == ErrorKind::NotFound && rule.path.contains(WILDCARDS) => {
+            bail!("only a denial can be a glob")
+        }
         Err(error) if rule.author == Author::Flag => return Err(error.into()),
         // A policy file serves many machines, and leaving a path closed is safe.
         Err(error) => {
-            tracing::warn!("{}: {:?} stays closed: {error}", rule.origin, rule.path);
+            tracing::warn!("{} stays closed: {error}", rule.describe());
             return Ok(());
         }
     };
@@ -84,17 +137,27 @@ pub(crate) fn reject_symlinks(path: &Path, writable: &[PathBuf]) -> Result<PathB
     Ok(resolved.path)
 }
 
-fn add_denial(rule: &PathRule, path: PathBuf, paths: &mut PathRules) {
-    let rank = match rule.author {
-        Author::Administrator => Rank::Always,
-        Author::Flag | Author::File => Rank::User,
+fn add_denial(denial: &Covered<'_>, paths: &mut PathRules) {
+    let rule = denial.rule;
+    let access = match rule.action {
+        PathAction::DenyWrite => Access::DenyWrite,
+        _ => Access::DenyRead,
     };
-    if rule.action == PathAction::DenyWrite {
-        paths.access(path, Access::DenyWrite, rank);
-    } else if path == Path::new("/") && rank == Rank::User {
-        paths.add(path, Effect::HideEntries);
+    let rank = if rule.author == Author::Administrator || rule.reach.always {
+        Rank::Always
     } else {
-        paths.access(path, Access::DenyRead, rank);
+        Rank::User
+    };
+    for path in &denial.paths {
+        if access == Access::DenyRead && rank == Rank::User && path == Path::new("/") {
+            paths.add(path, Effect::HideEntries);
+        } else {
+            paths.access(path, access, rank);
+        }
+    }
+    // A rule that opened a part of such a folder would open the matches in that part too.
+    for folder in &denial.unsearched {
+        paths.access(folder, access, Rank::Always);
     }
 }
 
@@ -133,81 +196,4 @@ fn add_device(
     let inside = folder.join(path.file_name().unwrap_or_default());
     paths.add(inside, Effect::Device(path));
     Ok(())
-}
-
-/// `literal` is the rule's path with any wildcards taken as plain characters.
-fn denied_paths(
-    rule: &PathRule,
-    literal: PathBuf,
-    project: &Path,
-    context: &Context,
-) -> Result<Vec<PathBuf>> {
-    let Some(first_wildcard) = rule.path.find(WILDCARDS) else {
-        return Ok(vec![literal]);
-    };
-    let folder_length = rule.path[..first_wildcard]
-        .rfind('/')
-        .map_or(0, |slash| slash + 1);
-    let (folder, glob) = rule.path.split_at(folder_length);
-    let mut found = expand(
-        &context.user_path(folder, project)?,
-        glob.trim_end_matches('/'),
-    )?;
-    if literal.exists() {
-        found.push(literal);
-    }
-    Ok(found)
-}
-
-/// What `glob` matches under `folder` now. Nothing else walks a folder.
-fn expand(folder: &Path, glob: &str) -> Result<Vec<PathBuf>> {
-    let matcher = GlobBuilder::new(glob)
-        .literal_separator(true)
-        .build()?
-        .compile_matcher();
-    let depth = if glob.contains("**") {
-        usize::MAX
-    } else {
-        glob.split('/').count()
-    };
-    let mut entries = WalkDir::new(folder)
-        .min_depth(1)
-        .max_depth(depth)
-        .into_iter();
-    let mut found = Vec::new();
-    while let Some(entry) = entries.next() {
-        match entry {
-            Ok(entry) => {
-                if !entry
-                    .path()
-                    .strip_prefix(folder)
-                    .is_ok_and(|path| matcher.is_match(path))
-                {
-                    continue;
-                }
-                if entry.file_type().is_dir() {
-                    entries.skip_current_dir();
-                }
-                found.push(entry.into_path());
-            }
-            // The command could make a folder of the user's readable again, so it is denied whole.
-            Err(error) => {
-                if let Some(unreadable) = error.path()
-                    && is_the_users(unreadable)
-                {
-                    found.push(unreadable.to_owned());
-                }
-            }
-        }
-        ensure!(
-            found.len() <= MAX_GLOB_MATCHES,
-            "it matches more than {MAX_GLOB_MATCHES} paths; deny their folder instead"
-        );
-    }
-    Ok(found)
-}
-
-fn is_the_users(path: &Path) -> bool {
-    let user = rustix::process::getuid().as_raw();
-    path.metadata().is_ok_and(|metadata| metadata.uid() == user)
 }

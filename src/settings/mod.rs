@@ -83,6 +83,21 @@ pub(crate) struct PathRule {
     pub(crate) action: PathAction,
     pub(crate) origin: Origin,
     pub(crate) author: Author,
+    pub(crate) reach: Reach,
+}
+
+/// The characters that make a path a glob.
+pub(crate) const WILDCARDS: [char; 4] = ['*', '?', '[', '{'];
+
+/// How far a denial of a path goes.
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Reach {
+    /// No rule opens anything under the path, however specific it is.
+    pub(crate) always: bool,
+    /// Paths and globs that the denial does not match. They open nothing in a folder that it matches.
+    pub(crate) except: Vec<String>,
+    /// A glob is also looked for in the folders that symlinks lead to.
+    pub(crate) follow_links: bool,
 }
 
 /// The kind of layer that a rule comes from.
@@ -146,8 +161,13 @@ impl Settings {
 
 impl PathRule {
     /// What the rule says, wherever it was written.
-    pub(crate) fn meaning(&self) -> (&str, PathAction) {
-        (&self.path, self.action)
+    pub(crate) fn meaning(&self) -> (&str, PathAction, &Reach) {
+        (&self.path, self.action, &self.reach)
+    }
+
+    /// Names the rule in a message.
+    pub(crate) fn describe(&self) -> String {
+        format!("{}: {:?}", self.origin, self.path)
     }
 }
 

@@ -1,27 +1,19 @@
 //! Codex's permission profiles: the tables under `[permissions]`, which may extend each other.
 
-use std::path::Path;
-
 use anyhow::Result;
 
+use super::filesystem;
+use super::layers::{Lists, merge, named};
 use super::network::{NetworkSettings, Switch};
-use super::{merge, named};
-use crate::config::node::{Node, Value};
-use crate::settings::{Mode, PathAction, Settings};
+use crate::config::import::{Coverage, Import};
+use crate::config::node::Node;
+use crate::settings::{Mode, PathAction, Reach};
 
-const BUILT_IN_PROFILES: &[(&str, Mode)] = &[
+pub(super) const BUILT_IN_PROFILES: &[(&str, Mode)] = &[
     (":workspace", Mode::WorkspaceWrite),
     (":read-only", Mode::ReadOnly),
     (":danger-full-access", Mode::FullAccess),
 ];
-const PERMISSIONS: &[(&str, &[PathAction])] = &[
-    ("read", &[PathAction::Read, PathAction::DenyWrite]),
-    ("write", &[PathAction::Write]),
-    ("none", &[PathAction::DenyRead]),
-    ("deny", &[PathAction::DenyRead]),
-];
-/// What `:minimal` stands for, which is enough for programs to start.
-const SYSTEM_FOLDERS: &[&str] = &["/bin", "/sbin", "/usr", "/etc", "/lib", "/lib64", "/nix"];
 const MAX_PARENTS: usize = 32;
 
 /// A profile with all of its parents merged in.
@@ -37,10 +29,10 @@ pub(super) fn read(
     root: &Node,
     name: &Node,
     network: &mut NetworkSettings,
-    settings: &mut Settings,
+    import: &mut Import<'_>,
 ) -> Result<()> {
     let Profile { built_in, table } = find_profile(root, name)?;
-    settings.mode = Some(built_in.unwrap_or(Mode::ReadOnly));
+    import.settings.mode = Some(built_in.unwrap_or(Mode::ReadOnly));
     if built_in == Some(Mode::FullAccess) {
         network.access = Switch::On;
     }
@@ -54,29 +46,65 @@ pub(super) fn read(
         }
         workspaces.push(&workspace.key);
         if built_in == Some(Mode::WorkspaceWrite) {
-            settings
-                .paths
-                .push(workspace.path_rule(PathAction::Write, &workspace.key)?);
+            import.open(workspace, PathAction::Write, &workspace.key)?;
         }
     }
     for entry in table.entries()? {
         match entry.key.as_str() {
-            "network" => network.read_profile(entry, settings)?,
-            "filesystem" => {
-                // With no built-in parent, a profile can read only what it lists.
-                let lists_the_root = entry.entry(":root").is_some() || entry.entry("/").is_some();
-                if built_in.is_none() && !lists_the_root {
-                    settings
-                        .paths
-                        .push(entry.path_rule(PathAction::DenyRead, "/")?);
-                }
-                read_filesystem(entry, &workspaces, settings)?;
-            }
+            "network" => network.read_profile(entry, import)?,
+            "filesystem" => filesystem::read(entry, &workspaces, import)?,
             "extends" | "description" | "workspace_roots" => {}
-            _ => return Err(entry.cannot_honour()),
+            _ => import.unknown_key(entry)?,
+        }
+    }
+    if built_in.is_none() {
+        hide_what_is_not_listed(&table, import)?;
+    }
+    let mut coverage = Coverage::of(import);
+    match built_in {
+        None | Some(Mode::ReadOnly) => decide_on_project(&coverage, import),
+        Some(Mode::WorkspaceWrite) => coverage.add_project(name.path_rule(PathAction::Write, ".")?),
+        Some(Mode::FullAccess) => {
+            let message = "Codex refuses a profile that extends `:danger-full-access`; \
+                outgate gives it full access";
+            import.warn(&table.origin, message);
+        }
+    }
+    for (rule, _, denial) in coverage.reopenings() {
+        if denial.path != "/" && !denial.reach.always {
+            let message = format!(
+                "{:?} is readable, although Codex on Linux hides it with the rest of {:?}",
+                rule.path, denial.path
+            );
+            import.warn(&rule.origin, message);
         }
     }
     Ok(())
+}
+
+/// With no built-in parent, a profile can read only what it lists.
+fn hide_what_is_not_listed(profile: &Node, import: &mut Import<'_>) -> Result<()> {
+    let Some(list) = profile.entry("filesystem") else {
+        let message = "this profile lists no path, so Codex can run nothing with it; \
+            outgate lets the command read, but not write";
+        import.warn(&profile.origin, message);
+        return Ok(());
+    };
+    if !import.path_rules().iter().any(|rule| rule.path == "/") {
+        import.deny(list, PathAction::DenyRead, "/", Reach::default())?;
+    }
+    Ok(())
+}
+
+/// Without `:workspace`, the project is open only as far as the rules above it say.
+fn decide_on_project(coverage: &Coverage, import: &mut Import<'_>) {
+    if let Some(denial) = coverage.hiding_project() {
+        import.extend_to_project(denial);
+    } else if let Some(rule) = coverage.over_project(&[PathAction::Write, PathAction::DenyWrite])
+        && rule.action == PathAction::Write
+    {
+        import.extend_to_project(rule);
+    }
 }
 
 fn find_profile<'a>(root: &'a Node, mut name: &'a Node) -> Result<Profile> {
@@ -101,51 +129,8 @@ fn find_profile<'a>(root: &'a Node, mut name: &'a Node) -> Result<Profile> {
     let mut table = youngest_first.pop().cloned();
     if let Some(table) = &mut table {
         for child in youngest_first.into_iter().rev() {
-            merge(table, child);
+            merge(table, child, Lists::Replaced);
         }
     }
     Ok(Profile { built_in, table })
-}
-
-fn read_filesystem(table: &Node, workspaces: &[&str], settings: &mut Settings) -> Result<()> {
-    for entry in table.entries()? {
-        for base in paths_named(entry, workspaces)? {
-            // A table under a path holds permissions for paths relative to it.
-            let Value::Table(relatives) = &entry.value else {
-                add_permission(entry, base, settings)?;
-                continue;
-            };
-            for relative in relatives {
-                let path = match relative.key.as_str() {
-                    "." => base.to_owned(),
-                    rest => format!("{}/{rest}", base.trim_end_matches('/')),
-                };
-                add_permission(relative, &path, settings)?;
-            }
-        }
-    }
-    Ok(())
-}
-
-/// The paths that an entry's key stands for.
-fn paths_named<'a>(entry: &'a Node, workspaces: &[&'a str]) -> Result<Vec<&'a str>> {
-    Ok(match entry.key.as_str() {
-        "glob_scan_max_depth" | ":tmpdir" | ":slash_tmp" => Vec::new(),
-        ":root" => vec!["/"],
-        ":minimal" => {
-            let exists = |folder: &&str| Path::new(folder).exists();
-            SYSTEM_FOLDERS.iter().copied().filter(exists).collect()
-        }
-        ":workspace_roots" | ":project_roots" => workspaces.to_vec(),
-        ":cwd" | ":current_working_directory" => vec!["."],
-        special if special.starts_with(':') => return Err(entry.cannot_honour()),
-        path => vec![path],
-    })
-}
-
-fn add_permission(node: &Node, path: &str, settings: &mut Settings) -> Result<()> {
-    for &action in node.one_of(PERMISSIONS)? {
-        settings.paths.push(node.path_rule(action, path)?);
-    }
-    Ok(())
 }
