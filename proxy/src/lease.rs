@@ -226,6 +226,7 @@ mod tests {
 
     use super::*;
     use crate::approval::Approvals;
+    use crate::tls::{MoreRoots, OriginTls};
     use crate::{Answer, Client, Parents, Protocol, Record};
 
     const HOST: &str = "host.example.com:443";
@@ -256,7 +257,11 @@ mod tests {
             tenant.set_policy(after);
 
             let policy = tenant.current_policy().policy;
-            let renewed = lease.renew(&policy, &tenant, &Outbound::new(Parents::default()));
+            let renewed = lease.renew(
+                &policy,
+                &tenant,
+                &Outbound::new(Parents::default(), OriginTls::new(MoreRoots::default())),
+            );
             let renewed = renewed.map_err(|revocation| revocation.refusal.code());
             let fresh = self.open(&tenant).await;
             assert_eq!(renewed, fresh.map(|_| ()).map_err(|refusal| refusal.code()));

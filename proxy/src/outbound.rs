@@ -31,12 +31,12 @@ pub(crate) enum MustPass {
 }
 
 impl Outbound {
-    pub(crate) fn new(parents: Parents) -> Self {
+    pub(crate) fn new(parents: Parents, tls: OriginTls) -> Self {
         Self {
             resolver: Resolver::default(),
             dialer: Dialer::default(),
             parents,
-            tls: OriginTls::default(),
+            tls,
         }
     }
 

@@ -4,7 +4,7 @@ use std::io;
 use std::net::{SocketAddr, UdpSocket};
 use std::sync::Arc;
 
-use outgate_matcher::{Permit, Policy, Screened};
+use outgate_matcher::{Host, Permit, Policy, Screened};
 
 use crate::approval::Approvals;
 use crate::capacity::Capacity;
@@ -14,6 +14,7 @@ use crate::outbound::{MustPass, Outbound};
 use crate::relay::{self, Transfer};
 use crate::shared::Shared;
 use crate::tenant::Tenant;
+use crate::tls::{MoreRoots, OriginTls};
 use crate::{Approver, Audit, Authority, Credential, Listener, Parents, Record, Refusal};
 
 /// How many client connections may be open at once, unless the builder says otherwise.
@@ -35,6 +36,7 @@ pub struct Builder {
     audit: Arc<dyn Audit>,
     authority: Option<Authority>,
     parents: Parents,
+    roots: MoreRoots,
     max_connections: usize,
     transfer: Transfer,
 }
@@ -61,6 +63,7 @@ impl Proxy {
             audit: Arc::new(|_: &Record| ()),
             authority: None,
             parents: Parents::default(),
+            roots: MoreRoots::default(),
             max_connections: DEFAULT_MAX_CONNECTIONS,
             transfer: Transfer::Splice,
         }
@@ -143,6 +146,13 @@ impl Builder {
         self
     }
 
+    /// Trusts the certificates in `pem` as roots, beside the machine's, when verifying these hosts
+    /// and no others. Whatever in `pem` is not a valid certificate is ignored.
+    pub fn roots_for(mut self, hosts: impl IntoIterator<Item = Host>, pem: &str) -> Self {
+        self.roots.add(hosts, pem);
+        self
+    }
+
     /// Sends allowed traffic through parent proxies.
     pub fn parents(mut self, parents: Parents) -> Self {
         self.parents = parents;
@@ -168,7 +178,7 @@ impl Builder {
     /// Makes the proxy. It does nothing until it is given a listener.
     pub fn build(self) -> Proxy {
         let shared = Shared {
-            outbound: Outbound::new(self.parents),
+            outbound: Outbound::new(self.parents, OriginTls::new(self.roots)),
             capacity: Capacity::new(self.max_connections),
             audit: self.audit,
             authority: self.authority,

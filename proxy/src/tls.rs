@@ -1,10 +1,14 @@
 //! TLS towards origins and parent proxies, verified against the machine's root certificates.
+//!
+//! A host may have more roots, which count for it alone.
 
+use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
 use outgate_matcher::Host;
 use rustls::crypto::CryptoProvider;
-use rustls::pki_types::ServerName;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::{ClientConfig, RootCertStore};
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
@@ -20,9 +24,22 @@ pub(crate) enum Offer {
     Both,
 }
 
-/// The root certificates are read on first use, because most runs never need them.
+/// The roots that some hosts have beside the machine's, as PEM texts.
 #[derive(Default)]
-pub(crate) struct OriginTls(OnceLock<Result<ClientConfigs, rustls::Error>>);
+pub(crate) struct MoreRoots(HashMap<Host, Vec<Arc<str>>>);
+
+/// The root certificates are read on first use, because most runs never need them.
+pub(crate) struct OriginTls {
+    machines_roots: OnceLock<RootCertStore>,
+    usual: Trust,
+    by_host: HashMap<Host, Trust>,
+}
+
+/// The machine's roots and some more, and the configurations that trust them.
+struct Trust {
+    more_roots: Vec<Arc<str>>,
+    configs: OnceLock<Result<ClientConfigs, rustls::Error>>,
+}
 
 /// One configuration for each [`Offer`].
 struct ClientConfigs {
@@ -30,7 +47,29 @@ struct ClientConfigs {
     both: Arc<ClientConfig>,
 }
 
+impl MoreRoots {
+    pub(crate) fn add(&mut self, hosts: impl IntoIterator<Item = Host>, pem: &str) {
+        let pem: Arc<str> = pem.into();
+        for host in hosts {
+            self.0.entry(host).or_default().push(pem.clone());
+        }
+    }
+}
+
 impl OriginTls {
+    pub(crate) fn new(more_roots: MoreRoots) -> Self {
+        let trusting = |more_roots| Trust {
+            more_roots,
+            configs: OnceLock::new(),
+        };
+        let by_host = more_roots.0.into_iter();
+        Self {
+            machines_roots: OnceLock::new(),
+            usual: trusting(Vec::new()),
+            by_host: by_host.map(|(host, pem)| (host, trusting(pem))).collect(),
+        }
+    }
+
     /// Starts TLS on `stream`, and verifies that the peer is `host`.
     pub(crate) async fn secure(
         &self,
@@ -38,7 +77,7 @@ impl OriginTls {
         host: &Host,
         offer: Offer,
     ) -> Result<Stream, Refusal> {
-        let connector = self.connector(offer)?;
+        let connector = self.connector(host, offer)?;
         let name = match host {
             Host::Name(name) => {
                 ServerName::try_from(name.to_string()).map_err(|error| Fault::Tls.because(error))?
@@ -54,8 +93,10 @@ impl OriginTls {
         }
     }
 
-    fn connector(&self, offer: Offer) -> Result<TlsConnector, Refusal> {
-        let configs = match self.0.get_or_init(ClientConfigs::load) {
+    fn connector(&self, host: &Host, offer: Offer) -> Result<TlsConnector, Refusal> {
+        let trust = self.by_host.get(host).unwrap_or(&self.usual);
+        let load = || ClientConfigs::trusting(self.roots(trust));
+        let configs = match trust.configs.get_or_init(load) {
             Ok(configs) => configs,
             Err(error) => return Err(Fault::Tls.because(error)),
         };
@@ -65,18 +106,30 @@ impl OriginTls {
         };
         Ok(TlsConnector::from(config.clone()))
     }
-}
 
-impl ClientConfigs {
-    fn load() -> Result<Self, rustls::Error> {
-        let found = rustls_native_certs::load_native_certs();
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(found.certs);
+    fn roots(&self, trust: &Trust) -> RootCertStore {
+        let mut roots = self.machines_roots.get_or_init(machines_roots).clone();
+        for pem in &trust.more_roots {
+            let certificates = CertificateDer::pem_slice_iter(pem.as_bytes());
+            roots.add_parsable_certificates(certificates.flatten());
+        }
         if roots.is_empty() {
             tracing::warn!(
                 "this machine has no root certificates, so no origin can be verified; set SSL_CERT_FILE"
             );
         }
+        roots
+    }
+}
+
+fn machines_roots() -> RootCertStore {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    roots
+}
+
+impl ClientConfigs {
+    fn trusting(roots: RootCertStore) -> Result<Self, rustls::Error> {
         let base = ClientConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()?
             .with_root_certificates(roots)
