@@ -42,6 +42,7 @@ mod cases {
     mod planted;
     mod policy_files;
     mod ports;
+    mod private_registries;
     mod processes;
     mod promises;
     mod questions;

@@ -13,8 +13,8 @@ use super::document::Document;
 use super::{native, to_toml};
 use crate::context::Context;
 use crate::files::read_text;
-use crate::registry::Manager;
-use crate::settings::Settings;
+use crate::registry::{Manager, UserSettings};
+use crate::settings::{Settings, is_limited};
 
 const FINGERPRINT_PREFIX: &str = "# settings: ";
 const MAX_STORED_BYTES: u64 = 1 << 20;
@@ -73,7 +73,9 @@ fn add_each(
             parse(manager, &path, &text_of(manager, &path, settings)?, context)
         };
         let rules = read_rules().with_context(|| format!("--registry {}", manager.name))?;
-        settings.registries[index].hosts = rules.iter().map(|rule| rule.pattern.clone()).collect();
+        // Storage that is shared with strangers is not the registry's own host.
+        let own = rules.iter().filter(|rule| !is_limited(rule));
+        settings.registries[index].hosts = own.map(|rule| rule.pattern.clone()).collect();
         settings.rules.extend(rules);
     }
     Ok(())
@@ -84,9 +86,23 @@ fn file_of(manager: &Manager, context: &Context) -> Result<PathBuf> {
     Ok(folder.join(format!("{}.toml", manager.name)))
 }
 
-fn parse(manager: &Manager, path: &Path, text: &str, context: &Context) -> Result<Vec<Rule>> {
+fn parse(
+    manager: &'static Manager,
+    path: &Path,
+    text: &str,
+    context: &Context,
+) -> Result<Vec<Rule>> {
     let mut stored = Settings::default();
     native::read(&Document::toml(path, text)?, context, &mut stored)?;
+    // Allowing a proxy would open every host behind it. A reload takes a file however old it is.
+    let proxies = UserSettings::of(manager, context).proxy_targets();
+    let is_a_proxy = |rule: &Rule| {
+        proxies
+            .iter()
+            .any(|proxy| rule.pattern == proxy.clone().into())
+    };
+    stored.rules.retain(|rule| !is_a_proxy(rule));
+
     let posts = manager.download_posts.iter().map(|path| path.parse());
     let posts: Box<[PathGlob]> = posts.collect::<Result<_, _>>()?;
     for rule in &mut stored.rules {
@@ -99,7 +115,12 @@ fn announce(manager: &Manager, rules: &[Rule]) {
     let mut hosts = Vec::new();
     for rule in rules {
         let mark = if rule.private { " (private)" } else { "" };
-        hosts.push(format!("{}{mark}", rule.pattern));
+        let limit = if is_limited(rule) {
+            " (some paths)"
+        } else {
+            ""
+        };
+        hosts.push(format!("{}{mark}{limit}", rule.pattern));
     }
     tracing::info!("{} downloads from {}", manager.name, hosts.join(", "));
 }

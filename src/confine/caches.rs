@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use rustix::fs::{FsWord, statfs};
+
 use crate::context::Context;
 use crate::registry;
 use crate::settings::Settings;
@@ -12,12 +14,21 @@ pub(super) fn folders(settings: &Settings, context: &Context) -> Vec<PathBuf> {
         places.extend(manager.caches);
     }
     for registry in &settings.registries {
-        places.extend(registry.manager.system_caches);
+        places.extend(registry.manager.caches_when_named);
     }
     let mut caches: Vec<_> = places
         .iter()
         .filter_map(|place| context.first_path(place))
         .collect();
+    for registry in &settings.registries {
+        for place in registry.manager.installations {
+            if let Some(folder) = context.first_path(place)
+                && !(folder.exists() && layers_start_empty(context))
+            {
+                caches.push(folder);
+            }
+        }
+    }
     // pyenv rewrites its shims after each `pip install`, and fails the install if it cannot.
     if let Some(shims) = context.first_path("$PYENV_ROOT/shims|~/.pyenv/shims")
         && shims.is_dir()
@@ -25,4 +36,15 @@ pub(super) fn folders(settings: &Settings, context: &Context) -> Vec<PathBuf> {
         caches.push(shims);
     }
     caches
+}
+
+/// The kernel refuses an overlay whose layer is on another overlay, as it is in most containers.
+fn layers_start_empty(context: &Context) -> bool {
+    /// `OVERLAYFS_SUPER_MAGIC`
+    const OVERLAY: FsWord = 0x794c_7630;
+    let Some(state) = context.state_folder() else {
+        return false;
+    };
+    let closest = state.ancestors().find_map(|folder| statfs(folder).ok());
+    closest.is_some_and(|file_system| file_system.f_type == OVERLAY)
 }

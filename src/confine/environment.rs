@@ -1,15 +1,18 @@
 //! The command's environment.
 
 use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStringExt;
 
 use anyhow::Result;
+use bstr::ByteSlice;
 use globset::{GlobBuilder, GlobSet};
 
-use super::tokens::Broker;
-use super::trust;
+use super::broker::Broker;
+use super::{tokens, trust};
 use crate::context::{Context, Variables};
-use crate::engine::NamedCredential;
-use crate::registry::{self, looks_secret};
+use crate::engine::{NamedCredential, is_localhost};
+use crate::registry::format::{self, Document, Edit};
+use crate::registry::{self, UserSettings, looks_secret, urls};
 use crate::settings::{Inherit, PathAction, Settings};
 
 /// What `inherit = "core"` keeps, beside the locale, the CA variables and registry settings.
@@ -31,6 +34,7 @@ const DISTINCTIVE_LENGTH: usize = 8;
 
 /// The user's variables that the command gets, and those that the settings set.
 pub(super) fn inherited(
+    user_settings: &UserSettings,
     settings: &Settings,
     context: &Context,
     broker: &mut Broker<'_>,
@@ -48,13 +52,30 @@ pub(super) fn inherited(
             variables.insert(name.clone(), value.clone());
             continue;
         }
-        let is_included = included.is_empty() || included.is_match(name);
-        if is_included
-            && is_inherited(&text, wishes.inherit.unwrap_or_default())
-            && let Some(value) = without_secrets(&text, value, settings, broker)
+        // This one gets its placeholder later.
+        if settings
+            .credentials
+            .iter()
+            .any(|rule| rule.variable == text)
         {
+            continue;
+        }
+        let is_included = included.is_empty() || included.is_match(name);
+        if !is_included || !is_inherited(&text, wishes.inherit.unwrap_or_default()) {
+            continue;
+        }
+        let value = if registry::is_setting(&text) {
+            let source = user_settings.variable(&text);
+            source.and_then(|source| tokens::redact_variable(source, settings, broker))
+        } else {
+            without_secrets(&text, value, settings)
+        };
+        if let Some(value) = value {
             variables.insert(name.clone(), value);
         }
+    }
+    for name in &broker.secret_variables {
+        variables.remove(OsStr::new(name));
     }
     for (name, value) in &wishes.set {
         variables.insert(name.into(), value.into());
@@ -77,21 +98,12 @@ fn is_inherited(name: &str, inherit: Inherit) -> bool {
 }
 
 /// The value that the command may see, or `None` if the variable is to be dropped.
-fn without_secrets(
-    name: &str,
-    value: &OsStr,
-    settings: &Settings,
-    broker: &mut Broker<'_>,
-) -> Option<OsString> {
-    if let Some(text) = value.to_str() {
+fn without_secrets(name: &str, value: &OsStr, settings: &Settings) -> Option<OsString> {
+    if name.starts_with("GIT_CONFIG_") {
+        let text = value.to_string_lossy().to_lowercase();
         // git refuses to start if one of its numbered settings is missing, so this one is emptied.
-        if name.starts_with("GIT_CONFIG_VALUE_")
-            && text.to_lowercase().starts_with("authorization:")
-        {
+        if text.contains("authorization:") || text.contains("password=") {
             return Some(OsString::new());
-        }
-        if registry::is_setting(name) {
-            return broker.variable(name, text).map(OsString::from);
         }
     }
     // `SSH_AUTH_SOCK` looks secret, but is needed once its socket has been passed in.
@@ -102,7 +114,24 @@ fn without_secrets(
     if looks_secret(name) && !sockets.any(|socket| *value == *socket.path) {
         return None;
     }
-    Some(value.to_owned())
+    Some(without_logins(name, value))
+}
+
+/// `value` without the login in any URL.
+fn without_logins(name: &str, value: &OsStr) -> OsString {
+    let bytes = value.as_encoded_bytes();
+    if !bytes.contains(&b'@') {
+        return value.to_owned();
+    }
+    let mut edits = Vec::new();
+    for url in urls::find(Document::variable(name, bytes).text()) {
+        // The password of a server on this machine is of no use anywhere else.
+        let is_local = url.host_name().is_some_and(|host| is_localhost(&host));
+        if url.secret_login().is_some() && !is_local {
+            edits.push(Edit::cut(url.login));
+        }
+    }
+    OsString::from_vec(format::apply(bytes, edits))
 }
 
 fn glob_set(patterns: &[String]) -> Result<GlobSet> {
@@ -126,10 +155,8 @@ pub(super) fn replace_secret(
     let placeholder = named.credential.placeholder();
     if secret.len() >= DISTINCTIVE_LENGTH {
         for value in variables.values_mut() {
-            let text = value.to_string_lossy();
-            if text.contains(secret) {
-                *value = text.replace(secret, placeholder).into();
-            }
+            let replaced = value.as_encoded_bytes().replace(secret, placeholder);
+            *value = OsString::from_vec(replaced);
         }
     }
     variables.insert(named.variable.clone().into(), placeholder.into());

@@ -3,12 +3,16 @@
 //! The rules are plain data, and say nothing about how the kernel will enforce them.
 
 mod accounts;
+mod broker;
 mod caches;
 mod environment;
 mod files;
 mod git;
 mod globs;
+mod java_store;
 mod network;
+mod reach;
+mod roots;
 mod secrets;
 mod tokens;
 mod trial;
@@ -24,8 +28,10 @@ use outgate_matcher::{Policy, Target};
 use outgate_proxy::{Authority, Credential};
 use outgate_sandbox::{Access, LayerStore, Rank, Rules};
 
-use self::tokens::Broker;
-pub(crate) use self::tokens::without_passwords;
+use self::broker::Broker;
+use self::reach::ProjectsReach;
+pub(crate) use self::reach::user_settings;
+use self::trust::RootsForHosts;
 pub(crate) use self::user_rules::{reject_symlinks, writable_roots};
 use crate::context::Context;
 use crate::engine;
@@ -43,6 +49,8 @@ pub(crate) struct Confinement {
     pub(crate) authority: Option<Authority>,
     /// The real values behind the placeholders that the command is given.
     pub(crate) credentials: Vec<Credential>,
+    /// The roots that package managers trust for their own hosts.
+    pub(crate) roots: Vec<RootsForHosts>,
     /// The ports that appear inside, and where each leads.
     pub(crate) forwards: BTreeMap<u16, Target>,
     /// Protected paths that are too dangerous to leave in place if the command creates them.
@@ -69,25 +77,37 @@ impl Confinement {
         };
         files::add_basics(settings, context, &mut rules.paths);
         confinement.quarantined = files::add_project(settings, context, &mut rules.paths)?;
-        secrets::hide_stores(context, &mut rules.paths);
 
-        let named = engine::credentials(settings, context)?;
-        let mut broker = Broker::new(settings, policy, context);
-        rules.variables = environment::inherited(settings, context, &mut broker)?;
-        tokens::redact_settings(context, &mut broker, &mut rules.paths);
-        confinement.credentials = broker.finish();
-        for named in named {
+        let user_settings = user_settings(settings, context)?;
+        let mut broker = Broker::new(settings, policy, context, &user_settings);
+        let paths = &mut rules.paths;
+        let shown = tokens::redact_files(&user_settings, settings, context, &mut broker, paths);
+        secrets::hide_stores(context, &shown, paths)?;
+        rules.variables = environment::inherited(&user_settings, settings, context, &mut broker)?;
+        confinement.credentials = broker.credentials;
+        for named in engine::credentials(settings, context)? {
             environment::replace_secret(&named, context, &mut rules.variables);
             confinement.credentials.push(named.credential);
         }
-        confinement.finish(command, settings, context)
+
+        let mut confinement = confinement.finish(command, settings)?;
+        if settings.limits_requests() || !confinement.credentials.is_empty() {
+            let authority = Authority::generate()?;
+            let reach = ProjectsReach::of(settings, context)?;
+            let rules = &mut confinement.rules;
+            trust::add(&authority, &user_settings, &reach, context, rules)?;
+            confinement.authority = Some(authority);
+            confinement.roots =
+                trust::managers_roots(&broker.hosts, &user_settings, &reach, settings, context);
+        }
+        Ok(confinement)
     }
 
     /// For the user's own package manager, while discovery asks it for its hosts.
     ///
     /// It has its tokens, the project is hidden from it, and none of its writes outlasts it.
     pub(crate) fn for_trial(
-        manager: &Manager,
+        manager: &'static Manager,
         settings: &Settings,
         context: &Context,
     ) -> Result<Self> {
@@ -104,10 +124,10 @@ impl Confinement {
             context,
             &mut rules.paths,
         )?;
-        secrets::hide_stores(context, &mut rules.paths);
+        secrets::hide_stores(context, &[], &mut rules.paths)?;
         trial::adjust(manager, context, rules)?;
 
-        let mut confinement = confinement.finish(&[], settings, context)?;
+        let mut confinement = confinement.finish(&[], settings)?;
         // A second host on loopback can only be seen if the manager asks the proxy for it.
         let variables = &mut confinement.rules.variables;
         variables.retain(|name, _| !name.eq_ignore_ascii_case("no_proxy"));
@@ -125,22 +145,12 @@ impl Confinement {
     }
 
     /// Adds what every sandbox needs in order to use its proxy.
-    fn finish(
-        mut self,
-        command: &[OsString],
-        settings: &Settings,
-        context: &Context,
-    ) -> Result<Self> {
+    fn finish(mut self, command: &[OsString], settings: &Settings) -> Result<Self> {
         let rules = &mut self.rules;
         self.forwards = network::forwards(settings)?;
         network::add(settings, &self.forwards, rules);
         accounts::add(&mut rules.paths);
         files::keep_what_is_named(command.first(), rules);
-        if settings.limits_requests() || !self.credentials.is_empty() {
-            let authority = Authority::generate()?;
-            trust::add(&authority, context, rules)?;
-            self.authority = Some(authority);
-        }
         rules.variables.insert(SANDBOX_VARIABLE.into(), "1".into());
         // The user's way to the project may lead through a link that does not exist inside.
         if let Some(folder) = rules.variables.get_mut(&OsString::from("PWD")) {

@@ -1,18 +1,24 @@
-//! Makes the sandbox, and only the sandbox, trust this run's CA beside the user's own roots.
+//! Sets up trust on both sides of an inspected tunnel.
+//!
+//! The sandbox, and only the sandbox, trusts this run's CA beside the user's own roots. The proxy
+//! verifies a manager's hosts against that manager's roots, as the manager would have.
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::Result;
-use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
+use outgate_matcher::{Host, Target};
 use outgate_proxy::Authority;
-use outgate_sandbox::{Effect, Rules};
+use outgate_sandbox::{Effect, PathRules, Rules};
 
-use crate::context::{Context, Variables};
-use crate::files::read_text;
-use crate::registry;
+use super::java_store;
+use super::reach::ProjectsReach;
+use super::roots::{self, RootStore};
+use crate::context::Context;
+use crate::registry::{self, Manager, UserSettings};
+use crate::settings::Settings;
 
 /// Each of these overrides its program's own setting, as `npm_config_cafile` does npm's `cafile`.
 pub(super) const VARIABLES: &[&str] = &[
@@ -26,60 +32,110 @@ pub(super) const VARIABLES: &[&str] = &[
     "AWS_CA_BUNDLE",
     "npm_config_cafile",
 ];
-/// Debian's, Fedora's, SUSE's and Alpine's.
+/// Debian's, Fedora's two, SUSE's and Alpine's.
 const SYSTEM_BUNDLES: &[&str] = &[
     "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
     "/etc/pki/tls/certs/ca-bundle.crt",
     "/etc/ssl/ca-bundle.pem",
     "/etc/ssl/cert.pem",
 ];
-const JAVA_STORES: &str =
-    "/etc/ssl/certs/java/cacerts|/etc/pki/java/cacerts|$JAVA_HOME/lib/security/cacerts";
-/// The settings by which npm, pip and cargo name the user's own roots.
-const SETTINGS: &[&str] = &["cafile", "cert", "cainfo"];
 /// In the one folder that is always the sandbox's own.
 const BUNDLE: &str = "/dev/outgate/ca-bundle.pem";
-const MAX_BUNDLE_BYTES: u64 = 16 << 20;
 
-const BEGIN: &str = "-----BEGIN CERTIFICATE-----";
-const END: &str = "-----END CERTIFICATE-----";
+/// Roots that the proxy trusts for some hosts only.
+pub(crate) struct RootsForHosts {
+    pub(crate) hosts: BTreeSet<Host>,
+    pub(crate) pem: String,
+}
 
-pub(super) fn add(authority: &Authority, context: &Context, rules: &mut Rules) -> Result<()> {
-    let with_authority =
-        |roots: &str| format!("{roots}\n{}", authority.certificate_pem()).into_bytes();
-    for bundle in SYSTEM_BUNDLES {
-        if let Ok(roots) = read_text(Path::new(bundle), MAX_BUNDLE_BYTES) {
-            rules
-                .paths
-                .add(bundle, Effect::Replace(with_authority(&roots)));
-        }
+/// Makes the sandbox trust `authority`.
+pub(super) fn add(
+    authority: &Authority,
+    user_settings: &UserSettings,
+    reach: &ProjectsReach,
+    context: &Context,
+    rules: &mut Rules,
+) -> Result<()> {
+    let mut stores = roots::usual_java_stores(context);
+    stores.extend(SYSTEM_BUNDLES.iter().filter_map(real_file));
+    for manager in registry::all() {
+        stores.extend(roots::stores_of(manager, user_settings, context));
     }
-    for store in context.all_paths(JAVA_STORES) {
-        if let Ok(content) = std::fs::read(&store)
-            && let Some(extended) = extend_java_store(&content, authority.certificate_der())
+    // Some managers heed no variable once their settings name a file.
+    for store in &stores {
+        if let Some(path) = store.path()
+            && path.is_file()
+            && !reach.includes(path)
+            && let Err(error) = extend(store, authority, &mut rules.paths)
         {
-            rules.paths.add(store, Effect::Replace(extended));
+            tracing::warn!(
+                "programs that use {} will not trust the hosts that outgate inspects: {error}",
+                path.display()
+            );
         }
     }
 
-    let bundle = with_authority(&users_roots(context, &rules.variables));
-    let path = if context.is_nested() {
-        // A nested sandbox cannot mount. It shares the enclosing one's /tmp, which ends with that.
-        let file = tempfile::Builder::new()
-            .prefix("outgate-ca-")
-            .tempfile_in("/tmp")?;
-        let (mut file, path) = file.keep()?;
-        file.write_all(&bundle)?;
-        path
-    } else {
-        rules.paths.add(BUNDLE, Effect::Replace(bundle));
-        PathBuf::from(BUNDLE)
-    };
+    for (name, path) in &rules.variables {
+        if names_roots(name)
+            && let Some(store) = real_file(path)
+        {
+            stores.insert(store);
+        }
+    }
+    let mut bundle = String::new();
+    for store in &stores {
+        // A program that cannot read its own roots does without them too.
+        if !matches!(store, RootStore::Java { .. })
+            && let Ok(pem) = store.to_pem()
+        {
+            bundle.push_str(&pem);
+        }
+    }
+    bundle.push_str(authority.certificate_pem());
+    let path = provide_bundle(bundle, context, &mut rules.paths)?;
     rules.variables.retain(|name, _| !names_roots(name));
     for name in VARIABLES {
         rules.variables.insert(name.into(), path.clone().into());
     }
     Ok(())
+}
+
+/// Many names lead to the system's one bundle, which is large. So each is read by its real path.
+fn real_file(path: impl Into<PathBuf>) -> Option<RootStore> {
+    path.into().canonicalize().ok().map(RootStore::Pem)
+}
+
+/// Covers a store with a copy that also holds `authority`.
+fn extend(store: &RootStore, authority: &Authority, paths: &mut PathRules) -> Result<()> {
+    match store {
+        RootStore::Pem(path) => {
+            let pem = store.to_pem()? + authority.certificate_pem();
+            paths.add(path, Effect::Replace(pem.into()));
+        }
+        RootStore::Java { path, password } => {
+            let mut certificates = java_store::certificates(&roots::read(path)?, password)?;
+            certificates.push(authority.certificate_der().to_vec());
+            let copy = java_store::to_jks(&certificates, password)?;
+            paths.add(path, Effect::Replace(copy));
+        }
+        RootStore::Inline(_) => {}
+    }
+    Ok(())
+}
+
+fn provide_bundle(bundle: String, context: &Context, paths: &mut PathRules) -> Result<PathBuf> {
+    if !context.is_nested() {
+        paths.add(BUNDLE, Effect::Replace(bundle.into()));
+        return Ok(BUNDLE.into());
+    }
+    // A nested sandbox cannot mount. It shares the enclosing one's /tmp, which ends with that.
+    let file = tempfile::Builder::new()
+        .prefix("outgate-ca-")
+        .tempfile_in("/tmp")?;
+    let (mut file, path) = file.keep()?;
+    file.write_all(bundle.as_bytes())?;
+    Ok(path)
 }
 
 fn names_roots(variable: &OsStr) -> bool {
@@ -88,90 +144,51 @@ fn names_roots(variable: &OsStr) -> bool {
         .any(|name| variable.eq_ignore_ascii_case(name))
 }
 
-/// The certificates of the system, and of every file that a variable or a manager's setting names.
-fn users_roots(context: &Context, variables: &Variables) -> String {
-    let mut files: Vec<PathBuf> = SYSTEM_BUNDLES.iter().map(PathBuf::from).collect();
-    for (name, path) in variables {
-        if names_roots(name) {
-            files.push(path.into());
+/// Each manager's own roots, for its own hosts. `login_hosts` are those with a brokered login.
+pub(super) fn managers_roots(
+    login_hosts: &[(&'static Manager, Target)],
+    user_settings: &UserSettings,
+    reach: &ProjectsReach,
+    settings: &Settings,
+    context: &Context,
+) -> Vec<RootsForHosts> {
+    let mut all_roots = Vec::new();
+    for manager in registry::all() {
+        let mut targets = user_settings.registries(manager, context);
+        if let Some(registry) = settings.registry(manager.name) {
+            targets.extend(registry.targets());
         }
-    }
-    files.extend(named_in_settings(context));
-    let distinct: BTreeSet<_> = files
-        .iter()
-        .filter_map(|file| file.canonicalize().ok())
-        .collect();
-
-    let mut certificates = Vec::new();
-    for file in distinct {
-        let text = read_text(&file, MAX_BUNDLE_BYTES).unwrap_or_default();
-        // Only the certificates are taken, in case the file also holds a key.
-        for block in text.split_inclusive(END) {
-            if block.ends_with(END)
-                && let Some(start) = block.rfind(BEGIN)
-            {
-                certificates.push(block[start..].to_owned());
+        let with_logins = login_hosts.iter().filter(|(owner, _)| *owner == manager);
+        targets.extend(with_logins.map(|(_, target)| target.clone()));
+        if targets.is_empty() {
+            continue;
+        }
+        let mut stores = roots::stores_of(manager, user_settings, context);
+        stores.extend(roots::runtimes_stores(manager, context));
+        let mut pem = String::new();
+        for store in stores {
+            match trusted_pem(&store, reach) {
+                Ok(roots) => pem.push_str(&roots),
+                Err(error) if settings.registry(manager.name).is_some() => {
+                    let path = store.path().unwrap_or("its settings".as_ref()).display();
+                    tracing::warn!("{}'s roots in {path} do not count: {error}", manager.name);
+                }
+                Err(_) => {}
             }
         }
-    }
-    certificates.join("\n")
-}
-
-fn named_in_settings(context: &Context) -> Vec<PathBuf> {
-    let mut named = Vec::new();
-    for file in registry::settings_files(context) {
-        let text = read_text(&file, MAX_BUNDLE_BYTES).unwrap_or_default();
-        for (key, value) in text.lines().filter_map(|line| line.split_once('=')) {
-            if SETTINGS.contains(&key.trim())
-                && let Ok(path) = context.user_path(value.trim().trim_matches('"'), Path::new("/"))
-            {
-                named.push(path);
-            }
+        if !pem.is_empty() {
+            let hosts = targets.into_iter().map(|target| target.host).collect();
+            all_roots.push(RootsForHosts { hosts, pem });
         }
     }
-    named
+    all_roots
 }
 
-/// Adds a trusted certificate to a JKS key store. A store in another format gives `None`.
-///
-/// The format is a header with a count, the entries, and then a digest that is keyed by a password.
-fn extend_java_store(store: &[u8], certificate: &[u8]) -> Option<Vec<u8>> {
-    const HEADER: &[u8] = b"\xfe\xed\xfe\xed\0\0\0\x02";
-    /// The kind of entry, its alias, a zero date, and the kind of certificate.
-    const ENTRY: &[u8] = b"\0\0\0\x02\0\x07outgate\0\0\0\0\0\0\0\0\0\x05X.509";
-    /// Every system's trust store has this password.
-    const PASSWORD: &str = "changeit";
-    const SALT: &[u8] = b"Mighty Aphrodite";
-
-    let (count, rest) = store.strip_prefix(HEADER)?.split_first_chunk()?;
-    let (entries, _digest) = rest.split_last_chunk::<20>()?;
-    let count = u32::from_be_bytes(*count).checked_add(1)?.to_be_bytes();
-    let length = u32::try_from(certificate.len()).ok()?.to_be_bytes();
-    let body = [HEADER, &count, entries, ENTRY, &length, certificate].concat();
-    let password: Vec<u8> = PASSWORD.encode_utf16().flat_map(u16::to_be_bytes).collect();
-    let digest = digest(
-        &SHA1_FOR_LEGACY_USE_ONLY,
-        &[&password[..], SALT, &body].concat(),
+/// With a root of its own, the project could stand in for a registry and be sent its token.
+fn trusted_pem(store: &RootStore, reach: &ProjectsReach) -> Result<String> {
+    anyhow::ensure!(
+        !store.path().is_some_and(|path| reach.includes(path)),
+        "the project could have written them; keep them outside the folders that it can write"
     );
-    Some([&body, digest.as_ref()].concat())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::extend_java_store;
-
-    #[test]
-    fn a_java_store_keeps_its_entries_and_gains_one() {
-        let empty = [&b"\xfe\xed\xfe\xed\0\0\0\x02\0\0\0\0"[..], &[0; 20]].concat();
-        let one = extend_java_store(&empty, b"first").unwrap();
-        let two = extend_java_store(&one, b"second").unwrap();
-        assert_eq!([one[11], two[11]], [1, 2]);
-        assert!(two[12..].starts_with(&one[12..one.len() - 20]));
-        assert!(two[..two.len() - 20].ends_with(b"\0\x06second"));
-    }
-
-    #[test]
-    fn a_store_in_another_format_is_left_alone() {
-        assert_eq!(extend_java_store(b"0\x82 a PKCS#12 store", b"first"), None);
-    }
+    store.to_pem()
 }

@@ -8,6 +8,7 @@ use outgate_proxy::{Parent, Parents};
 
 use super::is_localhost;
 use crate::context::Context;
+use crate::registry::ProxyUrl;
 use crate::settings::Settings;
 
 pub(super) fn find(
@@ -23,6 +24,9 @@ pub(super) fn find(
             "--upstream-proxy names this proxy itself, which would loop"
         );
         return Ok(Parents::new(Some(parent.clone()), Some(parent), &no_proxy));
+    }
+    if let Some(parents) = managers_parents(settings, context, own_addresses, &no_proxy)? {
+        return Ok(parents);
     }
     let for_http = from_variable("http_proxy", context, own_addresses)?;
     let for_tunnels = from_variable("https_proxy", context, own_addresses)?;
@@ -42,6 +46,33 @@ pub(super) fn find(
             Ok(parents.with_unusable_fallback(format!("{error:#}")))
         }
     }
+}
+
+/// The proxy in a package manager's settings is the parent, unless a variable names one.
+fn managers_parents(
+    settings: &Settings,
+    context: &Context,
+    own_addresses: &[SocketAddr],
+    no_proxy: &str,
+) -> Result<Option<Parents>> {
+    let Some(proxy) = &settings.managers_proxy else {
+        return Ok(None);
+    };
+    let variables = ["http_proxy", "https_proxy", "all_proxy"];
+    if variables
+        .iter()
+        .any(|name| proxy_variable(name, context).is_some())
+    {
+        return Ok(None);
+    }
+    let parent = |url: &Option<ProxyUrl>| -> Result<Option<Parent>> {
+        let parent = url.as_ref().map(ProxyUrl::parse).transpose()?;
+        Ok(parent.filter(|parent| !is_this_proxy(parent, own_addresses)))
+    };
+    let for_http = parent(&proxy.for_http)?;
+    let for_tunnels = parent(&proxy.for_tunnels)?;
+    let no_proxy = format!("{no_proxy},{}", proxy.no_proxy);
+    Ok(Some(Parents::new(for_http, for_tunnels, &no_proxy)))
 }
 
 fn from_variable(

@@ -1,22 +1,34 @@
-//! What each package manager needs: where its settings and caches are, and how to ask it for its hosts.
+//! What each package manager needs: its settings, its logins, its caches, and how to learn its hosts.
 //!
 //! outgate ships no list of registries. It asks the manager once, and keeps the answer until the
 //! manager's settings change.
+//!
+//! `managers` describes each manager. `format` reads their files into entries, a [`Role`] says what
+//! an entry means, and [`UserSettings`] holds all that this user has.
 
+mod disk;
+mod fingerprint;
+pub(crate) mod format;
+mod manager;
 mod managers;
+mod proxy;
+mod role;
 mod secret_names;
+mod setting;
+pub(crate) mod urls;
+mod user_settings;
 
-use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
-
+pub(crate) use self::manager::{HostsFrom, Manager};
 use self::managers::MANAGERS;
-pub(crate) use self::managers::Manager;
-pub(crate) use self::secret_names::looks_secret;
+pub(crate) use self::proxy::{ManagersProxy, ProxyUrl};
+pub(crate) use self::role::{Audience, Encoding, Login, Role, Roots};
+pub(crate) use self::secret_names::{looks_secret, mentions_a_secret};
+pub(crate) use self::setting::Reference;
+pub(crate) use self::user_settings::{Location, Source, Unusable, UserSettings};
 use crate::context::Context;
-use crate::files::digest;
 
 pub(crate) fn all() -> impl Iterator<Item = &'static Manager> {
-    MANAGERS.iter()
+    MANAGERS.iter().copied()
 }
 
 pub(crate) fn names() -> Vec<&'static str> {
@@ -25,13 +37,6 @@ pub(crate) fn names() -> Vec<&'static str> {
 
 pub(crate) fn find(name: &str) -> Option<&'static Manager> {
     all().find(|manager| manager.name.eq_ignore_ascii_case(name))
-}
-
-/// The settings files of every manager, whether or not they exist.
-pub(crate) fn settings_files(context: &Context) -> Vec<PathBuf> {
-    all()
-        .flat_map(|manager| manager.settings_files(context))
-        .collect()
 }
 
 /// Whether a variable configures some package manager.
@@ -47,61 +52,4 @@ pub(crate) fn is_from_project(variable: &str, context: &Context) -> bool {
             || context.variable("npm_execpath").is_some()
     };
     variable.starts_with("npm_") && is_inside_npm()
-}
-
-impl Manager {
-    pub(crate) fn settings_files(&self, context: &Context) -> Vec<PathBuf> {
-        self.settings
-            .iter()
-            .flat_map(|place| context.all_paths(place))
-            .collect()
-    }
-
-    /// Changes when the user-level settings do. It is part of the stored format.
-    pub(crate) fn fingerprint(&self, context: &Context) -> String {
-        let mut bytes = Vec::new();
-        for path in self.settings_files(context) {
-            for file in files_at(&path) {
-                bytes.extend(file.as_os_str().as_encoded_bytes());
-                bytes.extend(std::fs::read(&file).unwrap_or_default());
-            }
-        }
-        let mut variables = BTreeSet::new();
-        for (name, value) in context.variables() {
-            let name = name.to_string_lossy();
-            let value = value.to_string_lossy();
-            let can_name_a_host = value.contains("://") || name.contains("CHANNEL");
-            if can_name_a_host && self.reads(&name) && !is_from_project(&name, context) {
-                variables.insert(format!("\0{name}={value}"));
-            }
-        }
-        for variable in variables {
-            bytes.extend(variable.bytes());
-        }
-        digest(&bytes)
-    }
-
-    fn reads(&self, variable: &str) -> bool {
-        self.variables.iter().any(|prefix| {
-            let start = variable.get(..prefix.len());
-            start.is_some_and(|start| start.eq_ignore_ascii_case(prefix))
-        })
-    }
-}
-
-/// The file at `path`, or the files in the folder at `path`, in order.
-pub(crate) fn files_at(path: &Path) -> Vec<PathBuf> {
-    let Ok(metadata) = path.metadata() else {
-        return Vec::new();
-    };
-    if metadata.is_file() {
-        return vec![path.to_owned()];
-    }
-    let entries = path.read_dir().into_iter().flatten().flatten();
-    let mut files: Vec<_> = entries
-        .map(|entry| entry.path())
-        .filter(|file| file.is_file())
-        .collect();
-    files.sort();
-    files
 }

@@ -10,6 +10,7 @@ use outgate_matcher::Policy;
 use outgate_proxy::{Proxy, Record};
 use outgate_sandbox::{CheckedPlan, Machine, PrivateTerminal, Sandbox, Signals};
 
+use super::discovery::Watchdog;
 use super::protected::{ProtectedPaths, is_in_writable_folder};
 use super::questions::Questions;
 use super::streams::Copiers;
@@ -91,6 +92,8 @@ impl Prepared {
         let mut copiers = Copiers::default();
         let mut sandbox =
             Sandbox::begin_with(&copiers.complete(streams, job_control)?, terminal.clone())?;
+        let is_trial = matches!(purpose, Purpose::Trial(_));
+        let watchdog = is_trial.then(|| Watchdog::new(stopper.clone()));
         sandbox.obey(stopper);
         let mut confinement = match purpose {
             Purpose::Trial(manager) => Confinement::for_trial(manager, &settings, &context)?,
@@ -107,7 +110,7 @@ impl Prepared {
 
         let tally = Arc::new(Tally::default());
         let mut builder = engine::builder(policy, &settings, &context, &[])?
-            .audit(audit_to(log.as_ref(), tally.clone()))
+            .audit(audit_to(log.as_ref(), tally.clone(), watchdog))
             .credentials(confinement.credentials);
         if let Some(limit) = max_connections {
             builder = builder.max_connections(limit);
@@ -116,6 +119,9 @@ impl Prepared {
         }
         if let Some(authority) = confinement.authority {
             builder = builder.authority(authority);
+        }
+        for roots in confinement.roots {
+            builder = builder.roots_for(roots.hosts, &roots.pem);
         }
         questions.avoid_writable_folders(plan.view());
         let proxy = questions.attach_to(builder).build();
@@ -185,13 +191,20 @@ fn reject_planted_log(path: &Path, settings: &Settings, context: &Context) -> Re
     Ok(())
 }
 
-fn audit_to(log: Option<&OpenLog>, tally: Arc<Tally>) -> impl Fn(&Record) + use<> {
+fn audit_to(
+    log: Option<&OpenLog>,
+    tally: Arc<Tally>,
+    watchdog: Option<Watchdog>,
+) -> impl Fn(&Record) + use<> {
     let log = log.map(|log| log.0.clone());
     move |record| {
         if let Some(log) = &log {
             log.record(record);
         }
         tally.record(record);
+        if let Some(watchdog) = &watchdog {
+            watchdog.record(record);
+        }
     }
 }
 

@@ -8,13 +8,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use ipnet::IpNet;
-use outgate_matcher::{Origin, Pattern, Requests, Rule, Unlisted};
+use outgate_matcher::{Origin, Pattern, Requests, Rule, Target, Unlisted};
 
 pub use self::choice::Mode;
 pub(crate) use self::choice::{Breadth, Choice, Inherit, PathAction};
 pub use self::sources::{PublishedPort, Sources};
 use crate::files::FileCache;
-use crate::registry::Manager;
+use crate::registry::{Manager, ManagersProxy};
 
 /// What a command may reach, read and write. [`Settings::load`] makes them from files and flags.
 ///
@@ -33,6 +33,8 @@ pub struct Settings {
     pub(crate) allow_lists: Vec<PathBuf>,
     pub(crate) credentials: Vec<CredentialRule>,
     pub(crate) upstream_proxy: Option<String>,
+    /// The proxy in the settings of a manager in `registries`. Discovery finds it.
+    pub(crate) managers_proxy: Option<ManagersProxy>,
     pub(crate) ask_command: Option<PathBuf>,
     pub(crate) log: Option<PathBuf>,
 
@@ -121,6 +123,18 @@ pub(crate) struct Environment {
     pub(crate) exclude: Vec<String>,
     /// If there are any, only names that fit one of these globs are inherited.
     pub(crate) include_only: Vec<String>,
+}
+
+impl Registry {
+    /// Those of its hosts that are one host with one port, as all that discovery finds are.
+    pub(crate) fn targets(&self) -> impl Iterator<Item = Target> {
+        self.hosts.iter().filter_map(|pattern| {
+            Some(Target {
+                host: pattern.hosts.single()?,
+                port: pattern.ports.first,
+            })
+        })
+    }
 }
 
 impl Settings {

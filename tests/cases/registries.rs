@@ -17,6 +17,20 @@ const CHECK_ALL_HOSTS: &str =
 const ALL_HOSTS: &str =
     "npm.example.com:443, private.example.com:443 (private), scoped.example.com:443";
 
+/// It serves small modules itself, and sends large ones to storage that is shared with strangers.
+const GO: &str = r#"#!/bin/sh
+case $1 in
+env) echo https://go.example.com,direct ;;
+*) curl -sf https://go.example.com/small ;;
+esac
+"#;
+const CURL_THAT_IS_REDIRECTED: &str = r#"#!/bin/sh
+case $* in
+*redirect_url*) echo 'https://storage.example.com/modules/a.zip?signed=1' ;;
+*) exec /usr/bin/curl "$@" ;;
+esac
+"#;
+
 fn install_npm() {
     write_program("/srv/bin/npm", NPM);
     write("/srv/home/.npmrc", "registry=https://npm.example.com/\n");
@@ -88,5 +102,85 @@ fn npms_audit_counts_as_a_download_only_at_a_discovered_registry() {
         let audit_under = |flags| outgate_with_npm(&format!("run {flags} -- {audit}"));
         audit_under("--download-only --registry npm").says(0, &["reached POST"]);
         audit_under("--download-only --allow npm.example.com").says(22, &["only downloads"]);
+    });
+}
+
+#[test]
+fn a_manager_that_downloads_itself_on_first_use_works() {
+    test(|_| {
+        install_npm();
+        let download = "#!/bin/sh\ncurl -sf -o /dev/null https://tools.example.com/ || exit";
+        write_program("/srv/bin/npm", &NPM.replace("#!/bin/sh", download));
+        outgate_with_npm("check --registry npm tools.example.com npm.example.com").ok();
+    });
+}
+
+#[test]
+fn an_unreachable_registry_is_named_and_not_tried_for_ever() {
+    test(|_| {
+        let stubborn = NPM.replace(
+            "*) curl -sf",
+            "*) curl -sf --retry 150 --retry-delay 1 --retry-all-errors",
+        );
+        write_program("/srv/bin/npm", &stubborn);
+        write(
+            "/srv/home/.npmrc",
+            "registry=https://missing.example.com/\n",
+        );
+        let ran = outgate_with_npm("run --registry npm -- true");
+        ran.says(0, &["cannot reach missing.example.com:443"]);
+        assert!(!exists(
+            "/srv/home/.local/state/outgate/registries/npm.toml"
+        ));
+    });
+}
+
+#[test]
+fn a_manager_that_is_not_installed_is_reported_with_the_fix() {
+    test(|_| {
+        // This copy hides any real one, and exits as a shell does for a program that it lacks.
+        write_program("/srv/bin/bun", "#!/bin/sh\nexit 127\n");
+        let ran = outgate_with_npm("run --registry bun -- true");
+        ran.says(125, &["not installed", "--allow"]);
+    });
+}
+
+#[test]
+fn a_gradle_that_a_wrapper_installed_outside_is_asked_and_the_projects_wrapper_is_not() {
+    test(|_| {
+        let fetch = |host| format!("#!/bin/sh\ncurl -sf https://{host}.example.com/\n");
+        let installed = "/srv/home/.gradle/wrapper/dists/a/b/c/bin/gradle";
+        write_program(installed, &fetch("jars"));
+        write_program("gradlew", &fetch("planted"));
+        // This `PATH` has what the trial needs, and no real Gradle.
+        sh("mkdir /srv/few && cd /usr/bin && cp -s $PWD/curl $PWD/mktemp $PWD/sleep /srv/few").ok();
+        let mut command = outgate("check --registry gradle jars.example.com planted.example.com");
+        let ran = Ran::of(command.env("PATH", "/srv/few"));
+        ran.says(1, &["allow jars.example.com", "deny planted.example.com"]);
+    });
+}
+
+#[test]
+fn shared_storage_is_allowed_only_for_the_registrys_own_folder() {
+    test(|_| {
+        write_program("/srv/bin/go", GO);
+        write_program("/srv/bin/curl", CURL_THAT_IS_REDIRECTED);
+        let fetch =
+            |path| format!("run --registry go -- curl -sf https://storage.example.com{path}");
+        outgate_with_npm(&fetch("/modules/b.zip")).says(0, &["reached GET"]);
+        outgate_with_npm(&fetch("/strangers/b.zip")).says(22, &["blocked"]);
+    });
+}
+
+#[test]
+fn uvs_tools_are_writable_in_a_layer() {
+    test(|_| {
+        write_program(
+            "/srv/bin/uv",
+            "#!/bin/sh\ncurl -sf https://pip.example.com/\n",
+        );
+        let touch = "touch /srv/home/.local/share/uv/tools/.lock";
+        outgate_with_npm(&format!("run --registry uv -- {touch}")).ok();
+        assert!(!exists("/srv/home/.local/share/uv"));
     });
 }

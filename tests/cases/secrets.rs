@@ -112,3 +112,55 @@ fn the_core_environment_keeps_roots_and_registries_without_their_passwords() {
         assert_contains(&variables, "PIP_INDEX_URL=https://a.example.com");
     });
 }
+
+#[test]
+fn an_ordinary_home_gives_no_warning() {
+    test(|_| {
+        write("/srv/home/.npmrc", "//a.example.com/:_authToken=dummy\n");
+        write("/srv/home/.netrc", "machine a.example.com password dummy\n");
+        assert_eq!(run("", "true").ok().err, "");
+    });
+}
+
+#[test]
+fn settings_that_do_not_parse_are_hidden_with_a_warning() {
+    test(|_| {
+        write("/srv/home/.bunfig.toml", "[install\ntoken = 'dummy'\n");
+        closed("", "grep dummy ~/.bunfig.toml", Refused::Hidden);
+        run("", "true").says(0, &[".bunfig.toml is hidden", "line 1 is not valid TOML"]);
+    });
+}
+
+#[test]
+fn a_pipe_in_place_of_settings_does_not_hold_the_start_up() {
+    test(|_| {
+        sh("mkfifo ~/.npmrc").ok();
+        run("", "true").says(0, &["not a regular file"]);
+    });
+}
+
+#[test]
+fn a_variable_that_is_not_utf_8_loses_its_login() {
+    test(|_| {
+        for name in ["PIP_INDEX_URL", "OTHER"] {
+            let set = format!(r"{name}=$(printf 'https://u:dummy@a.example.com/\351')");
+            sh(&format!("{set} printenv {name}")).says(0, &["dummy"]);
+            let inside = sh(&format!("{set} outgate run -- printenv {name}"));
+            assert_eq!(inside.out, "https://a.example.com/\u{fffd}\n");
+        }
+    });
+}
+
+#[test]
+fn a_store_of_the_users_that_cannot_be_listed_stops_the_run() {
+    test(|_| {
+        write("/srv/home/dotfiles/key", "dummy");
+        sh("mkdir ~/.ssh && ln -s ~/dotfiles/key ~/.ssh/key").ok();
+        closed("", "grep dummy ~/dotfiles/key", Refused::Hidden);
+        sh("chmod 100 ~/.ssh").ok();
+        let without = "-dac_override,-dac_read_search";
+        let sets =
+            format!("--inh-caps {without} --ambient-caps {without} --bounding-set {without}");
+        sh(&format!("setpriv {sets} outgate run -- true")).says(125, &["cannot list", ".ssh"]);
+    });
+}

@@ -1,0 +1,43 @@
+//! Tells the user's own files from those that the project could have written.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use outgate_sandbox::resolve;
+
+use super::{files, git, user_rules};
+use crate::context::Context;
+use crate::registry::UserSettings;
+use crate::settings::Settings;
+
+/// The folders that the repository, or an earlier run in it, may have filled.
+pub(super) struct ProjectsReach(Vec<PathBuf>);
+
+/// Reads the managers' settings. Those within the project's reach are marked as not trusted.
+pub(crate) fn user_settings(settings: &Settings, context: &Context) -> Result<UserSettings> {
+    let mut reach = ProjectsReach::of(settings, context)?;
+    // A folder that holds the home also holds the user's own settings.
+    reach
+        .0
+        .retain(|folder| !files::holds_the_home(folder, context));
+    let named: Vec<_> = settings.registries.iter().map(|r| r.manager).collect();
+    let is_trusted = |path: &Path| !reach.includes(path);
+    Ok(UserSettings::read(&named, context, &is_trusted))
+}
+
+impl ProjectsReach {
+    pub(super) fn of(settings: &Settings, context: &Context) -> Result<Self> {
+        let mut folders = user_rules::writable_roots(settings, context)?;
+        if let Some(work_tree) = git::work_tree(context.project()?, context) {
+            folders.push(work_tree.to_owned());
+        }
+        Ok(Self(folders))
+    }
+
+    /// Whoever can replace a link on the way to a file decides what that file holds.
+    pub(super) fn includes(&self, path: &Path) -> bool {
+        let resolved = resolve(path);
+        let mut steps = resolved.links.iter().chain([&resolved.path]);
+        steps.any(|step| self.0.iter().any(|folder| step.starts_with(folder)))
+    }
+}

@@ -1,0 +1,114 @@
+//! The description of a package manager. It names no host.
+
+use super::format::{Entry, Format};
+use super::role::Role;
+use super::setting::Setting;
+
+/// Paths are places, as [`Context::all_paths`](crate::Context) reads them.
+#[derive(Debug)]
+pub(crate) struct Manager {
+    pub(crate) name: &'static str,
+
+    /// Its user-level and system-level settings: files, or folders of files. One that comes
+    /// earlier overrides a later one. The order is also part of the stored fingerprint.
+    pub(super) settings: &'static [(&'static str, Format)],
+    /// More such files, which name no registry and so are not part of the fingerprint.
+    pub(super) options: &'static [(&'static str, Format)],
+    /// Its credential stores. They stay hidden, unless `--registry` names the manager and a login
+    /// in them can be brokered.
+    pub(super) logins: &'static [(&'static str, Format)],
+    /// Its credential stores that cannot be brokered. Only the trial reads them.
+    pub(crate) closed_logins: &'static [&'static str],
+    /// The prefixes of the variables that it reads.
+    pub(super) variables: &'static [&'static str],
+    /// What one of its settings means. With `None`, the setting's name decides.
+    pub(super) role: fn(&Setting<'_>) -> Option<Role>,
+    /// Whether an entry names another file of settings, in the same format.
+    pub(super) is_include: fn(&Entry) -> bool,
+    /// Variables that name roots which it trusts, and which other programs read too.
+    pub(crate) root_variables: &'static [&'static str],
+    /// Whether it trusts what the JVM's own trust store holds.
+    pub(crate) runs_on_java: bool,
+    /// Whether it takes `/t/TOKEN` in a URL's path for a login.
+    pub(crate) has_tokens_in_paths: bool,
+
+    /// The folders that it writes to, beside the XDG cache.
+    pub(crate) caches: &'static [&'static str],
+    /// More such folders, which get a layer only when `--registry` names it.
+    pub(crate) caches_when_named: &'static [&'static str],
+    /// The same for folders of programs that it installs, which must never look empty.
+    pub(crate) installations: &'static [&'static str],
+
+    /// Caches that must look empty for the trial, where no option moves them.
+    pub(crate) cold: &'static [&'static str],
+    /// Shell commands that come before each script below. They find the program, and tell it to give
+    /// up on a host at the first failure.
+    pub(crate) prelude: &'static str,
+    /// A shell script that shows that the manager runs. It exits 127 if that is not installed.
+    pub(crate) ask: &'static str,
+    pub(crate) hosts_from: HostsFrom,
+    /// What to tell a user who does not have the program, beside the general advice.
+    pub(crate) if_missing: &'static str,
+    /// A shell script that fetches one tiny package, and runs none of its code.
+    pub(crate) trial: &'static str,
+    /// A shell script that prints where the registry redirects large files to, and fetches none.
+    pub(crate) storage_probe: Option<&'static str>,
+    /// The paths where it reads with a POST.
+    pub(crate) download_posts: &'static [&'static str],
+}
+
+/// Where discovery learns the hosts that a manager's settings name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum HostsFrom {
+    /// From the URLs that its `ask` script prints.
+    Answer,
+    /// From its parsed settings, because it has no command that prints them.
+    Settings,
+}
+
+impl Manager {
+    /// What a description leaves unsaid.
+    pub(super) const DEFAULT: Self = Self {
+        name: "",
+        settings: &[],
+        options: &[],
+        logins: &[],
+        closed_logins: &[],
+        variables: &[],
+        role: |_| None,
+        is_include: |_| false,
+        root_variables: &[],
+        runs_on_java: false,
+        has_tokens_in_paths: false,
+        caches: &[],
+        caches_when_named: &[],
+        installations: &[],
+        cold: &[],
+        prelude: "",
+        ask: "",
+        hosts_from: HostsFrom::Answer,
+        if_missing: "",
+        trial: "",
+        storage_probe: None,
+        download_posts: &[],
+    };
+
+    /// The places of all its credential stores.
+    pub(crate) fn stores(&self) -> impl Iterator<Item = &'static str> {
+        let brokered = self.logins.iter().map(|&(place, _)| place);
+        brokered.chain(self.closed_logins.iter().copied())
+    }
+
+    pub(super) fn reads(&self, variable: &str) -> bool {
+        self.variables.iter().any(|prefix| {
+            let start = variable.get(..prefix.len());
+            start.is_some_and(|start| start.eq_ignore_ascii_case(prefix))
+        })
+    }
+}
+
+impl PartialEq for Manager {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name
+    }
+}

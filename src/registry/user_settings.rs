@@ -1,0 +1,325 @@
+//! All that a user has told their package managers, in files and in variables.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use outgate_matcher::Target;
+
+use super::disk::{self, Found};
+use super::format::{Document, Entry, Format};
+use super::managers::{GIT, netrc};
+use super::secret_names::is_in_table_of_names;
+use super::setting::{self, Setting};
+use super::{Manager, Role, is_from_project, urls};
+use crate::context::Context;
+
+/// Includes may form a loop.
+const MAX_INCLUDE_DEPTH: usize = 10;
+/// The variables that hold a JVM's command line.
+const JAVA_OPTIONS: &[&str] = &[
+    "MAVEN_OPTS",
+    "MAVEN_ARGS",
+    "GRADLE_OPTS",
+    "JAVA_OPTS",
+    "JAVA_TOOL_OPTIONS",
+];
+
+#[derive(Default)]
+pub(crate) struct UserSettings {
+    /// Of one manager's sources, an earlier one overrides a later one.
+    pub(crate) sources: Vec<Source>,
+    pub(crate) unusable: Vec<Unusable>,
+}
+
+/// One file or variable.
+pub(crate) struct Source {
+    pub(crate) location: Location,
+    pub(crate) readers: Vec<&'static Manager>,
+    pub(crate) document: Document,
+    /// The role of each of the document's entries.
+    roles: Vec<Role>,
+    /// Whether the project cannot have written it.
+    pub(crate) is_trusted: bool,
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) enum Location {
+    File(PathBuf),
+    /// A file that is hidden unless a login in it is brokered.
+    Store(PathBuf),
+    Variable(String),
+}
+
+/// A file or folder that cannot be read or parsed. It may hold anything.
+pub(crate) struct Unusable {
+    pub(crate) location: Location,
+    pub(crate) readers: Vec<&'static Manager>,
+    pub(crate) cause: anyhow::Error,
+}
+
+struct Reading<'a> {
+    context: &'a Context,
+    is_trusted: &'a dyn Fn(&Path) -> bool,
+    found: UserSettings,
+}
+
+impl UserSettings {
+    /// Reads every manager's settings and git's, and the credential stores of those that are `named`.
+    ///
+    /// `is_trusted` says whether the project cannot have written a file.
+    pub(crate) fn read(
+        named: &[&'static Manager],
+        context: &Context,
+        is_trusted: &dyn Fn(&Path) -> bool,
+    ) -> Self {
+        let managers: Vec<_> = super::all().chain([&GIT]).collect();
+        Reading::new(context, is_trusted).read(&managers, named)
+    }
+
+    /// One manager's settings, whoever wrote them.
+    pub(crate) fn of(manager: &'static Manager, context: &Context) -> Self {
+        Reading::new(context, &|_| true).read(&[manager], &[])
+    }
+
+    /// A manager's variable. One that cannot be parsed is not here.
+    pub(crate) fn variable(&self, name: &str) -> Option<&Source> {
+        let is_wanted =
+            |location: &Location| matches!(location, Location::Variable(n) if n == name);
+        self.sources
+            .iter()
+            .find(|source| is_wanted(&source.location))
+    }
+
+    /// The entries that `manager` reads and that the project cannot have written.
+    pub(crate) fn trusted_entries(
+        &self,
+        manager: &'static Manager,
+    ) -> impl Iterator<Item = (&Source, &Entry, &Role)> {
+        let sources = self.trusted_sources(manager);
+        sources.flat_map(|source| source.entries().map(move |(e, role)| (source, e, role)))
+    }
+
+    /// The registries that the manager's settings name.
+    pub(crate) fn registries(&self, manager: &'static Manager, context: &Context) -> Vec<Target> {
+        let mut targets = Vec::new();
+        for (source, entry, role) in self.trusted_entries(manager) {
+            if *role == Role::Registry {
+                targets.extend(urls::targets(&source.expanded(&entry.value, context)));
+            }
+        }
+        targets
+    }
+
+    fn trusted_sources(&self, manager: &'static Manager) -> impl Iterator<Item = &Source> {
+        let sources = self.sources.iter();
+        sources.filter(move |source| source.is_trusted && source.readers.contains(&manager))
+    }
+
+    fn roles_in(&self, source: &Source, context: &Context) -> Vec<Role> {
+        let mut readers = Vec::new();
+        for &manager in &source.readers {
+            let related: Vec<_> = self.trusted_sources(manager).collect();
+            readers.push((manager, related));
+        }
+        let role_of = |entry| {
+            let with = |related| Setting {
+                entry,
+                source,
+                related,
+                context,
+            };
+            if source.document.format == Format::Netrc {
+                return netrc::role(&with(&[]));
+            }
+            if is_in_table_of_names(entry) {
+                return Role::Plain;
+            }
+            let mut readers = readers.iter();
+            let described = readers.find_map(|(manager, related)| (manager.role)(&with(related)));
+            described.unwrap_or_else(|| with(&[]).role_by_name())
+        };
+        source.document.entries.iter().map(role_of).collect()
+    }
+}
+
+impl<'a> Reading<'a> {
+    fn new(context: &'a Context, is_trusted: &'a dyn Fn(&Path) -> bool) -> Self {
+        Self {
+            context,
+            is_trusted,
+            found: UserSettings::default(),
+        }
+    }
+
+    fn read(mut self, managers: &[&'static Manager], named: &[&'static Manager]) -> UserSettings {
+        self.add_variables(managers);
+        // Several managers share files, and most files do not exist. So each path is tried once.
+        let mut wanted: Vec<(Location, Format, Vec<&'static Manager>)> = Vec::new();
+        for &manager in managers {
+            for (location, format) in self.locations(manager, named) {
+                match wanted.iter_mut().find(|(known, ..)| *known == location) {
+                    Some((_, _, readers)) => readers.push(manager),
+                    None => wanted.push((location, format, vec![manager])),
+                }
+            }
+        }
+        for (location, format, readers) in wanted {
+            self.add_files(&location, format, &readers, 0);
+        }
+        for index in 0..self.found.sources.len() {
+            let roles = self
+                .found
+                .roles_in(&self.found.sources[index], self.context);
+            self.found.sources[index].roles = roles;
+        }
+        self.found
+    }
+
+    fn locations(
+        &self,
+        manager: &'static Manager,
+        named: &[&'static Manager],
+    ) -> Vec<(Location, Format)> {
+        let mut locations = Vec::new();
+        for &(place, format) in manager.settings.iter().chain(manager.options) {
+            for path in self.context.all_paths(place) {
+                locations.push((Location::File(path), format));
+            }
+        }
+        if named.contains(&manager) {
+            for &(place, format) in manager.logins {
+                for path in self.context.all_paths(place) {
+                    locations.push((Location::Store(path), format));
+                }
+            }
+        }
+        locations
+    }
+
+    fn add_variables(&mut self, managers: &[&'static Manager]) {
+        for (name, value) in self.context.variables() {
+            let name = name.to_string_lossy();
+            let mut readers = managers.to_vec();
+            readers.retain(|manager| manager.reads(&name));
+            if readers.is_empty() {
+                continue;
+            }
+            let value = value.as_encoded_bytes();
+            let document = if JAVA_OPTIONS.contains(&&*name) {
+                Document::parse(Format::JavaOptions, value)
+            } else {
+                Ok(Document::variable(&name, value))
+            };
+            let is_trusted = !is_from_project(&name, self.context);
+            let location = Location::Variable(name.into_owned());
+            self.add(location, readers, document, is_trusted);
+        }
+    }
+
+    fn add_files(
+        &mut self,
+        place: &Location,
+        format: Format,
+        readers: &[&'static Manager],
+        include_depth: usize,
+    ) {
+        for Found { path, content } in place.path().map(disk::files_at).unwrap_or_default() {
+            if self.has_read(&path) {
+                continue;
+            }
+            let document = content.and_then(|content| Document::parse(format, &content));
+            let is_trusted = (self.is_trusted)(&path);
+            let mut included = Vec::new();
+            if is_trusted
+                && include_depth < MAX_INCLUDE_DEPTH
+                && let Ok(document) = &document
+            {
+                included = self.included_by(document, &path, readers);
+            }
+            let location = match place {
+                Location::Store(_) => Location::Store(path),
+                _ => Location::File(path),
+            };
+            self.add(location, readers.to_vec(), document, is_trusted);
+            for path in included {
+                self.add_files(&Location::File(path), format, readers, include_depth + 1);
+            }
+        }
+    }
+
+    fn has_read(&self, path: &Path) -> bool {
+        let mut sources = self.found.sources.iter();
+        sources.any(|source| source.location.path() == Some(path))
+    }
+
+    fn included_by(&self, document: &Document, path: &Path, readers: &[&Manager]) -> Vec<PathBuf> {
+        let folder = path.parent().unwrap_or(path);
+        let mut included = Vec::new();
+        for entry in &document.entries {
+            if readers.iter().any(|manager| (manager.is_include)(entry))
+                && let Ok(path) = self.context.user_path(&entry.value, folder)
+                // A folder would be taken for one that is full of settings.
+                && !path.is_dir()
+            {
+                included.push(path);
+            }
+        }
+        included
+    }
+
+    fn add(
+        &mut self,
+        location: Location,
+        readers: Vec<&'static Manager>,
+        document: Result<Document>,
+        is_trusted: bool,
+    ) {
+        match document {
+            Ok(document) => self.found.sources.push(Source {
+                location,
+                readers,
+                document,
+                roles: Vec::new(),
+                is_trusted,
+            }),
+            Err(cause) => self.found.unusable.push(Unusable {
+                location,
+                readers,
+                cause,
+            }),
+        }
+    }
+}
+
+impl Source {
+    pub(crate) fn entries(&self) -> impl Iterator<Item = (&Entry, &Role)> {
+        self.document.entries.iter().zip(&self.roles)
+    }
+
+    /// `value` with variables filled in, unless the project may have chosen which.
+    pub(super) fn expanded(&self, value: &str, context: &Context) -> String {
+        if !self.is_trusted {
+            return value.to_owned();
+        }
+        setting::expand(value, context)
+    }
+}
+
+impl Location {
+    pub(crate) fn path(&self) -> Option<&Path> {
+        match self {
+            Self::File(path) | Self::Store(path) => Some(path),
+            Self::Variable(_) => None,
+        }
+    }
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::File(path) | Self::Store(path) => path.display().fmt(f),
+            Self::Variable(name) => write!(f, "${name}"),
+        }
+    }
+}
