@@ -56,6 +56,7 @@ mod cases {
     mod sockets;
     mod socks_parents;
     mod standard_error;
+    mod streams;
     mod summary;
     mod supervisor;
     mod teardown;

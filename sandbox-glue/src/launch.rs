@@ -14,7 +14,7 @@ use crate::error::During;
 use crate::inside;
 use crate::job::Job;
 use crate::kernel::HELPER_NAME;
-use crate::{CheckedPlan, Error, Listeners, PrivateTerminal, Signals, Stage, Stopper};
+use crate::{CheckedPlan, Error, Listeners, PrivateTerminal, Signals, Stage, Stopper, Streams};
 
 /// A sandbox: begin it, apply a plan, and run its command.
 ///
@@ -28,18 +28,6 @@ pub struct Sandbox {
     terminal: Option<Arc<PrivateTerminal>>,
     stopper: Stopper,
     notices: Vec<String>,
-}
-
-/// The command's standard streams. It shares any that is `None` with this process.
-#[derive(Debug, Default)]
-#[non_exhaustive]
-pub struct Streams {
-    /// Its standard input.
-    pub input: Option<OwnedFd>,
-    /// Its standard output.
-    pub output: Option<OwnedFd>,
-    /// Its standard error.
-    pub errors: Option<OwnedFd>,
 }
 
 /// Waits for the keeper when it is dropped. The keeper in turn waits for init.

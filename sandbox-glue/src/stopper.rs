@@ -10,7 +10,7 @@ use crate::channel::{Channel, Order, Recipient};
 /// Signals a confined command, from any thread.
 ///
 /// A request that comes before the command has started waits for it. One that comes after its end
-/// does nothing.
+/// does nothing. So a stopper does not end the building of a sandbox, or a registry's discovery.
 #[derive(Clone, Debug, Default)]
 pub struct Stopper(Arc<Mutex<State>>);
 

@@ -50,9 +50,11 @@ impl Settings {
     pub fn load(sources: &Sources, context: &Context) -> Result<Self, Error> {
         let mut provenance = Provenance {
             sources: sources.clone(),
+            context: context.clone(),
+            folder: std::env::current_dir().ok(),
             texts: FileCache::default(),
         };
-        let mut settings = provenance.read(context, Moment::Start).map_err(Error)?;
+        let mut settings = provenance.read(Moment::Start).map_err(Error)?;
         if sources.names_a_file()
             && let Some(notice) = skipped::notice(&settings, context)
         {
@@ -69,7 +71,14 @@ pub(crate) fn reload(
     context: &Context,
     moment: Moment<'_>,
 ) -> Result<Settings> {
-    let mut settings = provenance.read(context, moment)?;
+    // A folder that was removed leads to no other files.
+    if let Ok(folder) = std::env::current_dir() {
+        anyhow::ensure!(
+            provenance.folder == Some(folder) || provenance.sources.files_are_absolute(),
+            "the current folder has changed, so a relative path would name another file"
+        );
+    }
+    let mut settings = provenance.read(moment)?;
     stored::add_known_hosts(&mut settings, context)?;
     Ok(settings)
 }
@@ -79,13 +88,15 @@ impl Provenance {
     pub(crate) fn for_next_load(&self) -> Self {
         Self {
             sources: self.sources.clone(),
+            context: self.context.clone(),
+            folder: self.folder.clone(),
             texts: self.texts.for_next_load(),
         }
     }
 
-    fn read(&mut self, context: &Context, moment: Moment<'_>) -> Result<Settings> {
+    fn read(&mut self, moment: Moment<'_>) -> Result<Settings> {
         let mut reading = Reading {
-            context,
+            context: &self.context,
             moment,
             texts: &mut self.texts,
             settings: Settings::default(),
@@ -178,4 +189,26 @@ pub fn reprint(kind: &str, text: &str) -> Option<String> {
         _ => native::read(&Document::toml(path, text).ok()?, &context, &mut settings).ok()?,
     }
     Some(to_toml(&settings))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reload_reads_the_policy_of_the_context_that_the_settings_were_loaded_in() {
+        let home = tempfile::tempdir().unwrap();
+        let folder = home.path().join(".config/outgate");
+        std::fs::create_dir_all(&folder).unwrap();
+        let policy = "[network.domains]\n'example.com' = 'deny'";
+        std::fs::write(folder.join("policy.toml"), policy).unwrap();
+        let context = Context::new("/", [("HOME", home.path())]);
+        let settings = Settings::load(&Sources::default(), &context).unwrap();
+
+        let another = Context::new("/", [("HOME", "/nowhere")]);
+        let moment = Moment::Reload { unsettled: &[] };
+        let reloaded = reload(&mut settings.provenance.unwrap(), &another, moment).unwrap();
+        let printed = to_toml(&reloaded);
+        assert!(printed.contains("example.com"), "{printed}");
+    }
 }

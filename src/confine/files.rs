@@ -98,17 +98,19 @@ fn protect_folders(
                 paths.access(path, Access::DenyWrite, Rank::Default);
             }
         }
-        let dot_git = if git::is_repository(root)? {
-            root.clone()
-        } else {
-            root.join(".git")
-        };
-        let commits = if writable.contains(&dot_git) {
-            Commits::Allowed
-        } else {
-            Commits::Refused
-        };
-        quarantined.extend(git::protect(&dot_git, commits, context, paths)?);
+        // A command can make its project look like a bare repository, so that excludes nothing.
+        let mut repositories = vec![root.join(".git")];
+        if git::is_repository(root)? {
+            repositories.push(root.clone());
+        }
+        for dot_git in repositories {
+            let commits = if writable.contains(&dot_git) {
+                Commits::Allowed
+            } else {
+                Commits::Refused
+            };
+            quarantined.extend(git::protect(&dot_git, commits, context, paths)?);
+        }
     }
     git::protect_enclosing(project, context, paths)?;
     Ok(quarantined)

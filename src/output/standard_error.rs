@@ -1,13 +1,13 @@
 //! Writes to standard error, without letting a reader that has stopped hold a proxy up.
 
 use std::collections::VecDeque;
-use std::io;
 use std::time::Duration;
 
-use nix::sys::signal::{SigSet, SigmaskHow};
 use parking_lot::{Condvar, Mutex};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
+
+use crate::threads;
 
 /// How many bytes may wait for the reader. Past that, the oldest messages are dropped and counted.
 const MAX_QUEUED: usize = 256 << 10;
@@ -58,7 +58,7 @@ pub(crate) fn write(text: String) {
     }
     queue.push(text);
     // If no thread can be had now, the next message tries again.
-    if queue.writer == Writer::UnstartedThread && start_thread().is_ok() {
+    if queue.writer == Writer::UnstartedThread && threads::spawn("messages", write_queued).is_ok() {
         queue.writer = Writer::Thread;
     }
     CHANGED.notify_all();
@@ -87,16 +87,6 @@ pub(crate) fn flush(patience: Duration) {
             return;
         }
     }
-}
-
-/// The thread blocks every signal, so that it takes none that a session holds back for its command.
-fn start_thread() -> io::Result<()> {
-    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
-    let started = std::thread::Builder::new()
-        .name("messages".into())
-        .spawn(write_queued);
-    let _ = mask.thread_set_mask();
-    started.map(|_| ())
 }
 
 fn write_queued() {

@@ -13,6 +13,7 @@ use outgate_matcher::{Origin, Pattern, Requests, Rule, Target, Unlisted};
 pub use self::choice::Mode;
 pub(crate) use self::choice::{Breadth, Choice, Inherit, PathAction};
 pub use self::sources::{PublishedPort, Sources};
+use crate::context::Context;
 use crate::files::FileCache;
 use crate::registry::{Manager, ManagersProxy};
 
@@ -55,6 +56,10 @@ pub struct Settings {
 #[derive(Clone)]
 pub(crate) struct Provenance {
     pub(crate) sources: Sources,
+    /// A session may have another context, in which other files would be found.
+    pub(crate) context: Context,
+    /// The folder at which the sources' relative paths started.
+    pub(crate) folder: Option<PathBuf>,
     /// The policy files as they were read.
     pub(crate) texts: FileCache<PolicyText>,
 }

@@ -95,6 +95,11 @@ impl fmt::Debug for Sources {
 }
 
 impl Sources {
+    pub(crate) fn files_are_absolute(&self) -> bool {
+        let mut files = self.config.iter().chain(&self.codex).chain(&self.claude);
+        files.all(|file| file.is_absolute())
+    }
+
     /// Whether some file takes the place of the user's own policy.
     pub(crate) fn names_a_file(&self) -> bool {
         !self.config.is_empty() || self.imports()

@@ -141,3 +141,40 @@ fn a_hooks_folder_is_closed_when_the_project_is_part_of_a_larger_repository() {
         closed("", "touch .husky/pre-commit", Refused::ReadOnly);
     });
 }
+
+#[test]
+fn a_hooks_folder_that_links_into_the_work_tree_is_closed() {
+    test(|_| {
+        sh("git init -q; mkdir githooks; rm -rf .git/hooks; ln -s ../githooks .git/hooks").ok();
+        closed("", "touch githooks/pre-commit", Refused::ReadOnly);
+    });
+}
+
+#[test]
+fn a_submodules_own_hooks_folder_is_closed() {
+    test(|_| {
+        sh("git init -q; mkdir -p .git/modules sub/.husky").ok();
+        sh("git init -q --separate-git-dir .git/modules/sub sub").ok();
+        sh("git -C sub config core.worktree ../../../sub").ok();
+        sh("git -C sub config core.hooksPath .husky").ok();
+        closed("", "touch sub/.husky/pre-commit", Refused::ReadOnly);
+    });
+}
+
+#[test]
+fn settings_that_a_linked_worktree_includes_from_its_repository_are_closed() {
+    test(|_| {
+        let identity = "-c user.name=a -c user.email=a@example.com";
+        sh(&format!(
+            "git init -q ../main; git -C ../main {identity} commit -qm a --allow-empty"
+        ))
+        .ok();
+        sh("git -C ../main worktree add -q \"$PWD\"").ok();
+        sh("git config include.path more; touch ../main/.git/more").ok();
+        closed(
+            "--write .git",
+            "echo >>../main/.git/more",
+            Refused::ReadOnly,
+        );
+    });
+}

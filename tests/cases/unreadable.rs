@@ -135,3 +135,12 @@ fn a_stray_variable_does_not_make_a_run_count_as_nested() {
         sh("chmod 777 ~/file").ok();
     });
 }
+
+#[test]
+fn hooks_stay_protected_after_a_run_has_made_the_project_look_bare() {
+    test(|_| {
+        sh("git init -q; mkdir .husky; git config core.hooksPath .husky").ok();
+        run("", "touch HEAD objects").ok();
+        closed("", "touch .husky/pre-commit", Refused::ReadOnly);
+    });
+}

@@ -65,7 +65,7 @@ fn let_go_of_streams() {
     }
 }
 
-/// Gives the command's status, or `None` if the launcher goes away first.
+/// Gives the command's status, or `None` if the launcher goes away or cannot be heard.
 fn attend(
     command: Pid,
     launcher: &Channel,
@@ -81,7 +81,8 @@ fn attend(
         if let Some(requests) = &socket_requests {
             watched.push(PollFd::new(requests, PollFlags::IN));
         }
-        let _ = poll(&mut watched, None);
+        // The command can make this fail by lowering init's limits, and must not outlive that.
+        rustix::io::retry_on_intr(|| poll(&mut watched, None)).ok()?;
         let is_ready = |watch: &PollFd<'_>| !watch.revents().is_empty();
         let has_order = is_ready(&watched[1]);
         let has_request = watched.get(2).is_some_and(is_ready);
@@ -135,6 +136,8 @@ fn reap(command: Pid, launcher: &Channel) -> Option<u8> {
 
 fn pass_on(command: Pid, signal: i32, recipient: Recipient) {
     let target = match (recipient, process::getpgid(Some(command))) {
+        // The command could change its group in order to dodge this.
+        (Recipient::Group, _) if signal == libc::SIGKILL => EVERYONE,
         // A group is named by its negated number, but -1 means every process.
         (Recipient::Group, Ok(group)) if group.is_init() => OWN_GROUP,
         (Recipient::Group, Ok(group)) => nix::unistd::Pid::from_raw(-group.as_raw_pid()),

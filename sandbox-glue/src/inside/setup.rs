@@ -14,7 +14,7 @@ use crate::channel::{Channel, Event, SocketUse};
 use crate::error::During;
 use crate::kernel::SocketGuard;
 use crate::plan::Instructions;
-use crate::{Error, Stage};
+use crate::{Error, Stage, Streams};
 
 /// `layers` is the folder for the caches' layers, and `terminal` the command's private terminal.
 pub(super) fn run(
@@ -24,7 +24,7 @@ pub(super) fn run(
     layers: Option<&Path>,
     terminal: Option<OwnedFd>,
 ) -> Result<(), Error> {
-    reject_folders_as_streams()?;
+    reject_ways_out_as_streams()?;
     leave_launchers_group(terminal.as_ref()).during(Stage::Launch, "make a process group")?;
 
     // The keeper sets up the network meanwhile. That is the earlier stage, so its failure is the
@@ -60,17 +60,22 @@ pub(super) fn run(
     )
 }
 
-/// Any path under an inherited folder would lead back into the machine's own mounts.
-fn reject_folders_as_streams() -> Result<(), Error> {
+/// Any path under an inherited folder would lead back into the machine's own mounts, and most
+/// sockets into its network.
+fn reject_ways_out_as_streams() -> Result<(), Error> {
     for stream in [
         rustix::stdio::stdin(),
         rustix::stdio::stdout(),
         rustix::stdio::stderr(),
     ] {
+        let action = "pass the standard streams in";
+        if Streams::could_reach_others(stream) {
+            let cause = "one of them is a socket that could be connected to anything; use a pipe";
+            return Err(Error::new(Stage::Launch, action, cause));
+        }
         if let Ok(stat) = rustix::fs::fstat(stream)
             && FileType::from_raw_mode(stat.st_mode).is_dir()
         {
-            let action = "pass the standard streams in";
             return Err(Error::new(Stage::Launch, action, "one of them is a folder"));
         }
     }

@@ -43,6 +43,11 @@ pub(super) fn protect(
             tracing::debug!("{error:#}");
         }
     }
+    // The folder may be a link into the work tree.
+    let hooks = repository.shared.join("hooks");
+    if hooks.is_symlink() {
+        search.named.push(hooks);
+    }
     search.read_modules(&repository.own.join("modules"))?;
     search.read_gitmodules();
 
@@ -52,7 +57,9 @@ pub(super) fn protect(
         let mut steps = resolved.links.iter().chain([&resolved.path]);
         // Protecting the whole work tree or project would leave the command nothing to write.
         let is_too_wide = resolved.path == *work_tree || resolved.path == project;
-        if !is_too_wide && steps.any(|step| step.starts_with(work_tree)) {
+        let could_be_writable =
+            |step: &PathBuf| step.starts_with(work_tree) || step.starts_with(&repository.shared);
+        if !is_too_wide && steps.any(could_be_writable) {
             paths.access(path, Access::DenyWrite, Rank::Default);
         }
     }
@@ -103,8 +110,13 @@ impl Search<'_> {
                 folders.extend(list(&folder)?);
                 continue;
             }
-            for work_tree in GitConfig::read(&config)?.paths("worktree") {
-                self.named.push(folder.join(work_tree).join(".git"));
+            let settings = GitConfig::read(&config)?;
+            for work_tree in settings.paths("worktree") {
+                let work_tree = folder.join(work_tree);
+                self.named.push(work_tree.join(".git"));
+                for hooks in settings.paths("hooksPath") {
+                    self.named.push(self.absolute(&hooks, &work_tree));
+                }
             }
             folders.extend(list(&folder.join("modules"))?);
         }

@@ -14,6 +14,8 @@ use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open}
 
 /// Programs get around the length limit of a socket's path through these.
 const DESCRIPTOR_FOLDERS: [&str; 3] = ["/proc/self/fd", "/proc/thread-self/fd", "/dev/fd"];
+/// A lookup of a path with `..` fails if anything on the machine is renamed meanwhile.
+const MAX_LOOKUPS: usize = 100;
 const ONLY_THE_PLACE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 
 pub(super) struct Caller {
@@ -71,8 +73,13 @@ impl Caller {
         if rest.as_os_str().is_empty() {
             return Ok(start);
         }
-        let flags = ONLY_THE_PLACE;
-        Ok(rustix::fs::openat2(start, rest, flags, Mode::empty(), how)?)
+        for _ in 0..MAX_LOOKUPS {
+            match rustix::fs::openat2(&start, rest, ONLY_THE_PLACE, Mode::empty(), how) {
+                Err(Errno::AGAIN) => {}
+                outcome => return Ok(outcome?),
+            }
+        }
+        Err(Errno::AGAIN.into())
     }
 
     fn folder(&self, name: &str) -> io::Result<OwnedFd> {

@@ -79,7 +79,10 @@ impl Connector {
     ) -> io::Result<()> {
         let wanted = SocketFile::new(caller.pin(path)?)?;
         let Some(held) = self.reachable.find(&wanted) else {
-            return Err(refusal(&wanted).into());
+            if is_stale(&wanted) || is_about_to_listen(path) {
+                return Err(Errno::CONNREFUSED.into());
+            }
+            return Err(Errno::ACCESS.into());
         };
         let address = SocketAddrUnix::new(path_of(&held))?;
         Ok(rustix::net::connect(socket, &address)?)
@@ -113,11 +116,26 @@ fn socket_path(address: &[u8]) -> Option<&Path> {
 /// A server that finds a stale socket file removes it, but only after "connection refused".
 ///
 /// Connecting a datagram socket shows whether anything is bound to the file, and reaches nothing.
-fn refusal(file: &SocketFile) -> Errno {
-    match UnixDatagram::unbound().and_then(|probe| probe.connect(path_of(file))) {
-        Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => Errno::CONNREFUSED,
-        _ => Errno::ACCESS,
-    }
+fn is_stale(file: &SocketFile) -> bool {
+    let probed = UnixDatagram::unbound().and_then(|probe| probe.connect(path_of(file)));
+    probed.is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
+}
+
+/// Whether one of the sandbox's sockets has this file's name, and neither listens nor is connected.
+///
+/// A client that waits for its server to start tries again only after "connection refused". The
+/// answer chooses between two errors, so a name is enough to go by.
+fn is_about_to_listen(path: &Path) -> bool {
+    const NOT_LISTENING: &str = "00000000";
+    const NOT_CONNECTED: &str = "01";
+    let table = std::fs::read("/proc/net/unix").unwrap_or_default();
+    String::from_utf8_lossy(&table).lines().any(|line| {
+        let fields: Vec<_> = line.split_whitespace().collect();
+        let [_, _, _, NOT_LISTENING, _, NOT_CONNECTED, _, .., bound] = fields[..] else {
+            return false;
+        };
+        Path::new(bound).file_name() == path.file_name()
+    })
 }
 
 fn path_of(file: &SocketFile) -> String {

@@ -4,7 +4,7 @@
 //! never reads the command's arguments again, because another thread could have changed the address
 //! or the descriptor by then. That is also why TCP comes through here.
 //!
-//! `bind` and `listen` are only watched, in order to learn which socket files are the command's.
+//! `listen` is only watched, in order to learn which socket files are the command's.
 
 mod caller;
 mod connect;
@@ -25,7 +25,7 @@ use crate::channel::Channel;
 use crate::sys::notify;
 
 /// The calls that seccomp holds for the supervisor.
-pub(super) const CALLS: [libc::c_long; 3] = [libc::SYS_connect, libc::SYS_bind, libc::SYS_listen];
+pub(super) const CALLS: [libc::c_long; 2] = [libc::SYS_connect, libc::SYS_listen];
 
 /// What init keeps, in its own user namespace. The first reaches into processes that have closed
 /// themselves to tracing, as ssh does. The second finds the file of a socket.
@@ -120,12 +120,10 @@ fn answer(call: &libc::seccomp_notif, connector: &Connector) -> libc::seccomp_no
         return response;
     }
 
-    // These two reach nothing, so they may go ahead whatever their arguments have become.
+    // `listen` reaches nothing, so it may go ahead whatever its arguments have become.
     response.flags = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32;
-    match caller {
-        Ok(caller) if number == libc::SYS_bind => connector.reachable.expect(caller, descriptor),
-        Ok(caller) => connector.reachable.add_own(&caller, descriptor),
-        Err(_) => {}
+    if let Ok(caller) = caller {
+        connector.reachable.add_own(&caller, descriptor);
     }
     response
 }

@@ -19,13 +19,10 @@ use crate::sys::notify;
 
 /// Past this many socket files that still exist, the oldest can no longer be reached.
 const MAX_OWN: usize = 1000;
-const MAX_EXPECTED: usize = 16;
 
 pub(super) struct Reachable {
     passed_in: Vec<Arc<SocketFile>>,
     own: Mutex<VecDeque<Arc<SocketFile>>>,
-    /// The descriptors that were bound last, and may not be listening yet.
-    expected: Mutex<VecDeque<Arc<(Caller, i32)>>>,
 }
 
 pub(super) struct SocketFile {
@@ -42,15 +39,7 @@ impl Reachable {
         Self {
             passed_in: passed_in.iter().flat_map(open).map(Arc::new).collect(),
             own: Mutex::default(),
-            expected: Mutex::default(),
         }
-    }
-
-    /// Notes a descriptor that is about to be bound.
-    pub(super) fn expect(&self, caller: Caller, descriptor: i32) {
-        let mut expected = self.expected.lock();
-        expected.push_front(Arc::new((caller, descriptor)));
-        expected.truncate(MAX_EXPECTED);
     }
 
     /// Adds the file of one of the caller's sockets, if it has one.
@@ -71,18 +60,6 @@ impl Reachable {
 
     /// The held file that is the same as `wanted`.
     pub(super) fn find(&self, wanted: &SocketFile) -> Option<Arc<SocketFile>> {
-        if let Some(known) = self.find_known(wanted) {
-            return Some(known);
-        }
-        let expected = self.expected.lock().clone();
-        for bound in expected {
-            let (caller, descriptor) = &*bound;
-            self.add_own(caller, *descriptor);
-        }
-        self.find_known(wanted)
-    }
-
-    fn find_known(&self, wanted: &SocketFile) -> Option<Arc<SocketFile>> {
         let own = self.own.lock();
         let mut all = own.iter().chain(&self.passed_in);
         all.find(|known| known.is_same_as(wanted)).cloned()
