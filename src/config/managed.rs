@@ -19,7 +19,7 @@ const LIMITS: &[&str] = &[
 ];
 
 pub(super) fn apply(file: &Document, context: &Context, user: &mut Settings) -> Result<()> {
-    let mut managed = Settings::default();
+    let mut managed = Settings::blank();
     for section in file.root.entries()? {
         if section.key != "limits" {
             native::read_section(section, &file.path, context, &mut managed)?;

@@ -99,7 +99,7 @@ impl Provenance {
             context: &self.context,
             moment,
             texts: &mut self.texts,
-            settings: Settings::default(),
+            settings: Settings::blank(),
         };
         reading.read_layers(&self.sources)?;
         let mut settings = reading.settings;
@@ -176,7 +176,7 @@ impl Content for PolicyText {
 pub fn reprint(kind: &str, text: &str) -> Option<String> {
     let context = Context::new("/", [("HOME", "/home")]);
     let path = Path::new("/policy");
-    let mut settings = Settings::default();
+    let mut settings = Settings::blank();
     match kind {
         "codex" => {
             let files = [Document::toml(path, text).ok()?];

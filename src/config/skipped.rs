@@ -34,7 +34,7 @@ fn read(path: &Path, context: &Context) -> Result<Settings> {
     // As at a reload, a pipe in the file's place is refused and not waited for.
     let moment = Moment::Reload { unsettled: &[] };
     let text = FileCache::<PolicyText>::default().read(path, moment)?;
-    let mut own = Settings::default();
+    let mut own = Settings::blank();
     native::read(&Document::toml(path, &text)?, context, &mut own)?;
     Ok(own)
 }

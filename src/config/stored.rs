@@ -92,7 +92,7 @@ fn parse(
     text: &str,
     context: &Context,
 ) -> Result<Vec<Rule>> {
-    let mut stored = Settings::default();
+    let mut stored = Settings::blank();
     native::read(&Document::toml(path, text)?, context, &mut stored)?;
     // Allowing a proxy would open every host behind it. A reload takes a file however old it is.
     let proxies = UserSettings::of(manager, context).proxy_targets();
@@ -128,7 +128,7 @@ fn announce(manager: &Manager, rules: &[Rule]) {
 fn file_text(manager: &Manager, fingerprint: &str, rules: Vec<Rule>) -> String {
     let policy = to_toml(&Settings {
         rules,
-        ..Settings::default()
+        ..Settings::blank()
     });
     format!(
         "# What {} downloads from. Delete this file to have it asked again.\n\

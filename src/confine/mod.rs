@@ -188,7 +188,7 @@ mod tests {
 
     #[test]
     fn the_project_is_writable_apart_from_its_repository() {
-        let rules = rules_for(&Settings::default(), &[("HOME", "/nowhere")]);
+        let rules = rules_for(&Settings::blank(), &[("HOME", "/nowhere")]);
         assert!(has_rule(&rules, &rules.directory, Access::Write));
         assert!(has_rule(
             &rules,
@@ -200,7 +200,7 @@ mod tests {
     #[test]
     fn a_store_is_hidden_both_where_it_was_moved_to_and_where_it_was() {
         let variables = [("HOME", "/nowhere"), ("GNUPGHOME", "/keys")];
-        let rules = rules_for(&Settings::default(), &variables);
+        let rules = rules_for(&Settings::blank(), &variables);
         assert!(has_rule(&rules, "/keys", Access::DenyRead));
         assert!(has_rule(&rules, "/nowhere/.gnupg", Access::DenyRead));
     }
@@ -210,7 +210,7 @@ mod tests {
         let store = |mode| {
             let settings = Settings {
                 mode,
-                ..Settings::default()
+                ..Settings::blank()
             };
             rules_for(&settings, &[("HOME", "/nowhere")]).layer_store
         };

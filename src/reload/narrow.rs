@@ -205,7 +205,7 @@ mod tests {
     fn rules(rules: impl Into<Vec<Rule>>) -> InForce {
         let settings = Settings {
             rules: rules.into(),
-            ..Settings::default()
+            ..Settings::blank()
         };
         InForce::new(settings, Lists::default())
     }

@@ -18,10 +18,7 @@ use crate::files::FileCache;
 use crate::registry::{Manager, ManagersProxy};
 
 /// What a command may reach, read and write. [`Settings::load`] makes them from files and flags.
-///
-/// The default allows no host, and lets the command write only its project. It reads no file, not
-/// even the administrator's.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Settings {
     pub(crate) rules: Vec<Rule>,
     pub(crate) registries: Vec<Registry>,
@@ -143,6 +140,35 @@ impl Registry {
 }
 
 impl Settings {
+    /// These allow no host, and let the command write only its project.
+    ///
+    /// There is no public `Default`, because it would leave the administrator's policy out.
+    pub(crate) fn blank() -> Self {
+        Self {
+            rules: Vec::new(),
+            registries: Vec::new(),
+            unlisted: None,
+            allow_local_binding: false,
+            download_only: false,
+            vpn_ranges: Vec::new(),
+            deny_lists: Vec::new(),
+            allow_lists: Vec::new(),
+            credentials: Vec::new(),
+            upstream_proxy: None,
+            managers_proxy: None,
+            ask_command: None,
+            log: None,
+            mode: None,
+            paths: Vec::new(),
+            environment: Environment::default(),
+            publish: Vec::new(),
+            no_capture: false,
+            files: Vec::new(),
+            provenance: None,
+            warnings: Vec::new(),
+        }
+    }
+
     pub(crate) fn add_registry(&mut self, manager: &'static Manager) {
         if self.registry(manager.name).is_none() {
             self.registries.push(Registry {

@@ -30,7 +30,7 @@ pub(in crate::cli) fn main(context: &Context) -> Result<u8> {
         kernel.landlock_abi()
     )];
 
-    let outcome = Session::new(Settings::default(), context.clone()).rehearse();
+    let outcome = Session::new(Settings::blank(), context.clone()).rehearse();
     let status = u8::from(outcome.is_err());
     match outcome {
         Ok(report) => lines.extend(describe_success(&report, kernel)),

@@ -54,7 +54,7 @@ impl Machine {
         let settings = Settings::load(&sources, &self.context).map_err(|error| error.0)?;
 
         let printed = to_toml(&settings);
-        let mut read_back = Settings::default();
+        let mut read_back = Settings::blank();
         let file = Document::toml("printed".as_ref(), &printed).unwrap();
         native::read(&file, &self.context, &mut read_back).unwrap();
         assert_eq!(to_toml(&read_back), printed);

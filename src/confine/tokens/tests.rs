@@ -41,7 +41,7 @@ fn inside(given: &[(&str, &str)]) -> Inside {
         }
     }
     let context = Context::new(&project, variables);
-    let mut settings = Settings::default();
+    let mut settings = Settings::blank();
     for manager in registry::all() {
         settings.add_registry(manager);
     }

@@ -65,7 +65,7 @@ fn trial_settings(user: &Settings) -> Result<Settings> {
         registries: user.registries.clone(),
         upstream_proxy: user.upstream_proxy.clone(),
         allow_local_binding: true,
-        ..Settings::default()
+        ..Settings::blank()
     };
     trial.rules.retain(|rule| rule.action == Action::Deny);
     trial.rules.push(Rule::allow("*")?);
