@@ -10,7 +10,7 @@ use globset::{GlobBuilder, GlobSet};
 use super::broker::Broker;
 use super::{tokens, trust};
 use crate::context::{Context, Variables};
-use crate::engine::{NamedCredential, is_localhost};
+use crate::engine::NamedCredential;
 use crate::registry::format::{self, Document, Edit};
 use crate::registry::{self, UserSettings, looks_secret, urls};
 use crate::settings::{Inherit, PathAction, Settings};
@@ -29,6 +29,8 @@ const CORE: &[&str] = &[
     "LANG",
     "SSL_CERT_DIR",
 ];
+/// The start of the variables that hold git's settings.
+const GIT_SETTINGS: &str = "GIT_CONFIG_";
 /// A secret that is shorter than this could turn up in other variables by chance.
 const DISTINCTIVE_LENGTH: usize = 8;
 
@@ -99,7 +101,7 @@ fn is_inherited(name: &str, inherit: Inherit) -> bool {
 
 /// The value that the command may see, or `None` if the variable is to be dropped.
 fn without_secrets(name: &str, value: &OsStr, settings: &Settings) -> Option<OsString> {
-    if name.starts_with("GIT_CONFIG_") {
+    if name.starts_with(GIT_SETTINGS) {
         let text = value.to_string_lossy().to_lowercase();
         // git refuses to start if one of its numbered settings is missing, so this one is emptied.
         if text.contains("authorization:") || text.contains("password=") {
@@ -114,7 +116,11 @@ fn without_secrets(name: &str, value: &OsStr, settings: &Settings) -> Option<OsS
     if looks_secret(name) && !sockets.any(|socket| *value == *socket.path) {
         return None;
     }
-    Some(without_logins(name, value))
+    if name.starts_with(GIT_SETTINGS) {
+        return Some(without_logins(name, value));
+    }
+    // A URL such as a database's keeps its login, because the command may need it to connect.
+    Some(value.to_owned())
 }
 
 /// `value` without the login in any URL.
@@ -125,9 +131,7 @@ fn without_logins(name: &str, value: &OsStr) -> OsString {
     }
     let mut edits = Vec::new();
     for url in urls::find(Document::variable(name, bytes).text()) {
-        // The password of a server on this machine is of no use anywhere else.
-        let is_local = url.host_name().is_some_and(|host| is_localhost(&host));
-        if url.secret_login().is_some() && !is_local {
+        if url.secret_login().is_some() {
             edits.push(Edit::cut(url.login));
         }
     }

@@ -142,7 +142,7 @@ fn a_pipe_in_place_of_settings_does_not_hold_the_start_up() {
 #[test]
 fn a_variable_that_is_not_utf_8_loses_its_login() {
     test(|_| {
-        for name in ["PIP_INDEX_URL", "OTHER"] {
+        for name in ["PIP_INDEX_URL", "GIT_CONFIG_PARAMETERS"] {
             let set = format!(r"{name}=$(printf 'https://u:dummy@a.example.com/\351')");
             sh(&format!("{set} printenv {name}")).says(0, &["dummy"]);
             let inside = sh(&format!("{set} outgate run -- printenv {name}"));

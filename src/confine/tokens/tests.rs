@@ -246,7 +246,7 @@ fn a_login_that_cannot_be_brokered_is_left_out() {
         ),
         (".gitconfig", "[credential]\nhelper = !echo password=SECRET"),
         ("$MAVEN_OPTS", "-Xmx1g -Drepo.password='a SECRET'"),
-        ("$DATABASE_URL", "postgres://me:SECRET@db.example.com/a"),
+        ("$GIT_CONFIG_VALUE_0", "https://me:SECRET@git.example.com/a"),
     ] {
         let inside = inside(&[(name, text)]);
         let shown = &inside.texts[name];
@@ -331,7 +331,7 @@ fn settings_without_a_secret_stay_byte_for_byte() {
             ".m2/settings.xml",
             "<s><!-- <password>repopwd</password> --><a/></s>",
         ),
-        ("$DATABASE_URL", "postgres://me:local@localhost/a"),
+        ("$DATABASE_URL", "postgres://me:needed@db.example.com/a"),
     ] {
         assert_becomes(name, text, text);
     }
