@@ -8,7 +8,6 @@ use ipnet::IpNet;
 use outgate_matcher::{AllowList, DenyList, HostList, Options, Policy};
 
 use crate::context::Context;
-use crate::engine;
 use crate::files::{Content, FileCache, Moment, Stamps, decode};
 use crate::settings::Settings;
 
@@ -115,7 +114,6 @@ pub(crate) fn warn_of_doubts(settings: &Settings, policy: &Policy) {
     }
     for list in &policy.options().allow_lists {
         warn_of_gaps(list.hosts());
-        warn_of_unforwarded_port(list.hosts());
     }
     for dead_rule in policy.warnings() {
         tracing::warn!("{dead_rule}");
@@ -128,23 +126,6 @@ fn warn_of_gaps(list: &HostList) {
     }
     if list.entries() == 0 {
         tracing::warn!("{}: the list is empty", list.source());
-    }
-}
-
-/// A list is often somebody else's, so it cannot make the machine's ports appear in a sandbox.
-fn warn_of_unforwarded_port(list: &HostList) {
-    for rule in list.rules() {
-        if let Some(host) = rule.pattern.hosts.single()
-            && engine::is_localhost(&host)
-        {
-            tracing::warn!(
-                "{}: `{}` forwards no port into a sandbox, because it is on a list; \
-                 a rule under [network.domains] can",
-                rule.origin,
-                rule.pattern
-            );
-            return;
-        }
     }
 }
 

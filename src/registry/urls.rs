@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use outgate_matcher::{Host, Target};
+use outgate_matcher::Target;
 
 use super::format::{self, Edit};
 
@@ -86,12 +86,6 @@ impl<'a> Url<'a> {
     /// The host and any port, as they are written.
     pub(crate) fn host(&self) -> &'a str {
         &self.text[self.host.clone()]
-    }
-
-    /// The host alone, whatever the scheme.
-    pub(crate) fn host_name(&self) -> Option<Host> {
-        const ANY_PORT: u16 = 1;
-        Some(Target::parse(self.host(), Some(ANY_PORT)).ok()?.host)
     }
 
     pub(crate) fn target(&self) -> Option<Target> {

@@ -4,6 +4,7 @@ mod narrow;
 mod watcher;
 mod writers;
 
+use std::collections::HashMap;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
@@ -37,7 +38,10 @@ pub(crate) struct Reloader {
 struct Distrust {
     is_in_writable_folder: Box<dyn Fn(&Path) -> bool + Send>,
     /// The files that mounts protect. They are held open so that no other can take their identity.
-    protected: Vec<File>,
+    protected: HashMap<PathBuf, File>,
+    /// The first file that was suspect. From then on every reload only narrows, because the command
+    /// could remove that file again.
+    suspect: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -84,16 +88,17 @@ impl Reloader {
         mut self,
         is_in_writable_folder: impl Fn(&Path) -> bool + Send + 'static,
     ) -> Self {
-        let mut protected = Vec::new();
+        let mut protected = HashMap::new();
         for path in stamps_of(self.provenance.as_ref(), &self.compiler).keys() {
             // A file that cannot be opened counts as unprotected, which is the safe side.
             if let Ok(file) = files::open_without_waiting(path) {
-                protected.push(file);
+                protected.insert(path.clone(), file);
             }
         }
         self.distrust = Some(Distrust {
             is_in_writable_folder: Box::new(is_in_writable_folder),
             protected,
+            suspect: None,
         });
         self
     }
@@ -192,10 +197,8 @@ impl Reloader {
         read: &Stamps,
     ) -> Result<Policy> {
         let loaded = InForce::new(settings, compiler.lists());
-        let suspect = read
-            .iter()
-            .find(|(path, stamp)| self.is_suspect(path, stamp));
-        let Some((path, _)) = suspect else {
+        let distrust = self.distrust.as_mut();
+        let Some(path) = distrust.and_then(|distrust| distrust.find_suspect(read)) else {
             self.in_force = loaded;
             return Ok(policy);
         };
@@ -209,21 +212,28 @@ impl Reloader {
         self.in_force = narrowed;
         Ok(policy)
     }
+}
+
+impl Distrust {
+    fn find_suspect(&mut self, read: &Stamps) -> Option<PathBuf> {
+        if self.suspect.is_none() {
+            let found = read
+                .iter()
+                .find(|(path, stamp)| self.is_suspect(path, stamp));
+            self.suspect = found.map(|(path, _)| path.clone());
+        }
+        self.suspect.clone()
+    }
 
     /// Judges the file that was read, whatever is at its path by now.
     fn is_suspect(&self, path: &Path, stamp: &Stamp) -> bool {
-        let Some(distrust) = &self.distrust else {
-            return false;
+        let is_as_at_the_start = match self.protected.get(path) {
+            Some(file) => file
+                .metadata()
+                .is_ok_and(|metadata| Some(FileIdentity::of(&metadata)) == stamp.identity),
+            None => *stamp == Stamp::ABSENT,
         };
-        if *stamp == Stamp::ABSENT {
-            return false;
-        }
-        let is_protected = distrust
-            .protected
-            .iter()
-            .filter_map(|file| file.metadata().ok())
-            .any(|metadata| Some(FileIdentity::of(&metadata)) == stamp.identity);
-        !is_protected && (distrust.is_in_writable_folder)(path)
+        !is_as_at_the_start && (self.is_in_writable_folder)(path)
     }
 }
 

@@ -255,3 +255,11 @@ fn a_token_from_the_users_settings_is_left_out_of_an_upload_in_any_header() {
         assert_eq!(lab.authorizations(), ["hunter2", ""]);
     });
 }
+
+#[test]
+fn a_header_that_is_only_named_like_a_key_may_hold_the_commands_own_value() {
+    test(|lab| {
+        run_with_token(BROKERED, &send_in("x-object-key", "a.txt")).ok();
+        assert_eq!(lab.authorizations(), ["a.txt"]);
+    });
+}

@@ -89,10 +89,10 @@ fn a_command_cannot_change_an_allow_list() {
 }
 
 #[test]
-fn a_local_port_on_an_allow_list_says_that_it_is_not_forwarded() {
+fn a_local_port_on_an_allow_list_says_that_it_is_not_used() {
     test(|_| {
         write_list("allow_lists", "example.com\nlocalhost:5432\n");
-        run(ALLOWING, "true").says(0, &["list:2: `localhost:5432` forwards no port"]);
+        run(ALLOWING, "true").says(0, &["only a rule can allow"]);
     });
 }
 

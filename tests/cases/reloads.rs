@@ -214,3 +214,27 @@ fn a_narrowing_reload_honours_a_new_limit_on_requests() {
         ran.says(0, &["only narrow", "reached", "the method is not allowed"]);
     });
 }
+
+#[test]
+fn linking_a_replaced_list_to_another_lifts_no_denial() {
+    test(|_| {
+        write("a", "www.example.com\n");
+        write("b", "other.example.com\n");
+        write("own.toml", "[network]\ndeny_lists = ['a', 'b']");
+        // The link can be made once the list has been replaced from outside.
+        let script = "touch started
+            for _ in $(seq 300); do ln -sf b a 2>/dev/null && break; sleep 0.1; done
+            for _ in $(seq 20); do curl -s www.example.com; sleep 0.1; done";
+        let editor = std::thread::spawn(|| {
+            eventually("the command has started", || exists("started"));
+            sh("cp a new && mv new a").ok();
+        });
+        let flags = "--config own.toml --allow www.example.com";
+        let ran = run(flags, script);
+        editor.join().unwrap();
+        ran.says(0, &["only narrow"]);
+        ran.never_says("reached");
+        // The control: the next run reads the link.
+        run(flags, "curl -s www.example.com").says(0, &["reached"]);
+    });
+}

@@ -9,7 +9,11 @@ use super::entry::{Effect, Scope};
 use super::line::{Filter, Line, address_of, numbered_lines};
 use super::unused::Cause;
 use super::{AllowList, DenyList, HostList, MAX_LISTED_NAMES};
-use crate::{Action, Hosts, Origin, Pattern, PatternError, Ports};
+use crate::address::is_internal_range;
+use crate::{Action, Class, Hosts, Origin, Pattern, PatternError, Ports};
+
+/// No network's own range is wider than this.
+const SHORTEST_PREFIX: u8 = 8;
 
 /// The names that hosts files define for the machine itself. They are not meant as entries.
 const OWN_NAMES: &[&str] = &[
@@ -256,7 +260,8 @@ impl Reader {
         })
     }
 
-    /// A heading or a bullet in an allow list is often a valid rule, which nobody meant.
+    /// A heading or a bullet in an allow list is often a valid rule, which nobody meant. A list is
+    /// also often somebody else's, so it opens nothing that the guard closes.
     fn check_breadth(&self, pattern: &Pattern) -> Result<(), Cause> {
         if !self.allows() {
             return Ok(());
@@ -264,9 +269,10 @@ impl Reader {
         match &pattern.hosts {
             Hosts::Any => Err(Cause::TooWide),
             Hosts::Glob { text, .. } if !ends_in_a_literal_label(text) => Err(Cause::TooWide),
-            Hosts::Exact(name)
-                if pattern.ports == Ports::ALL && name.depth() == 1 && !name.is_localhost() =>
-            {
+            Hosts::Range(range) if range.prefix_len() < SHORTEST_PREFIX => Err(Cause::TooWide),
+            Hosts::Range(range) if opens_the_guard(*range) => Err(Cause::Internal),
+            Hosts::Exact(name) if name.is_localhost() => Err(Cause::Internal),
+            Hosts::Exact(name) if pattern.ports == Ports::ALL && name.depth() == 1 => {
                 Err(Cause::OneWord)
             }
             _ => Ok(()),
@@ -283,6 +289,11 @@ impl Reader {
     fn allows(&self) -> bool {
         self.list.action == Action::Allow
     }
+}
+
+fn opens_the_guard(range: ipnet::IpNet) -> bool {
+    let is_one_address = range.prefix_len() == range.max_prefix_len();
+    is_internal_range(range) || (is_one_address && Class::of(range.addr()) != Class::Public)
 }
 
 /// Parses one of outgate's rules, or Squid's `.example.com`.

@@ -30,6 +30,7 @@ pub(super) enum Cause {
     Blocking,
     TooWide,
     OneWord,
+    Internal,
 }
 
 impl UnusedLines {
@@ -88,7 +89,8 @@ impl fmt::Display for Cause {
             Self::Exception => "an exception that is more than a name",
             Self::Forwarding => "a dnsmasq setting that blocks nothing",
             Self::Blocking => "a dnsmasq setting that blocks its names",
-            Self::TooWide => "a wildcard with no domain after it",
+            Self::TooWide => "a wildcard with no domain after it, or a range of most addresses",
+            Self::Internal => "this machine or an internal address, which only a rule can allow",
             Self::OneWord => "a word with no dot or port, which may be a heading",
         })
     }

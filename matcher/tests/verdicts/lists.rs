@@ -264,8 +264,21 @@ fn the_guard_applies_to_an_allow_list_as_it_does_to_rules() {
     let permit = judge(&policy, &name).unwrap();
     assert!(permit.screen([192, 175, 48, 1].into(), false).is_ok());
     assert!(permit.screen([10, 0, 0, 1].into(), false).is_err());
-    assert_eq!(refusal(&policy, "localhost"), None);
     assert_eq!(refusal(&policy, "a.dev.localhost"), Some(Reason::Internal));
+}
+
+#[test]
+fn an_allow_list_opens_nothing_internal_and_no_range_of_most_addresses() {
+    for (entry, host) in [
+        ("localhost", "localhost"),
+        ("127.0.0.1", "127.0.0.1"),
+        ("10.0.0.0/8", "10.0.0.1"),
+        ("0.0.0.0/0", "192.175.48.1"),
+    ] {
+        let list = format!("example.com\n{entry}");
+        assert_eq!(refusal(&allowing(&list, ""), host), Some(Reason::Unlisted));
+        assert_eq!(refusal(&allowing(&list, entry), host), None);
+    }
 }
 
 #[test]

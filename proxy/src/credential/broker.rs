@@ -141,7 +141,7 @@ impl Broker {
     }
 }
 
-/// Finds the fields that carry keys. Each must hold a placeholder, and appear only once.
+/// Finds the fields that carry keys. One that is for logins must hold a placeholder, and appear only once.
 fn offers<'a>(applying: &[&'a Credential], headers: &HeaderMap) -> Result<Vec<Offer<'a>>, Refusal> {
     let mut offers = Vec::new();
     for (name, value) in headers {
@@ -157,10 +157,17 @@ fn offers<'a>(applying: &[&'a Credential], headers: &HeaderMap) -> Result<Vec<Of
         match Offer::find(applying, name, value) {
             Some(offer) if !is_repeated => offers.push(offer),
             _ if name == AUTHORIZATION => return Err(FOREIGN),
+            None if !is_for_logins(applying, name) => {}
             _ => return Err(FOREIGN_KEY),
         }
     }
     Ok(offers)
+}
+
+fn is_for_logins(applying: &[&Credential], name: &HeaderName) -> bool {
+    let lists_it =
+        |credential: &&Credential| credential.carrier(name) == Some(field::Carrier::Listed);
+    field::is_known_key(name.as_str()) || applying.iter().any(lists_it)
 }
 
 impl<'a> Offer<'a> {

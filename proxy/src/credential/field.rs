@@ -22,8 +22,8 @@ const OTHER_PURPOSES: &[&str] = &[
     "csrftoken",
     "encryption",
     "idempotency",
+    "info",
     "lock",
-    "meta",
     "next",
     "page",
     "partition",
@@ -34,6 +34,28 @@ const OTHER_PURPOSES: &[&str] = &[
     "sync",
     "websocket",
     "xsrf",
+];
+/// A word that starts like this is one of those too.
+const METADATA: &str = "meta";
+/// These are known to log a client in, so a value of its own in one is refused. In any other field
+/// that is named like a key, such as `X-Object-Key`, it may mean something else.
+const KNOWN_KEYS: &[&str] = &[
+    "api-key",
+    "api-token",
+    "apikey",
+    "deploy-token",
+    "job-token",
+    "ocp-apim-subscription-key",
+    "private-token",
+    "x-access-token",
+    "x-api-key",
+    "x-api-token",
+    "x-auth-key",
+    "x-auth-token",
+    "x-authorization",
+    "x-goog-api-key",
+    "x-nuget-apikey",
+    "x-vault-token",
 ];
 /// Outside `Authorization`, any other word before the placeholder could be the client's own key.
 const COMMON_SCHEMES: &[&str] = &["basic", "bearer", "token"];
@@ -56,7 +78,12 @@ pub(super) fn is_named_like_key(name: &str) -> bool {
     }
     // CGI reads an underscore as a hyphen.
     let mut words = name.split(['-', '_']);
-    !words.any(|word| OTHER_PURPOSES.contains(&word))
+    !words.any(|word| word.starts_with(METADATA) || OTHER_PURPOSES.contains(&word))
+}
+
+/// `name` is in lower case.
+pub(super) fn is_known_key(name: &str) -> bool {
+    KNOWN_KEYS.contains(&name.replace('_', "-").as_str())
 }
 
 /// Returns the field's real value, if the `offered` one is the placeholder in a known wrapping.
@@ -164,6 +191,8 @@ mod tests {
             "sec-websocket-key",
             "x-csrf-token",
             "x-amz-meta-api-key",
+            "x-archive-meta01-key",
+            "x-bz-info-key",
         ] {
             assert!(!is_named_like_key(name), "{name}");
         }

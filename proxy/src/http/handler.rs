@@ -9,7 +9,7 @@ use hyper::http::request::Parts;
 use hyper::http::uri::{PathAndQuery, Scheme};
 use hyper::upgrade::OnUpgrade;
 use hyper::{HeaderMap, Method, Request, Response, StatusCode};
-use outgate_matcher::{LfsCall, Target};
+use outgate_matcher::Target;
 use parking_lot::Mutex;
 use tokio_util::task::TaskTracker;
 
@@ -145,7 +145,7 @@ impl Handler {
         }
         let secrets = judge.admit(&mut head.headers)?;
         let has_swapped = secrets.as_ref().is_some_and(Secrets::has_swaps);
-        let may_repeat_secrets = has_swapped && lfs_call == Some(LfsCall::Batch);
+        let may_repeat_secrets = has_swapped && lfs::may_be_a_batch(&head.method, head.uri.path());
         if may_repeat_secrets {
             let readable = HeaderValue::from_static("identity");
             head.headers.insert(ACCEPT_ENCODING, readable);

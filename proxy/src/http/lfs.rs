@@ -121,6 +121,12 @@ fn only_reads(call: LfsCall, json: &[u8]) -> bool {
     }
 }
 
+/// Whether an origin could take this for a batch. That is more than outgate admits as one.
+pub(super) fn may_be_a_batch(method: &hyper::Method, path: &str) -> bool {
+    let decoded = percent_encoding::percent_decode_str(path).decode_utf8_lossy();
+    method == hyper::Method::POST && decoded.to_ascii_lowercase().contains("/objects/batch")
+}
+
 /// Reads the answer to a batch, and puts the placeholders back in it.
 ///
 /// The answer tells the client which fields to fetch each object with, and some servers copy the
@@ -167,6 +173,14 @@ fn as_in_json(text: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn another_spelling_of_a_batchs_path_may_be_a_batch_too() {
+        for path in ["/a/objects/%62atch", "/a/OBJECTS/batch/"] {
+            assert!(may_be_a_batch(&hyper::Method::POST, path), "{path}");
+        }
+        assert!(!may_be_a_batch(&hyper::Method::POST, "/objects/a/batch"));
+    }
 
     #[test]
     fn the_batch_that_git_lfs_downloads_with_only_reads() {
