@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use outgate_matcher::{Permit, Target};
+use outgate_matcher::{Permit, Policy, Target};
 
 use crate::lease::{Lease, Revocation, Visibility};
 use crate::outbound::MustPass;
@@ -179,24 +179,17 @@ impl Gate {
 
     /// The same for a tunnel, which may also end over its server name.
     pub(crate) async fn revocation(&self, lease: &Lease) -> Revocation {
-        let mut versions = self.tenant.watch_policy();
-        // The policy may have been replaced since the lease was made.
-        let mut judged_generation = lease.generation();
-        loop {
-            // The block ends before the wait, so that no connection keeps an old policy alive.
-            {
-                let version = versions.borrow_and_update().clone();
-                if version.generation != judged_generation {
-                    let outbound = &self.shared.outbound;
-                    if let Err(revocation) = lease.renew(&version.policy, &self.tenant, outbound) {
-                        return revocation;
-                    }
-                    judged_generation = version.generation;
-                }
-            }
-            // The sender lives in `self`, so this cannot fail.
-            let _ = versions.changed().await;
-        }
+        let renew = |policy: &Policy| lease.renew(policy, &self.tenant, &self.shared.outbound);
+        self.tenant.first_refusal(lease.generation(), renew).await
+    }
+
+    /// Fails if a policy that is newer than the lease refuses its connection.
+    pub(crate) fn confirm(&self, lease: &Lease) -> Result<(), Refusal> {
+        let Some(policy) = self.tenant.policy_after(lease.generation()) else {
+            return Ok(());
+        };
+        let outcome = lease.renew(&policy, &self.tenant, &self.shared.outbound);
+        outcome.map_err(|revocation| revocation.refusal)
     }
 
     /// Starts the record of one tunnel, request or refusal.

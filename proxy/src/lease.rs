@@ -205,7 +205,8 @@ impl Lease {
     }
 }
 
-fn judge_without_asking<'a>(
+/// Where the policy would ask, only an `approval` that has been given already counts.
+pub(crate) fn judge_without_asking<'a>(
     policy: &'a Policy,
     target: &'a Target,
     approval: Approval,

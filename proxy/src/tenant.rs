@@ -115,8 +115,33 @@ impl Tenant {
         self.policy.borrow().clone()
     }
 
-    pub(crate) fn watch_policy(&self) -> watch::Receiver<PolicyVersion> {
-        self.policy.subscribe()
+    /// The current policy, unless it is still that of `generation`.
+    pub(crate) fn policy_after(&self, generation: u64) -> Option<Arc<Policy>> {
+        let version = self.policy.borrow();
+        (version.generation != generation).then(|| version.policy.clone())
+    }
+
+    /// Calls `judge` with each policy after that of `generation`, and returns its first refusal.
+    pub(crate) async fn first_refusal<R>(
+        &self,
+        mut generation: u64,
+        judge: impl Fn(&Policy) -> Result<(), R>,
+    ) -> R {
+        let mut versions = self.policy.subscribe();
+        loop {
+            // The block ends before the wait, so that no connection keeps an old policy alive.
+            {
+                let version = versions.borrow_and_update().clone();
+                if version.generation != generation {
+                    if let Err(refusal) = judge(&version.policy) {
+                        return refusal;
+                    }
+                    generation = version.generation;
+                }
+            }
+            // The sender lives in `self`, so this cannot fail.
+            let _ = versions.changed().await;
+        }
     }
 
     pub(crate) fn set_policy(&self, policy: Policy) {

@@ -188,6 +188,67 @@ fn a_request_that_meets_a_goaway_is_sent_again_on_a_new_connection() {
     });
 }
 
+/// Replaces the policy with one that allows only GET, and waits until that applies.
+async fn forbid_posts(client: &mut Client, proxy: &Server) {
+    let rule = r#""www.example.com" = { action = "allow", methods = ["GET"] }"#;
+    write_rules("/srv/policy", &[rule, r#""a.example.com" = "allow""#]);
+    let port = proxy.port;
+    let applies = move || client::status_of(port, "GET", "http://a.example.com/small") == 200;
+    let waiting = tokio::task::spawn_blocking(move || eventually("the policy applies", applies));
+    waiting.await.unwrap();
+    assert_eq!(status_of(client.post("/new").0).await, 403);
+}
+
+#[test]
+fn a_request_that_waits_for_a_connection_is_judged_by_the_new_policy() {
+    test(|lab| {
+        let proxy = inspecting_proxy();
+        block_on(async {
+            let mut client = Client::connect(proxy.port, HTTPS_WITHOUT_HTTP2).await;
+            let mut unread = Vec::new();
+            for _ in 0..MAX_ORIGIN_CONNECTIONS {
+                unread.push(client.get("/big").await.unwrap());
+            }
+            let (forbidden, mut body) = client.post("/forbidden");
+            body.send_data("body".into(), true).unwrap();
+            let still_allowed = client.get("/allowed");
+
+            forbid_posts(&mut client, &proxy).await;
+            drop(unread);
+            assert_eq!(status_of(forbidden).await, 403);
+            assert_eq!(status_of(still_allowed).await, 200);
+        });
+        assert_eq!(lab.hits().len(), 1);
+        assert_contains(&lab.hits()[0], "GET /allowed");
+    });
+}
+
+#[test]
+fn a_request_is_not_sent_again_once_a_new_policy_forbids_it() {
+    test(|_| {
+        let proxy = inspecting_proxy();
+        block_on(async {
+            let origin = Origin::start().await;
+            let mut client = Client::connect(proxy.port, ORIGIN_PORT).await;
+            let (forbidden, mut body) = client.post("/forbidden");
+            body.send_data("body".into(), true).unwrap();
+            let mut requests = origin.accept().await;
+            let (_post, mut respond_to_post) = requests.recv().await.unwrap();
+            let still_allowed = client.get("/allowed");
+            let (_get, mut respond_to_get) = requests.recv().await.unwrap();
+
+            forbid_posts(&mut client, &proxy).await;
+            respond_to_post.send_reset(Reason::REFUSED_STREAM);
+            respond_to_get.send_reset(Reason::REFUSED_STREAM);
+            let again = requests.recv().await.unwrap();
+            assert_eq!(again.0.uri().path(), "/allowed");
+            answer(again).await;
+            assert_eq!(status_of(forbidden).await, 403);
+            assert_eq!(status_of(still_allowed).await, 200);
+        });
+    });
+}
+
 #[test]
 fn large_response_fields_are_passed_on() {
     test_with_both_ends(async |mut client, origin| {

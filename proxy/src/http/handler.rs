@@ -143,7 +143,7 @@ impl Handler {
             reading = Box::pin(lfs::read_request(call, &head.headers, &mut body)).await?;
             judge.body_only_reads = reading.only_reads;
         }
-        let secrets = judge.admit(&mut head.headers)?;
+        let (admission, secrets) = judge.admit(&mut head.headers)?;
         let has_swapped = secrets.as_ref().is_some_and(Secrets::has_swaps);
         let may_repeat_secrets = has_swapped && lfs::may_be_a_batch(&head.method, head.uri.path());
         if may_repeat_secrets {
@@ -156,7 +156,7 @@ impl Handler {
         if let Some(interim) = interim {
             interim.pass_on_for(&mut request, secrets.clone());
         }
-        let from_origin = forward::send(&self.pool, &route, request, visit).await?;
+        let from_origin = forward::send(&self.pool, &admission, request, visit).await?;
         Ok(Answer {
             from_origin,
             secrets,

@@ -3,16 +3,21 @@
 use hyper::header::{CONTENT_TYPE, HeaderValue};
 use hyper::http::request::Parts;
 use hyper::{HeaderMap, Method};
-use outgate_matcher::{LfsCall, Request};
+use outgate_matcher::{LfsCall, Policy, Request};
 
 use super::route::Route;
 use crate::Refusal;
+use crate::lease::judge_without_asking;
 use crate::parent::Payload;
 use crate::secrets::Secrets;
 use crate::stream::Transport;
 
 /// The origin answers these methods with a copy of the request.
 const ECHOING_METHODS: [&str; 2] = ["TRACE", "TRACK"];
+
+const NO_LONGER_A_DOWNLOAD: Refusal = Refusal::Credential(
+    "the credential is for downloads only, and the new policy does not count this as one",
+);
 
 /// The judging of one request.
 pub(super) struct Judge<'a> {
@@ -21,6 +26,13 @@ pub(super) struct Judge<'a> {
     content_type: Option<HeaderValue>,
     /// Whether the body has been read, and asks for nothing but to read.
     pub(super) body_only_reads: bool,
+}
+
+/// The proof that a request was admitted, with what a later policy needs to judge it again.
+pub(super) struct Admission<'a> {
+    judge: Judge<'a>,
+    /// Whether the request got a credential that it might not have got, had it not been a download.
+    must_stay_a_download: bool,
 }
 
 impl<'a> Judge<'a> {
@@ -49,8 +61,11 @@ impl<'a> Judge<'a> {
         permit.admit(&request).is_ok()
     }
 
-    /// Returns the secrets that must be kept out of the response, if the target has credentials.
-    pub(super) fn admit(self, headers: &mut HeaderMap) -> Result<Option<Secrets>, Refusal> {
+    /// Also returns the secrets that must be kept out of the response, if the target has credentials.
+    pub(super) fn admit(
+        self,
+        headers: &mut HeaderMap,
+    ) -> Result<(Admission<'a>, Option<Secrets>), Refusal> {
         let route = self.route;
         let request = self.request();
         let permit = &route.clearance.permit;
@@ -60,7 +75,14 @@ impl<'a> Judge<'a> {
         if echoes(&self.method) && (secrets.is_some() || carries_parent_password(route)) {
             return Err(Refusal::Credential("this method would echo the credential"));
         }
-        Ok(secrets)
+        let must_stay_a_download = secrets.as_ref().is_some_and(Secrets::has_swaps)
+            && broker.limits_to_downloads(permit.target())
+            && permit.is_download(&request);
+        let admission = Admission {
+            judge: self,
+            must_stay_a_download,
+        };
+        Ok((admission, secrets))
     }
 
     fn request(&self) -> Request<'_> {
@@ -73,6 +95,44 @@ impl<'a> Judge<'a> {
         request.upgrade = route.upgrades();
         request.overridden = route.wishes.overrides_request;
         request
+    }
+}
+
+impl Admission<'_> {
+    pub(super) fn route(&self) -> &Route<'_> {
+        self.judge.route
+    }
+
+    /// Fails if the policy has been replaced by one that refuses the request.
+    pub(super) fn confirm(&self) -> Result<(), Refusal> {
+        let route = self.route();
+        match route.gate.tenant.policy_after(route.clearance.generation) {
+            Some(policy) => self.renew(&policy),
+            None => Ok(()),
+        }
+    }
+
+    /// Waits until a new policy refuses the request, and returns why.
+    pub(super) async fn revoked(&self) -> Refusal {
+        let route = self.route();
+        let tenant = &route.gate.tenant;
+        let renew = |policy: &Policy| self.renew(policy);
+        tenant
+            .first_refusal(route.clearance.generation, renew)
+            .await
+    }
+
+    /// Nobody is asked again, and a body that has not been read does not count as one that only reads.
+    fn renew(&self, policy: &Policy) -> Result<(), Refusal> {
+        let route = self.route();
+        let permit = judge_without_asking(policy, route.target(), route.clearance.approval)?;
+        let permit = route.clearance.arrival.adjust(permit);
+        let request = self.judge.request();
+        permit.admit(&request)?;
+        if self.must_stay_a_download && !permit.is_download(&request) {
+            return Err(NO_LONGER_A_DOWNLOAD);
+        }
+        Ok(())
     }
 }
 

@@ -162,9 +162,7 @@ impl OriginPool {
             }
         };
         // The policy may have been replaced while the request waited.
-        if let Some(denial) = gate.revoked(&upstream.lease).now_or_never() {
-            return Err(denial);
-        }
+        gate.confirm(&upstream.lease)?;
         let client_left = self.client_left.child_token();
         let link = Link::new(gate.clone(), upstream.lease, slot, client_left);
         let connection =
