@@ -39,6 +39,14 @@ pub(crate) struct Upstream {
     pub(crate) parent: Option<Arc<Parent>>,
 }
 
+/// An outbound connection that has no lease yet.
+struct Reached {
+    stream: Stream,
+    address: Option<IpAddr>,
+    /// Set if the stream ends at a parent proxy.
+    ends_at: Option<Arc<Parent>>,
+}
+
 impl Gate {
     /// Judges the target of a tunnel, and connects to it.
     pub(crate) async fn open(
@@ -63,55 +71,60 @@ impl Gate {
         traffic: Traffic,
         visit: &mut Visit,
     ) -> Result<Upstream, Refusal> {
-        let outbound = &self.shared.outbound;
         let permit = &clearance.permit;
-        if let Some(parent) = outbound.parents.route(permit.target(), traffic.payload) {
+        let parents = &self.shared.outbound.parents;
+        let reached = match parents.route(permit.target(), traffic.payload) {
             // The box keeps this large future out of the future of a direct connection.
-            return Box::pin(self.connect_through(parent, clearance, traffic, visit)).await;
-        }
+            Some(parent) => Box::pin(self.reach_through(parent, permit, traffic)).await?,
+            None => self.reach_directly(permit).await?,
+        };
+        visit.set_address(reached.address);
+        Ok(Upstream {
+            stream: reached.stream,
+            lease: Lease::new(clearance, reached.address, traffic.visibility),
+            parent: reached.ends_at,
+        })
+    }
+
+    async fn reach_directly(&self, permit: &Permit<'_>) -> Result<Reached, Refusal> {
+        let outbound = &self.shared.outbound;
         outbound.parents.check_direct(permit.target())?;
         let found = outbound.resolve(permit).await?;
         let screened = outbound.screen(permit, &found, MustPass::Any)?;
         let (socket, address) = outbound.dialer.dial(&screened).await?;
-        visit.set_address(Some(address));
-        Ok(Upstream {
+        Ok(Reached {
             stream: Stream::new(socket),
-            lease: Lease::new(clearance, Some(address), traffic.visibility),
-            parent: None,
+            address: Some(address),
+            ends_at: None,
         })
     }
 
-    async fn connect_through(
+    async fn reach_through(
         &self,
         parent: &Arc<Parent>,
-        clearance: &Clearance<'_>,
+        permit: &Permit<'_>,
         traffic: Traffic,
-        visit: &mut Visit,
-    ) -> Result<Upstream, Refusal> {
+    ) -> Result<Reached, Refusal> {
+        if parent.dialect() == Dialect::SocksByAddress {
+            return self.tunnel_by_address(parent, permit, traffic.hops).await;
+        }
         let outbound = &self.shared.outbound;
-        let permit = &clearance.permit;
+        let address = outbound.screen_for_parent(permit).await?;
+        traffic.hops.reject_loop()?;
+        let mut stream = outbound.reach_parent(parent, permit).await?;
         let mut ends_at = None;
-        let (stream, address) = if parent.dialect() == Dialect::SocksByAddress {
-            self.tunnel_by_address(parent, permit, traffic.hops).await?
+        if traffic.payload == Payload::PlainHttp && parent.dialect() == Dialect::Http {
+            ends_at = Some(parent.clone());
         } else {
-            let address = outbound.screen_for_parent(permit).await?;
-            traffic.hops.reject_loop()?;
-            let mut stream = outbound.reach_parent(parent, permit).await?;
-            if traffic.payload == Payload::PlainHttp && parent.dialect() == Dialect::Http {
-                ends_at = Some(parent.clone());
-            } else {
-                let target = permit.target();
-                parent
-                    .open_tunnel(&mut stream, target, traffic.hops)
-                    .await?;
-            }
-            (stream, address)
-        };
-        visit.set_address(address);
-        Ok(Upstream {
+            let target = permit.target();
+            parent
+                .open_tunnel(&mut stream, target, traffic.hops)
+                .await?;
+        }
+        Ok(Reached {
             stream,
-            lease: Lease::new(clearance, address, traffic.visibility),
-            parent: ends_at,
+            address,
+            ends_at,
         })
     }
 
@@ -121,7 +134,7 @@ impl Gate {
         parent: &Parent,
         permit: &Permit<'_>,
         hops: Hops,
-    ) -> Result<(Stream, Option<IpAddr>), Refusal> {
+    ) -> Result<Reached, Refusal> {
         let outbound = &self.shared.outbound;
         let found = outbound.resolve(permit).await?;
         let screened = outbound.screen(permit, &found, MustPass::Any)?;
@@ -134,7 +147,13 @@ impl Gate {
         {
             let mut stream = outbound.reach_parent(parent, permit).await?;
             match parent.open_tunnel(&mut stream, &address.into(), hops).await {
-                Ok(()) => return Ok((stream, Some(address.ip()))),
+                Ok(()) => {
+                    return Ok(Reached {
+                        stream,
+                        address: Some(address.ip()),
+                        ends_at: None,
+                    });
+                }
                 Err(TunnelFailure::OfTarget(refusal)) => first_refusal.get_or_insert(refusal),
                 Err(TunnelFailure::OfParent(refusal)) => return Err(refusal),
             };
