@@ -3,7 +3,8 @@
 use bytes::Bytes;
 use hyper::Response;
 
-use crate::lab::http2::{Origin, block_on};
+use crate::lab::http2::{Client, ORIGIN_PORT, Origin, block_on, read_body};
+use crate::lab::tls::WITH_LAB_CA;
 use crate::lab::*;
 
 const DOWNLOAD_ONLY: &str = "--allow *.example.com --download-only";
@@ -104,5 +105,38 @@ fn a_token_that_the_answer_repeats_comes_back_as_its_placeholder() {
             command.await.unwrap()
         });
         ran.says(0, &["me:outgate_"]);
+    });
+}
+
+#[test]
+fn unread_answers_have_a_bound_for_each_connection() {
+    const ANSWER_BYTES: usize = 3 << 20;
+    test(|_| {
+        let credential = "TOKEN = { hosts = ['www.example.com'], placeholder = 'stand-in' }";
+        write("/srv/policy", format!("[credentials]\n{credential}"));
+        let flags = format!("--allow www.example.com --config /srv/policy {WITH_LAB_CA}");
+        let mut serve = outgate(&format!("serve --listen 127.0.0.1:0 {flags}"));
+        let proxy = Server::of(serve.env("TOKEN", "hunter2"));
+        block_on(async {
+            let origin = Origin::start().await;
+            tokio::spawn(async move {
+                let mut requests = origin.accept().await;
+                while let Some((_request, mut respond)) = requests.recv().await {
+                    let mut body = respond.send_response(Response::new(()), false).unwrap();
+                    let answer = Bytes::from_static(&pattern()[..ANSWER_BYTES]);
+                    body.send_data(answer, true).unwrap();
+                }
+            });
+            let mut client = Client::connect(proxy.port, ORIGIN_PORT).await;
+            let mut ask = || client.post_as("Bearer stand-in", "/a.git/info/lfs/objects/batch");
+
+            let first = ask().await.unwrap();
+            let second = ask().await.unwrap();
+            assert_eq!(second.status(), 200);
+            assert_eq!(ask().await.unwrap().status(), 503);
+
+            assert!(read_body(first.into_body()).await == pattern()[..ANSWER_BYTES]);
+            assert_eq!(ask().await.unwrap().status(), 200);
+        });
     });
 }

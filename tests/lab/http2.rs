@@ -113,6 +113,15 @@ impl Client {
         self.sender.send_request(request, false).unwrap()
     }
 
+    /// Sends a POST with no body, and with this `Authorization`.
+    pub fn post_as(&mut self, authorization: &str, path: &str) -> ResponseFuture {
+        let mut request = self.request("POST", path);
+        let value = authorization.parse().unwrap();
+        request.headers_mut().insert("authorization", value);
+        let (response, _) = self.sender.send_request(request, true).unwrap();
+        response
+    }
+
     fn request(&self, method: &str, path: &str) -> Request<()> {
         let url = format!("https://{HOST}:{}{path}", self.port);
         Request::builder().method(method).uri(url).body(()).unwrap()

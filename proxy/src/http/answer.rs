@@ -5,6 +5,7 @@ use hyper::ext::ReasonPhrase;
 use hyper::header::{CONTENT_LENGTH, TRANSFER_ENCODING};
 use hyper::{Response, Version};
 
+use super::allowance::Allowance;
 use super::fields::{self, Upgrade};
 use super::forward::OriginResponse;
 use super::lfs;
@@ -37,11 +38,14 @@ impl Answer {
     }
 
     /// Reads the whole body, and frees it of the secrets.
-    pub(super) async fn conceal_secrets(self) -> Result<Response<Bytes>, Refusal> {
+    pub(super) async fn conceal_secrets(
+        self,
+        allowance: &Allowance,
+    ) -> Result<Response<Bytes>, Refusal> {
         let (mut head, body) = self.from_origin.response.into_parts();
         let link = self.from_origin.link;
         let secrets = self.secrets.unwrap_or_default();
-        let text = lfs::read_response(&head.headers, body, &link, &secrets).await?;
+        let text = lfs::read_response(&head.headers, body, &link, &secrets, allowance).await?;
         head.headers.remove(CONTENT_LENGTH);
         head.headers.remove(TRANSFER_ENCODING);
         Ok(Response::from_parts(head, text))

@@ -13,6 +13,7 @@ use outgate_matcher::Target;
 use parking_lot::Mutex;
 use tokio_util::task::TaskTracker;
 
+use super::allowance::Allowance;
 use super::answer::Answer;
 use super::client_body::ClientBody;
 use super::download::Content;
@@ -44,6 +45,7 @@ pub(super) struct Handler {
     pub(super) pool: OriginPool,
     /// The requests whose responses are not finished.
     pub(super) in_flight: TaskTracker,
+    allowance: Allowance,
     next_protocol: Mutex<Option<NextProtocol>>,
 }
 
@@ -73,6 +75,7 @@ impl Handler {
             tunnel_target: lease.map(|lease| lease.target().clone()),
             pool: OriginPool::new(inspected),
             in_flight: TaskTracker::new(),
+            allowance: Allowance::new(),
             next_protocol: Mutex::new(None),
         }
     }
@@ -95,7 +98,7 @@ impl Handler {
         };
         answer.clean_head();
         if answer.may_repeat_secrets {
-            return Box::pin(pass_back_concealed(answer, visit)).await;
+            return Box::pin(pass_back_concealed(answer, &self.allowance, visit)).await;
         }
         self.pass_back(answer, visit)
     }
@@ -236,8 +239,12 @@ impl Handler {
     }
 }
 
-async fn pass_back_concealed(answer: Answer, mut visit: Visit) -> Response<Content> {
-    match answer.conceal_secrets().await {
+async fn pass_back_concealed(
+    answer: Answer,
+    allowance: &Allowance,
+    mut visit: Visit,
+) -> Response<Content> {
+    match answer.conceal_secrets(allowance).await {
         Ok(response) => {
             visit.add_received(response.body().len() as u64);
             response.map(Content::Text)

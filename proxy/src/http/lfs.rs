@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use http_body_util::{BodyExt, Limited};
+use http_body_util::BodyExt;
 use hyper::HeaderMap;
 use hyper::body::{Body, Incoming};
 use hyper::header::CONTENT_ENCODING;
@@ -11,6 +11,7 @@ use outgate_matcher::LfsCall;
 use serde::Deserialize;
 use tokio::time::timeout;
 
+use super::allowance::{Allowance, Held};
 use super::client_body::ClientBody;
 use super::link::Link;
 use crate::secrets::Secrets;
@@ -22,6 +23,8 @@ const MAX_REQUEST: usize = 256 << 10;
 const REQUEST_DEADLINE: Duration = Duration::from_secs(10);
 /// The answer has a signed URL for each object.
 const MAX_RESPONSE: usize = 4 << 20;
+/// This starts at the head of the response, by when the origin has worked its answer out.
+const RESPONSE_DEADLINE: Duration = Duration::from_secs(30);
 
 const UNCHECKABLE: Refusal =
     Refusal::Credential("the answer is encoded or over 4 MiB, and may repeat the credential");
@@ -136,32 +139,62 @@ pub(super) async fn read_response(
     body: Incoming,
     link: &Link,
     secrets: &Secrets,
+    allowance: &Allowance,
 ) -> Result<Bytes, Refusal> {
     if headers.contains_key(CONTENT_ENCODING) {
         return Err(UNCHECKABLE);
     }
-    match Limited::new(body, MAX_RESPONSE).collect().await {
-        Ok(collected) => conceal(collected.to_bytes(), secrets),
-        Err(error) => match error.downcast_ref::<hyper::Error>() {
-            Some(error) => Err(link.explain(error)),
-            None => Err(UNCHECKABLE),
-        },
+    let body = body.map_err(|error| link.explain(&error));
+    let answer = read_in_time(body, allowance).await?;
+    let concealed = conceal(answer.as_ref(), secrets)?;
+    drop(answer);
+    Ok(allowance.hold(concealed)?.into_bytes())
+}
+
+async fn read_in_time(
+    body: impl Body<Data = Bytes, Error = Refusal> + Unpin,
+    allowance: &Allowance,
+) -> Result<Held, Refusal> {
+    match timeout(RESPONSE_DEADLINE, read_whole(body, allowance)).await {
+        Ok(outcome) => outcome,
+        Err(_) => Err(Fault::Origin.because("its answer to a git-lfs batch took over 30 seconds")),
     }
 }
 
-fn conceal(mut answer: Bytes, secrets: &Secrets) -> Result<Bytes, Refusal> {
-    // JSON can spell a character in several ways. Writing it afresh leaves only one.
-    if let Ok(json) = serde_json::from_slice::<serde_json::Value>(&answer) {
-        let mut text = json.to_string();
-        for swap in secrets.swaps() {
-            text = text.replace(&as_in_json(&swap.real), &as_in_json(&swap.offered));
+/// Each piece is copied, because it keeps a whole read buffer alive, however short it is.
+async fn read_whole(
+    mut body: impl Body<Data = Bytes, Error = Refusal> + Unpin,
+    allowance: &Allowance,
+) -> Result<Held, Refusal> {
+    let mut answer = allowance.hold(Vec::new())?;
+    while let Some(frame) = body.frame().await {
+        let Ok(data) = frame?.into_data() else {
+            continue;
+        };
+        if answer.as_ref().len() + data.len() > MAX_RESPONSE {
+            return Err(UNCHECKABLE);
         }
-        answer = text.into();
-    }
-    if secrets.appear_in(&answer) {
-        return Err(REPEATS_SECRET);
+        answer.append(&data)?;
     }
     Ok(answer)
+}
+
+fn conceal(answer: &[u8], secrets: &Secrets) -> Result<Vec<u8>, Refusal> {
+    // JSON can spell a character in several ways. Writing it afresh leaves only one.
+    let concealed = match serde_json::from_slice::<serde_json::Value>(answer) {
+        Ok(json) => {
+            let mut text = json.to_string();
+            for swap in secrets.swaps() {
+                text = text.replace(&as_in_json(&swap.real), &as_in_json(&swap.offered));
+            }
+            text.into_bytes()
+        }
+        Err(_) => answer.to_vec(),
+    };
+    if secrets.appear_in(&concealed) {
+        return Err(REPEATS_SECRET);
+    }
+    Ok(concealed)
 }
 
 /// How `text` is spelled between the quotes of a JSON string.
@@ -172,7 +205,35 @@ fn as_in_json(text: &str) -> String {
 
 #[cfg(test)]
 mod tests {
+    use futures_util::stream::{self, StreamExt};
+    use http_body_util::StreamBody;
+    use hyper::body::Frame;
+
     use super::*;
+
+    /// Reads an answer that comes as `count` pieces of `size` bytes, one each second.
+    async fn read_pieces(count: usize, size: usize) -> Result<usize, &'static str> {
+        let pieces = stream::iter(0..count).then(|_| async move {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            Ok(Frame::data(Bytes::from(vec![b' '; size])))
+        });
+        match read_in_time(StreamBody::new(Box::pin(pieces)), &Allowance::new()).await {
+            Ok(answer) => Ok(answer.as_ref().len()),
+            Err(refusal) => Err(refusal.code()),
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_answer_that_trickles_has_30_seconds_in_all() {
+        assert_eq!(read_pieces(29, 1).await, Ok(29));
+        assert_eq!(read_pieces(31, 1).await, Err("origin-failed"));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_answer_has_at_most_4_mib() {
+        assert_eq!(read_pieces(4, 1 << 20).await, Ok(4 << 20));
+        assert_eq!(read_pieces(1, (4 << 20) + 1).await, Err("credential"));
+    }
 
     #[test]
     fn another_spelling_of_a_batchs_path_may_be_a_batch_too() {
@@ -225,16 +286,16 @@ mod tests {
         let mut secrets = Secrets::default();
         secrets.add("a/b+c".to_owned());
         secrets.note_swap("a/b+c", "placeholder");
-        let answer = Bytes::from_static(br#"{"Authorization":"Bearer a\/b\u002Bc"}"#);
+        let answer = br#"{"Authorization":"Bearer a\/b\u002Bc"}"#;
         let concealed = conceal(answer, &secrets).unwrap();
-        assert_eq!(concealed, r#"{"Authorization":"Bearer placeholder"}"#);
+        assert_eq!(concealed, br#"{"Authorization":"Bearer placeholder"}"#);
     }
 
     #[test]
     fn an_answer_whose_token_cannot_be_replaced_is_refused() {
         let mut secrets = Secrets::default();
         secrets.add("hunter2".to_owned());
-        assert!(conceal(Bytes::from_static(b"bad token hunter2"), &secrets).is_err());
-        assert!(conceal(Bytes::from_static(b"bad token"), &secrets).is_ok());
+        assert!(conceal(b"bad token hunter2", &secrets).is_err());
+        assert!(conceal(b"bad token", &secrets).is_ok());
     }
 }

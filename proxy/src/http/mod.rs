@@ -10,6 +10,7 @@ mod interim;
 mod raw_url;
 
 // Judging a request, and cleaning its response.
+mod allowance;
 mod answer;
 mod fields;
 mod handler;

@@ -9,6 +9,7 @@
 //! | responses, in the origin's windows | 8 × 4 MiB + 92 × 768 KiB |
 //! | uploads, in the client's windows | 100 × 256 KiB |
 //! | both, waiting to be sent on | 2 × 100 × 128 KiB |
+//! | answers to git-lfs batches, which are checked whole | 8 MiB |
 
 use crate::limits::MAX_HEAD;
 
@@ -19,6 +20,8 @@ pub(super) const MAX_STREAMS: u32 = 100;
 pub(super) const UPLOAD_WINDOW: u32 = 256 << 10;
 /// How much of one HTTP/2 body may wait to be written, in either direction.
 pub(super) const SEND_BUFFER: usize = 128 << 10;
+/// How much one client connection may have of responses that are held whole.
+pub(super) const MAX_HELD: usize = 8 << 20;
 
 /// hyper's buffer for an HTTP/1 client, in each direction. It must be able to hold a head.
 pub(super) const CLIENT_BUFFER: usize = MAX_HEAD;
