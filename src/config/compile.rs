@@ -1,25 +1,50 @@
 //! Compiles the settings' network rules and lists into a policy.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use ipnet::IpNet;
 use outgate_matcher::{AllowList, DenyList, HostList, Options, Policy};
 
 use crate::context::Context;
-use crate::files::{Content, FileCache, Moment, Stamps, decode};
+use crate::files::{Content, FileCache, Moment, Stamp, Stamps, decode};
 use crate::settings::Settings;
 
 /// Room for the most names that a list may have, in hosts-file form.
 const MAX_LIST_BYTES: u64 = 512 << 20;
+/// How many more lists than the last trusted policy a suspect one may name.
+const MAX_SUSPECT_LISTS: usize = 64;
+/// How many more bytes its lists may have in all.
+const MAX_SUSPECT_BYTES: u64 = 64 << 20;
 
 /// Keeps the lists that it has parsed, so that a long one is parsed again only when it changes.
 #[derive(Default)]
 pub(crate) struct Compiler {
-    deny_lists: FileCache<Arc<DenyList>>,
-    allow_lists: FileCache<Arc<AllowList>>,
+    deny_lists: FileCache<Parsed<DenyList>>,
+    allow_lists: FileCache<Parsed<AllowList>>,
     last_compiled: Lists,
+    /// The lists of the last settings that were not suspect.
+    trusted: Volume,
+}
+
+/// A list, and the length of the file that it was parsed from.
+struct Parsed<L> {
+    list: Arc<L>,
+    bytes: u64,
+}
+
+/// How much a policy's lists add up to. A list that is named twice counts twice.
+#[derive(Clone, Copy, Default)]
+struct Volume {
+    lists: usize,
+    bytes: u64,
+}
+
+/// Counts the bytes of the lists that one load reads.
+struct Meter {
+    bytes: u64,
+    max_bytes: u64,
 }
 
 /// The parsed lists of one policy.
@@ -48,14 +73,43 @@ impl Compiler {
         context: &Context,
         moment: Moment<'_>,
     ) -> Result<Policy> {
+        let mut meter = Meter::up_to(u64::MAX);
+        let policy = self.compile_within(&mut meter, settings, context, moment)?;
+        self.trusted = Volume {
+            lists: count_lists(settings),
+            bytes: meter.bytes,
+        };
+        Ok(policy)
+    }
+
+    /// Compiles settings that the confined command could have written. Their lists are read outside
+    /// the sandbox and its limits, so they may be only a little more than the last trusted ones.
+    pub(crate) fn compile_suspect(
+        &mut self,
+        settings: &Settings,
+        context: &Context,
+        moment: Moment<'_>,
+    ) -> Result<Policy> {
+        ensure!(
+            count_lists(settings) <= self.trusted.lists + MAX_SUSPECT_LISTS,
+            "a policy that the command could have written may add only {MAX_SUSPECT_LISTS} lists; \
+             start the command again"
+        );
+        let mut meter = Meter::up_to(self.trusted.bytes + MAX_SUSPECT_BYTES);
+        self.compile_within(&mut meter, settings, context, moment)
+    }
+
+    fn compile_within(
+        &mut self,
+        meter: &mut Meter,
+        settings: &Settings,
+        context: &Context,
+        moment: Moment<'_>,
+    ) -> Result<Policy> {
         let mut options = options_without_lists(settings, context);
-        for path in &settings.deny_lists {
-            options.deny_lists.push(self.deny_lists.read(path, moment)?);
-        }
-        for path in &settings.allow_lists {
-            let list = self.allow_lists.read(path, moment)?;
-            options.allow_lists.push(list);
-        }
+        options.deny_lists = meter.read_all(&settings.deny_lists, &mut self.deny_lists, moment)?;
+        options.allow_lists =
+            meter.read_all(&settings.allow_lists, &mut self.allow_lists, moment)?;
         self.last_compiled = Lists {
             deny: options.deny_lists.clone(),
             allow: options.allow_lists.clone(),
@@ -69,6 +123,7 @@ impl Compiler {
             deny_lists: self.deny_lists.for_next_load(),
             allow_lists: self.allow_lists.for_next_load(),
             last_compiled: Lists::default(),
+            trusted: self.trusted,
         }
     }
 
@@ -83,6 +138,51 @@ impl Compiler {
         stamps.extend(self.allow_lists.stamps().clone());
         stamps
     }
+}
+
+impl Meter {
+    fn up_to(max_bytes: u64) -> Self {
+        Self {
+            bytes: 0,
+            max_bytes,
+        }
+    }
+
+    fn read_all<L>(
+        &mut self,
+        paths: &[PathBuf],
+        cache: &mut FileCache<Parsed<L>>,
+        moment: Moment<'_>,
+    ) -> Result<Vec<Arc<L>>>
+    where
+        Parsed<L>: Content,
+    {
+        let mut lists = Vec::new();
+        for path in paths {
+            self.check_room(path, Stamp::of(path).size)?;
+            let parsed = cache.read(path, moment)?;
+            // The file may have been swapped for a longer one in between.
+            self.check_room(path, parsed.bytes)?;
+            self.bytes += parsed.bytes;
+            lists.push(parsed.list);
+        }
+        Ok(lists)
+    }
+
+    fn check_room(&self, path: &Path, bytes: u64) -> Result<()> {
+        ensure!(
+            bytes <= self.max_bytes - self.bytes,
+            "{}: a policy that the command could have written may add only {} MiB of lists; \
+             start the command again",
+            path.display(),
+            MAX_SUSPECT_BYTES >> 20
+        );
+        Ok(())
+    }
+}
+
+fn count_lists(settings: &Settings) -> usize {
+    settings.deny_lists.len() + settings.allow_lists.len()
 }
 
 pub(crate) fn options_without_lists(settings: &Settings, context: &Context) -> Options {
@@ -129,22 +229,104 @@ fn warn_of_gaps(list: &HostList) {
     }
 }
 
-impl Content for Arc<DenyList> {
+impl<L> Parsed<L> {
+    fn new(list: L, text: &[u8]) -> Self {
+        Self {
+            list: Arc::new(list),
+            bytes: text.len() as u64,
+        }
+    }
+}
+
+/// A derived `Clone` would ask the same of the list.
+impl<L> Clone for Parsed<L> {
+    fn clone(&self) -> Self {
+        Self {
+            list: self.list.clone(),
+            bytes: self.bytes,
+        }
+    }
+}
+
+impl Content for Parsed<DenyList> {
     const MAX_BYTES: u64 = MAX_LIST_BYTES;
     const IS_SLOW_TO_PARSE: bool = true;
 
     fn parse(path: &Path, bytes: Vec<u8>) -> Result<Self> {
         let list = DenyList::read(&path.to_string_lossy(), &decode(&bytes))?;
-        Ok(Arc::new(list))
+        Ok(Self::new(list, &bytes))
     }
 }
 
-impl Content for Arc<AllowList> {
+impl Content for Parsed<AllowList> {
     const MAX_BYTES: u64 = MAX_LIST_BYTES;
     const IS_SLOW_TO_PARSE: bool = true;
 
     fn parse(path: &Path, bytes: Vec<u8>) -> Result<Self> {
         let list = AllowList::read(&path.to_string_lossy(), &decode(&bytes))?;
-        Ok(Arc::new(list))
+        Ok(Self::new(list, &bytes))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tempfile::NamedTempFile;
+
+    use super::*;
+
+    const MIB: usize = 1 << 20;
+    const RELOAD: Moment<'_> = Moment::Reload { unsettled: &[] };
+
+    fn list_of(bytes: usize) -> NamedTempFile {
+        let file = NamedTempFile::new().unwrap();
+        std::fs::write(file.path(), "#".repeat(bytes)).unwrap();
+        file
+    }
+
+    fn naming(list: &NamedTempFile, times: usize) -> Settings {
+        Settings {
+            deny_lists: vec![list.path().to_owned(); times],
+            ..Settings::blank()
+        }
+    }
+
+    fn context() -> Context {
+        Context::new("/", [("HOME", "/")])
+    }
+
+    fn trusting(settings: &Settings) -> Compiler {
+        let mut compiler = Compiler::default();
+        compiler.compile(settings, &context(), RELOAD).unwrap();
+        compiler
+    }
+
+    fn takes_suspect(compiler: &mut Compiler, settings: &Settings) -> bool {
+        *compiler = compiler.for_next_load();
+        compiler
+            .compile_suspect(settings, &context(), RELOAD)
+            .is_ok()
+    }
+
+    #[test]
+    fn suspect_settings_add_at_most_64_lists_however_often_they_are_loaded() {
+        let list = list_of(1);
+        let mut compiler = trusting(&naming(&list, 100));
+        assert!(takes_suspect(&mut compiler, &naming(&list, 164)));
+        assert!(!takes_suspect(&mut compiler, &naming(&list, 165)));
+        assert!(compiler.stamps().is_empty(), "no list may be read");
+    }
+
+    #[test]
+    fn suspect_settings_add_at_most_64_mib_however_often_they_are_loaded() {
+        let list = list_of(2 * MIB);
+        let mut compiler = trusting(&naming(&list, 40));
+        let mut settings = naming(&list, 72);
+        assert!(takes_suspect(&mut compiler, &settings));
+
+        let one_more = list_of(1);
+        settings.allow_lists.push(one_more.path().to_owned());
+        assert!(!takes_suspect(&mut compiler, &settings));
+        let is_read = compiler.stamps().contains_key(one_more.path());
+        assert!(!is_read);
     }
 }

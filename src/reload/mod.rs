@@ -184,8 +184,21 @@ impl Reloader {
             anyhow::bail!("it was not loaded from files");
         };
         let settings = config::reload(provenance, &self.context, moment)?;
-        let policy = compiler.compile(&settings, &self.context, moment)?;
+        let policy = if self.has_suspect(provenance.texts.stamps()) {
+            compiler.compile_suspect(&settings, &self.context, moment)?
+        } else {
+            compiler.compile(&settings, &self.context, moment)?
+        };
         Ok((settings, policy))
+    }
+
+    /// Whether the command could have written one of the files that were `read`.
+    fn has_suspect(&self, read: &Stamps) -> bool {
+        let Some(distrust) = &self.distrust else {
+            return false;
+        };
+        read.iter()
+            .any(|(path, stamp)| distrust.is_suspect(path, stamp))
     }
 
     /// Gives the policy to apply: the one that was loaded, or only what that takes away.

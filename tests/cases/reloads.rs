@@ -215,6 +215,46 @@ fn a_narrowing_reload_honours_a_new_limit_on_requests() {
     });
 }
 
+/// Replaces the policy at `path` during a run, with one that denies a by naming a list 65 times.
+/// The command ends when a is refused, or when outgate says that the reload has failed.
+fn run_while_adding_many_lists(path: &'static str) -> String {
+    write("/srv/list", "a.example.com");
+    write_rules(path, &[ALLOW_A]);
+    let script = "touch started
+        until test -e failed; do curl -sfo /dev/null a.example.com || exit; sleep 0.05; done";
+    let mut command = outgate(&format!("run --config {path} -- sh -c"));
+    command
+        .arg(script)
+        .stderr(File::create("/srv/said").unwrap());
+    let mut child = command.spawn().unwrap();
+    eventually("the command has started", || exists("started"));
+    let lists = "'/srv/list',".repeat(65);
+    let policy = format!("[network]\ndeny_lists = [{lists}]\n[network.domains]\n{ALLOW_A}");
+    write("/srv/next", policy);
+    std::fs::rename("/srv/next", path).unwrap();
+    eventually("the command has ended", || {
+        if read("/srv/said").contains("old one still holds") {
+            write("failed", "");
+        }
+        child.try_wait().unwrap().is_some()
+    });
+    child.wait().unwrap();
+    read("/srv/said")
+}
+
+#[test]
+fn a_file_that_the_command_could_have_written_cannot_add_many_lists() {
+    test(|_| {
+        let said = run_while_adding_many_lists("policy");
+        assert_contains(&said, "may add only 64 lists");
+    });
+}
+
+#[test]
+fn a_file_outside_the_project_can_add_many_lists() {
+    test(|_| assert_contains(&run_while_adding_many_lists(POLICY), "blocked 1 connection"));
+}
+
 #[test]
 fn linking_a_replaced_list_to_another_lifts_no_denial() {
     test(|_| {
