@@ -59,6 +59,34 @@ fn a_closed_standard_error_does_not_hold_serve_up() {
     });
 }
 
+/// Asserts that a bridge with no command carries traffic, and stops when it is told to.
+fn bridge_with(standard_error: PipeWriter) {
+    let _proxy = Server::start("--listen unix:/srv/proxy.sock --allow a.example.com");
+    let mut command = outgate("bridge --socket /srv/proxy.sock");
+    let mut bridge = command.stderr(standard_error).spawn().unwrap();
+    eventually("it handles SIGTERM", || handles_sigterm(&bridge));
+    assert_eq!(status_of(PORT, "GET", "http://a.example.com/"), 200);
+    signal(&bridge, Signal::TERM);
+    assert_eq!(exit_code(&mut bridge), Some(0));
+}
+
+fn handles_sigterm(child: &Child) -> bool {
+    let status = read(format!("/proc/{}/status", child.id()));
+    let (_, rest) = status.split_once("SigCgt:").unwrap();
+    let mask = rest.split_whitespace().next().unwrap();
+    let mask = u64::from_str_radix(mask, 16).unwrap();
+    mask & (1 << (Signal::TERM.as_raw() - 1)) != 0
+}
+
+#[test]
+fn a_closed_standard_error_does_not_end_the_bridge() {
+    test(|_| {
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        bridge_with(writer);
+    });
+}
+
 /// The run has a warning before its command, and a summary after it.
 fn start_run(standard_error: PipeWriter) -> Child {
     outgate("run --allow localhost -- sh -c")

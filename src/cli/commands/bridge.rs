@@ -15,7 +15,8 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use super::signals::Incoming;
 use crate::cli::flags::Bridge;
-use crate::{ask, engine, output};
+use crate::output::{self, standard_error};
+use crate::{ask, engine};
 
 const RETRY: Duration = Duration::from_millis(100);
 /// How long the first hand-over is tried, because `serve` may be starting at the same moment.
@@ -81,7 +82,7 @@ fn hand_over(socket: &Path, listener: &TcpListener) -> io::Result<UnixStream> {
 async fn supervise(command: &[OsString], address: SocketAddr) -> Result<u8> {
     let mut signals = Incoming::listen()?;
     let Some((program, arguments)) = command.split_first() else {
-        eprintln!("listening on {address}");
+        standard_error::write(format!("listening on {address}\n"));
         signals.next().await;
         return Ok(0);
     };
