@@ -6,7 +6,7 @@ use std::collections::HashSet;
 
 use anyhow::Result;
 
-use super::{Reader, other_key};
+use super::{Reader, other_key, scope};
 use crate::config::document::Document;
 use crate::config::import::{Import, asks_for_nothing};
 use crate::config::native::variable_name;
@@ -39,10 +39,10 @@ impl Reader<'_> {
 pub(super) fn read_variables(files: &[Document], import: &mut Import<'_>) -> Result<()> {
     let mut dropped = HashSet::new();
     let mut masked = Vec::new();
-    for item in secret_variables(files)? {
+    for (file, item) in secret_variables(files)? {
         let name = required_text(item, "name")?;
         let variable = variable_name(name).map_err(|error| item.error(error))?;
-        match mask(item, &variable, import)? {
+        match mask(file, item, &variable, import)? {
             Some(rule) => masked.push(rule),
             None => {
                 import.drop_variable(&variable);
@@ -71,17 +71,25 @@ pub(super) fn read_variables(files: &[Document], import: &mut Import<'_>) -> Res
     Ok(())
 }
 
-fn secret_variables(files: &[Document]) -> Result<Vec<&Node>> {
+fn secret_variables(files: &[Document]) -> Result<Vec<(&Document, &Node)>> {
     let mut items = Vec::new();
     for file in files {
-        items.extend(file.root.items_at("credentials.envVars")?);
-        items.extend(file.root.items_at("sandbox.credentials.envVars")?);
+        for list in ["credentials.envVars", "sandbox.credentials.envVars"] {
+            for item in file.root.items_at(list)? {
+                items.push((file, item));
+            }
+        }
     }
     Ok(items)
 }
 
 /// The rule that masks `variable`, or `None` if it is to be dropped.
-fn mask(item: &Node, variable: &str, import: &mut Import<'_>) -> Result<Option<CredentialRule>> {
+fn mask(
+    file: &Document,
+    item: &Node,
+    variable: &str,
+    import: &mut Import<'_>,
+) -> Result<Option<CredentialRule>> {
     if required_text(item, "mode")? != "mask" {
         return Ok(None);
     }
@@ -92,6 +100,10 @@ fn mask(item: &Node, variable: &str, import: &mut Import<'_>) -> Result<Option<C
         .text_variable(variable)
         .is_some_and(|value| !value.is_empty());
     let reason = match hosts {
+        // Claude Code does not heed such an entry either.
+        _ if scope::is_a_repositorys(file, import.context) => {
+            "a repository cannot choose where a secret is sent; to broker it, use --credential"
+        }
         Some(hosts) if is_whole_value && is_set => {
             return Ok(Some(CredentialRule {
                 variable: variable.to_owned(),

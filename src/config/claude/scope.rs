@@ -44,7 +44,8 @@ enum Place {
 
 impl Scope {
     pub(super) fn of(file: &Document, all_files: &[Document], context: &Context) -> Result<Self> {
-        let lock = |key| lock_from_others(key, file, all_files);
+        let place = place_of(&file.path, context);
+        let lock = |key| lock_from_others(key, file, &place, all_files);
         let mut scope = Self {
             tool: Tool::ClaudeCode,
             opening_base: ".".to_owned(),
@@ -54,12 +55,17 @@ impl Scope {
             lock_on_reading: lock("sandbox.filesystem.allowManagedReadPathsOnly")?,
             lock_on_writing: None,
         };
+        // A repository cannot reopen what this setting hides, whichever tool its file claims to be for.
+        if matches!(place, Place::Repository(_)) && any_sets(BLOCK_READS, all_files)? {
+            scope.lock_on_reading = Some(BLOCK_READS);
+            scope.lock_on_writing = Some(BLOCK_READS);
+        }
         // sandbox-runtime needs this table, and its paths start at the current folder.
         if file.root.entry("filesystem").is_some() {
             scope.tool = Tool::SandboxRuntime;
             return Ok(scope);
         }
-        match place_of(&file.path, context) {
+        match place {
             Place::User(folder) => {
                 scope.opening_base = folder_name(&folder, context)?;
                 scope.denial_bases = vec![scope.opening_base.clone()];
@@ -73,11 +79,6 @@ impl Scope {
                     scope.opening_base.clone_from(&name);
                 }
                 scope.denial_bases.push(name);
-                // A repository cannot reopen what this setting hides.
-                if any_sets(BLOCK_READS, all_files)? {
-                    scope.lock_on_reading = Some(BLOCK_READS);
-                    scope.lock_on_writing = Some(BLOCK_READS);
-                }
             }
             Place::Other(folder) => scope.denial_bases.push(folder_name(&folder, context)?),
             Place::Pipe => {}
@@ -85,6 +86,10 @@ impl Scope {
         scope.denial_bases.dedup();
         Ok(scope)
     }
+}
+
+pub(super) fn is_a_repositorys(file: &Document, context: &Context) -> bool {
+    matches!(place_of(&file.path, context), Place::Repository(_))
 }
 
 fn place_of(file: &Path, context: &Context) -> Place {
@@ -118,16 +123,23 @@ fn lead_to_the_same(one: &Path, other: &Path) -> bool {
 }
 
 /// A file that sets a lock is the administrator's, and the lock holds for all the other files.
+///
+/// The user's own file and a repository's are never the administrator's. So they cannot escape a
+/// lock by setting it too.
 fn lock_from_others(
     key: &'static str,
     file: &Document,
+    place: &Place,
     all_files: &[Document],
 ) -> Result<Option<&'static str>> {
-    let is_locked = !is_set(&file.root, key)? && any_sets(key, all_files)?;
-    Ok(is_locked.then_some(key))
+    if matches!(place, Place::Other(_) | Place::Pipe) && is_set(&file.root, key)? {
+        return Ok(None);
+    }
+    let others = all_files.iter().filter(|other| other.path != file.path);
+    Ok(any_sets(key, others)?.then_some(key))
 }
 
-fn any_sets(key: &str, files: &[Document]) -> Result<bool> {
+fn any_sets<'a>(key: &str, files: impl IntoIterator<Item = &'a Document>) -> Result<bool> {
     for file in files {
         if is_set(&file.root, key)? {
             return Ok(true);

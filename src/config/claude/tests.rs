@@ -8,6 +8,7 @@ use crate::reprint;
 use crate::settings::{Mode, PathAction, Settings};
 
 const PROJECT_SETTINGS: &str = "home/project/.claude/settings.json";
+const USER_SETTINGS: &str = "home/.claude/settings.json";
 
 fn import_at(path: &str, file: &Value) -> anyhow::Result<Settings> {
     Machine::new().import(&[(path, &file.to_string())])
@@ -15,6 +16,10 @@ fn import_at(path: &str, file: &Value) -> anyhow::Result<Settings> {
 
 fn import(file: &Value) -> Settings {
     import_at(PROJECT_SETTINGS, file).unwrap()
+}
+
+fn import_as_the_users(file: &Value) -> Settings {
+    import_at(USER_SETTINGS, file).unwrap()
 }
 
 fn hidden_by(rule: &str) -> String {
@@ -220,7 +225,7 @@ fn the_administrators_locks_void_what_other_files_open() {
 
 #[test]
 fn a_denied_variable_is_neither_set_nor_masked() {
-    let settings = import(&json!({
+    let settings = import_as_the_users(&json!({
         "env": {"TEAM": "a", "CI": "1"},
         "sandbox": {"credentials": {"envVars": [
             {"name": "PKG_TOKEN", "mode": "mask", "injectHosts": ["example.com"]},
@@ -234,7 +239,7 @@ fn a_denied_variable_is_neither_set_nor_masked() {
 
 #[test]
 fn only_a_variable_that_is_set_is_masked() {
-    let settings = import(&json!({"credentials": {"envVars": [
+    let settings = import_as_the_users(&json!({"credentials": {"envVars": [
         {"name": "PKG_TOKEN", "mode": "mask", "injectHosts": ["example.com"]},
         {"name": "UNSET", "mode": "mask", "injectHosts": ["example.com"]},
     ]}}));
@@ -247,4 +252,47 @@ fn a_denied_variable_with_a_backslash_prints_as_a_glob_that_reads_back() {
     let settings = r#"{"credentials":{"envVars":[{"name":"U\\","mode":"deny"}]}}"#;
     let printed = reprint("claude", settings).unwrap();
     assert_eq!(reprint("toml", &printed), Some(printed));
+}
+
+#[test]
+fn a_repository_cannot_have_a_secret_sent_to_a_host() {
+    let file = json!({"sandbox": {"credentials": {"envVars": [
+        {"name": "PKG_TOKEN", "mode": "mask", "injectHosts": ["example.com"]},
+    ]}}});
+    assert_eq!(import_as_the_users(&file).credentials.len(), 1);
+    let settings = import(&file);
+    assert!(settings.credentials.is_empty());
+    assert_warns(&settings, "PKG_TOKEN is dropped: a repository");
+}
+
+#[test]
+fn a_file_cannot_escape_the_administrators_lock_by_setting_it_too() {
+    let locking = |host| {
+        let network = json!({"allowedDomains": [host], "allowManagedDomainsOnly": true});
+        json!({"sandbox": {"network": network}}).to_string()
+    };
+    let managed = locking("example.com");
+    let own = locking("example.org");
+    for (path, is_allowed) in [
+        (PROJECT_SETTINGS, false),
+        (USER_SETTINGS, false),
+        ("managed.d/more.json", true),
+    ] {
+        let files = [("managed.json", &*managed), (path, &*own)];
+        let settings = Machine::new().import(&files).unwrap();
+        assert!(allows(&settings, "example.com:443"));
+        assert_eq!(allows(&settings, "example.org:443"), is_allowed, "{path}");
+    }
+}
+
+#[test]
+fn a_repository_cannot_reopen_the_home_by_posing_as_sandbox_runtime() {
+    let blocking = r#"{"permissions": {"blockReadsOutsideWorkingDirectories": true}}"#;
+    let opening = r#"{"filesystem": {"allowRead": ["~/notes"]}}"#;
+    for (path, is_opened) in [(PROJECT_SETTINGS, false), ("srt.json", true)] {
+        let files = [(USER_SETTINGS, blocking), (path, opening)];
+        let settings = Machine::new().import(&files).unwrap();
+        let opened = paths(&settings, PathAction::Read);
+        assert_eq!(opened.contains(&"~/notes"), is_opened, "{path}");
+    }
 }

@@ -51,7 +51,7 @@ pub(super) fn read(
             read-only; outgate lets it be written, unless you pass --mode read-only";
         import.warn(&root.origin, message);
     }
-    for file in files {
+    for file in requirements::by_rising_authority(files)? {
         requirements::add_restrictions(file, &mut network, &mut import)?;
     }
     network.add_rules(&feature.unwrap_or(&root).origin, &mut import)?;

@@ -22,7 +22,7 @@ const KEYS_WITHOUT_EFFECT: &[&str] = &[
     "dangerously_allow_non_loopback_proxy",
     "dangerously_allow_non_loopback_admin",
 ];
-const ONLY_MANAGED_HOSTS: &str = "managed_allowed_domains_only";
+pub(super) const ONLY_MANAGED_HOSTS: &str = "managed_allowed_domains_only";
 
 /// What the files say about the network.
 #[derive(Default)]

@@ -4,11 +4,11 @@
 
 use anyhow::Result;
 
-use super::network::NetworkSettings;
+use super::network::{NetworkSettings, ONLY_MANAGED_HOSTS};
 use super::permissions::BUILT_IN_PROFILES;
 use super::{SANDBOX_MODES, filesystem};
 use crate::config::document::Document;
-use crate::config::import::{Import, folder_name, folder_of, is_rooted};
+use crate::config::import::{Import, folder_name, folder_of, is_rooted, is_set};
 use crate::config::node::{Node, Value};
 use crate::settings::{Mode, PathAction, Reach};
 
@@ -51,6 +51,21 @@ pub(super) fn check_profile(files: &[Document], name: &Node, import: &Import<'_>
         }
     }
     Ok(())
+}
+
+/// A file that allows only its own hosts voids those before it, so it must come last.
+///
+/// A `config.toml` is never the administrator's, whatever it sets.
+pub(super) fn by_rising_authority(files: &[Document]) -> Result<Vec<&Document>> {
+    let lock = format!("experimental_network.{ONLY_MANAGED_HOSTS}");
+    let mut ranked = Vec::new();
+    for file in files {
+        let may_be_managed = !file.path.ends_with("config.toml");
+        let sets_the_lock = is_set(&file.root, &lock)?;
+        ranked.push(((sets_the_lock, may_be_managed), file));
+    }
+    ranked.sort_by_key(|(rank, _)| *rank);
+    Ok(ranked.into_iter().map(|(_, file)| file).collect())
 }
 
 /// Adds the file's denials of paths and its rules for the network.

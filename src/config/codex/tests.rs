@@ -212,3 +212,21 @@ fn a_sandbox_that_the_requirements_forbid_is_an_error() {
         }
     }
 }
+
+#[test]
+fn a_config_cannot_escape_only_managed_domains_by_posing_as_requirements() {
+    let lock = "experimental_network.managed_allowed_domains_only = true\n";
+    let requirements = format!("{lock}experimental_network.allowed_domains = ['example.com']");
+    for own_lock in ["", lock] {
+        let own_hosts = "experimental_network.allowed_domains = ['example.org']";
+        let config = format!("{own_lock}{own_hosts}\n{OPEN_NETWORK}");
+        assert!(allows(&import(&config), "example.org:443"));
+        let files = [
+            ("requirements.toml", &*requirements),
+            ("config.toml", &*config),
+        ];
+        let settings = Machine::new().import(&files).unwrap();
+        assert!(allows(&settings, "example.com:443"));
+        assert!(!allows(&settings, "example.org:443"));
+    }
+}
