@@ -25,6 +25,7 @@ pub(super) fn add(
     paths: &mut PathRules,
 ) -> Result<()> {
     let denials = globs::expand(rules, project, context)?;
+    globs::reject_locked_folders(&denials, writable)?;
     for denial in &denials {
         add_denial(denial, paths);
     }
@@ -148,7 +149,7 @@ fn add_denial(denial: &Covered<'_>, paths: &mut PathRules) {
     } else {
         Rank::User
     };
-    for path in &denial.paths {
+    for path in denial.paths.iter().chain(&denial.through_links) {
         if access == Access::DenyRead && rank == Rank::User && path == Path::new("/") {
             paths.add(path, Effect::HideEntries);
         } else {

@@ -1,5 +1,6 @@
 //! Finds the paths that denials cover now. Nothing else walks a folder.
 
+mod locked;
 mod mounts;
 mod pattern;
 mod walk;
@@ -10,6 +11,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context as _, Result};
 use outgate_sandbox::resolve;
 
+pub(super) use self::locked::reject_locked_folders;
 use self::mounts::Mounts;
 use self::pattern::{Exceptions, FileGlob};
 use self::walk::{Search, Start, Walk, folder_to_close};
@@ -25,6 +27,9 @@ const MAX_NAME_BYTES: usize = 255;
 pub(super) struct Covered<'a> {
     pub(super) rule: &'a PathRule,
     pub(super) paths: BTreeSet<PathBuf>,
+    /// The same matches by the way through symlinks that led to them. Denying these keeps the
+    /// command from removing such a link, after which the next run would find no match.
+    pub(super) through_links: BTreeSet<PathBuf>,
     /// Folders that could not be searched, and so may hold more.
     pub(super) unsearched: BTreeSet<PathBuf>,
 }
@@ -139,6 +144,7 @@ impl<'a> Covered<'a> {
         Self {
             rule,
             paths: BTreeSet::new(),
+            through_links: BTreeSet::new(),
             unsearched: BTreeSet::new(),
         }
     }

@@ -116,7 +116,7 @@ impl<'a, 'm> Walk<'a, 'm> {
             task.searches.contains(&number) && !self.searches[number].leaves_alone(&relative)
         });
         for &number in &denying {
-            self.searches[number].add_match(entry.path())?;
+            self.searches[number].add_match(entry.path(), &relative)?;
         }
 
         let kind = match entry.file_type() {
@@ -225,10 +225,18 @@ impl Search<'_> {
                 .cover_all_in(&self.glob.folder.join(relative))
     }
 
-    fn add_match(&mut self, path: PathBuf) -> Result<()> {
+    fn add_match(&mut self, path: PathBuf, relative: &Path) -> Result<()> {
+        let as_matched = self.glob.folder.join(relative);
+        if as_matched != path {
+            self.covered.through_links.insert(as_matched);
+        }
         self.covered.paths.insert(path);
         ensure!(
-            self.covered.paths.len() <= MAX_MATCHES,
+            self.covered
+                .paths
+                .len()
+                .max(self.covered.through_links.len())
+                <= MAX_MATCHES,
             "{}: it matches more than {MAX_MATCHES} paths; deny their folder instead",
             self.covered.rule.describe()
         );
