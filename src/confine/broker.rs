@@ -49,6 +49,7 @@ pub(super) enum Obstacle {
     InPath,
     Malformed,
     TooMany,
+    InOtherHome,
 }
 
 impl<'a> Broker<'a> {
@@ -137,6 +138,9 @@ impl<'a> Broker<'a> {
         // An enclosing outgate has already swapped this one out, and swaps it back in.
         if self.context.is_nested() && Credential::is_placeholder(secret) {
             return Ok(secret.to_owned());
+        }
+        if source.is_in_other_home {
+            return Err(Obstacle::InOtherHome);
         }
         let mut hosts = self.hosts_of(audience, source)?;
         let first = hosts.first().ok_or(Obstacle::UnknownHost)?;
@@ -250,6 +254,7 @@ impl Obstacle {
             Self::InPath => "it is in a URL's path, where it cannot be swapped in; use .netrc",
             Self::Malformed => "its value is not valid text",
             Self::TooMany => "there are more logins than can be brokered",
+            Self::InOtherHome => "it is in your account's home, and HOME names another",
         }
     }
 }

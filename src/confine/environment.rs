@@ -12,7 +12,7 @@ use super::{tokens, trust};
 use crate::context::{Context, Variables};
 use crate::engine::NamedCredential;
 use crate::registry::format::{self, Document, Edit};
-use crate::registry::{self, UserSettings, looks_secret, urls};
+use crate::registry::{self, UserSettings, looks_secret, mentions_a_secret, urls};
 use crate::settings::{Inherit, PathAction, Settings};
 
 /// What `inherit = "core"` keeps, beside the locale, the CA variables and registry settings.
@@ -31,6 +31,8 @@ const CORE: &[&str] = &[
 ];
 /// The start of the variables that hold git's settings.
 const GIT_SETTINGS: &str = "GIT_CONFIG_";
+/// The start of those that hold one setting's value.
+const GIT_VALUES: &str = "GIT_CONFIG_VALUE_";
 /// A secret that is shorter than this could turn up in other variables by chance.
 const DISTINCTIVE_LENGTH: usize = 8;
 
@@ -117,7 +119,12 @@ fn without_secrets(name: &str, value: &OsStr, settings: &Settings) -> Option<OsS
         return None;
     }
     if name.starts_with(GIT_SETTINGS) {
-        return Some(without_logins(name, value));
+        let value = without_logins(name, value);
+        // A header may have a name of its own, such as `Private-Token`.
+        if name.starts_with(GIT_VALUES) && mentions_a_secret(&value.to_string_lossy()) {
+            return Some(OsString::new());
+        }
+        return Some(value);
     }
     // A URL such as a database's keeps its login, because the command may need it to connect.
     Some(value.to_owned())

@@ -15,11 +15,13 @@ mod proxy;
 mod role;
 mod secret_names;
 mod setting;
+mod twins;
 pub(crate) mod urls;
 mod user_settings;
 
 pub(crate) use self::manager::{HostsFrom, Manager};
 use self::managers::MANAGERS;
+pub(crate) use self::managers::java::secret_options;
 pub(crate) use self::proxy::{ManagersProxy, ProxyUrl};
 pub(crate) use self::role::{Audience, Encoding, Login, Role, Roots};
 pub(crate) use self::secret_names::{looks_secret, mentions_a_secret};

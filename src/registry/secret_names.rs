@@ -13,6 +13,8 @@ const HARMLESS_NAMES: &[&str] = &["PWD", "COREPACK_INTEGRITY_KEYS", "NPM_CONFIG_
 
 /// Settings that hold a secret although their names do not say so, in their plain form.
 const SECRET_SETTINGS: &[&str] = &["authident", "extraheader", "httpheaders"];
+/// The same for a name in camel case that ends with one of these, as `nexusPwd` does.
+const CAMEL_CASE_ENDINGS: &[&str] = &["Pwd", "Pat", "Jwt"];
 /// A setting whose plain name ends like this says where a secret is or how it is used.
 const HARMLESS_ENDINGS: &[&str] = &[
     "file",
@@ -87,8 +89,13 @@ pub(super) fn is_secret_setting(entry: &Entry) -> bool {
 
 /// Whether an entry's key is not the name of a setting, whatever it looks like.
 pub(super) fn is_in_table_of_names(entry: &Entry) -> bool {
-    let mut tables = entry.keys.iter().rev().skip(1);
-    tables.any(|table| TABLES_OF_NAMES.contains(&plain_name(table).as_str()))
+    // Deeper down, such a word is a name of the user's choice, as in `[registries.catalog]`.
+    let table = match entry.keys.as_slice() {
+        [first, table, _, ..] if first == "pip" => table,
+        [table, _, ..] => table,
+        _ => return false,
+    };
+    TABLES_OF_NAMES.contains(&plain_name(table).as_str())
 }
 
 /// Whether free text, such as a comment, gives a value to something that is named like a secret.
@@ -130,7 +137,9 @@ fn names_a_secret(setting: &str) -> bool {
     if HARMLESS_ENDINGS.iter().any(|end| plain.ends_with(end)) {
         return false;
     }
-    looks_secret(setting) || SECRET_SETTINGS.iter().any(|name| plain.ends_with(name))
+    looks_secret(setting)
+        || CAMEL_CASE_ENDINGS.iter().any(|end| setting.ends_with(end))
+        || SECRET_SETTINGS.iter().any(|name| plain.ends_with(name))
 }
 
 fn has_a_scheme(value: &str) -> bool {

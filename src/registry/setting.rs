@@ -73,12 +73,16 @@ impl<'a> Setting<'a> {
         let untrusted = (!self.source.is_trusted).then_some(self.source);
         let sources = related.iter().copied().chain(untrusted);
         sources.flat_map(move |source| {
-            source.document.entries.iter().map(move |entry| Setting {
-                entry,
-                source,
-                related,
-                context,
-            })
+            source
+                .document
+                .overriding_first()
+                .into_iter()
+                .map(move |entry| Setting {
+                    entry,
+                    source,
+                    related,
+                    context,
+                })
         })
     }
 
@@ -104,8 +108,7 @@ impl<'a> Setting<'a> {
     }
 
     pub(super) fn is_switch(&self) -> bool {
-        let value = self.entry.value.trim();
-        SWITCHES.iter().any(|word| value.eq_ignore_ascii_case(word))
+        is_switch(self.entry)
     }
 
     pub(super) fn is_named_like_a_secret(&self) -> bool {
@@ -124,6 +127,11 @@ impl<'a> Setting<'a> {
 /// A name in lower case and without `-` or `_`, since managers accept several spellings of each.
 pub(super) fn plain_name(name: &str) -> String {
     name.replace(['-', '_'], "").to_ascii_lowercase()
+}
+
+pub(super) fn is_switch(entry: &Entry) -> bool {
+    let value = entry.value.trim();
+    SWITCHES.iter().any(|word| value.eq_ignore_ascii_case(word))
 }
 
 pub(super) fn key_of(entry: &Entry) -> &str {

@@ -11,8 +11,8 @@ use super::format::{Document, Entry, Format};
 use super::managers::{GIT, netrc};
 use super::secret_names::is_in_table_of_names;
 use super::setting::{self, Setting};
-use super::{Manager, Role, is_from_project, urls};
-use crate::context::Context;
+use super::{Manager, Role, is_from_project, twins, urls};
+use crate::context::{Context, account_home};
 
 /// Includes may form a loop.
 const MAX_INCLUDE_DEPTH: usize = 10;
@@ -23,6 +23,8 @@ const JAVA_OPTIONS: &[&str] = &[
     "GRADLE_OPTS",
     "JAVA_OPTS",
     "JAVA_TOOL_OPTIONS",
+    "JDK_JAVA_OPTIONS",
+    "_JAVA_OPTIONS",
 ];
 
 #[derive(Default)]
@@ -41,6 +43,9 @@ pub(crate) struct Source {
     roles: Vec<Role>,
     /// Whether the project cannot have written it.
     pub(crate) is_trusted: bool,
+    /// Whether it is in the account's home while `HOME` names another. It is then not trusted, and
+    /// is read only so that its secrets can be taken out.
+    pub(crate) is_in_other_home: bool,
 }
 
 #[derive(Clone, PartialEq, Eq)]
@@ -74,12 +79,19 @@ impl UserSettings {
         is_trusted: &dyn Fn(&Path) -> bool,
     ) -> Self {
         let managers: Vec<_> = super::all().chain([&GIT]).collect();
-        Reading::new(context, is_trusted).read(&managers, named)
+        let mut reading = Reading::new(context, is_trusted);
+        reading.add_all(&managers, named);
+        if let Some(home) = other_home(context) {
+            reading.add_other_home(&home, &managers);
+        }
+        reading.finish()
     }
 
     /// One manager's settings, whoever wrote them.
     pub(crate) fn of(manager: &'static Manager, context: &Context) -> Self {
-        Reading::new(context, &|_| true).read(&[manager], &[])
+        let mut reading = Reading::new(context, &|_| true);
+        reading.add_all(&[manager], &[]);
+        reading.finish()
     }
 
     /// A manager's variable. One that cannot be parsed is not here.
@@ -152,21 +164,30 @@ impl<'a> Reading<'a> {
         }
     }
 
-    fn read(mut self, managers: &[&'static Manager], named: &[&'static Manager]) -> UserSettings {
+    fn add_all(&mut self, managers: &[&'static Manager], named: &[&'static Manager]) {
         self.add_variables(managers);
-        // Several managers share files, and most files do not exist. So each path is tried once.
-        let mut wanted: Vec<(Location, Format, Vec<&'static Manager>)> = Vec::new();
-        for &manager in managers {
-            for (location, format) in self.locations(manager, named) {
-                match wanted.iter_mut().find(|(known, ..)| *known == location) {
-                    Some((_, _, readers)) => readers.push(manager),
-                    None => wanted.push((location, format, vec![manager])),
-                }
-            }
-        }
-        for (location, format, readers) in wanted {
+        for (location, format, readers) in self.wanted(managers, named, self.context.home()) {
             self.add_files(&location, format, &readers, 0);
         }
+    }
+
+    /// Changing `HOME` does not move the tokens in the account's own home.
+    fn add_other_home(&mut self, home: &Path, managers: &[&'static Manager]) {
+        let usual = self.wanted(managers, &[], self.context.home());
+        let first_new = self.found.sources.len();
+        for (location, format, readers) in self.wanted(managers, &[], Some(home)) {
+            if !usual.iter().any(|(known, ..)| *known == location) {
+                self.add_files(&location, format, &readers, 0);
+            }
+        }
+        for source in &mut self.found.sources[first_new..] {
+            source.is_trusted = false;
+            source.is_in_other_home = true;
+        }
+    }
+
+    fn finish(mut self) -> UserSettings {
+        twins::settle(&mut self.found);
         for index in 0..self.found.sources.len() {
             let roles = self
                 .found
@@ -176,20 +197,40 @@ impl<'a> Reading<'a> {
         self.found
     }
 
+    /// Several managers share files, and most files do not exist. So each path is listed once.
+    fn wanted(
+        &self,
+        managers: &[&'static Manager],
+        named: &[&'static Manager],
+        home: Option<&Path>,
+    ) -> Vec<(Location, Format, Vec<&'static Manager>)> {
+        let mut wanted: Vec<(Location, Format, Vec<&'static Manager>)> = Vec::new();
+        for &manager in managers {
+            for (location, format) in self.locations(manager, named, home) {
+                match wanted.iter_mut().find(|(known, ..)| *known == location) {
+                    Some((_, _, readers)) => readers.push(manager),
+                    None => wanted.push((location, format, vec![manager])),
+                }
+            }
+        }
+        wanted
+    }
+
     fn locations(
         &self,
         manager: &'static Manager,
         named: &[&'static Manager],
+        home: Option<&Path>,
     ) -> Vec<(Location, Format)> {
         let mut locations = Vec::new();
         for &(place, format) in manager.settings.iter().chain(manager.options) {
-            for path in self.context.all_paths(place) {
+            for path in self.context.all_paths_for_home(place, home) {
                 locations.push((Location::File(path), format));
             }
         }
         if named.contains(&manager) {
             for &(place, format) in manager.logins {
-                for path in self.context.all_paths(place) {
+                for path in self.context.all_paths_for_home(place, home) {
                     locations.push((Location::Store(path), format));
                 }
             }
@@ -282,6 +323,7 @@ impl<'a> Reading<'a> {
                 document,
                 roles: Vec::new(),
                 is_trusted,
+                is_in_other_home: false,
             }),
             Err(cause) => self.found.unusable.push(Unusable {
                 location,
@@ -290,6 +332,15 @@ impl<'a> Reading<'a> {
             }),
         }
     }
+}
+
+/// The account's home, unless `HOME` leads there.
+fn other_home(context: &Context) -> Option<PathBuf> {
+    let home = account_home().filter(|home| Some(home.as_path()) != context.home())?;
+    let real_path = |path: &Path| path.canonicalize().ok();
+    let is_the_same =
+        real_path(&home).is_some_and(|real| Some(real) == context.home().and_then(real_path));
+    (!is_the_same).then_some(home)
 }
 
 impl Source {

@@ -198,3 +198,23 @@ fn a_token_that_the_user_shows_to_the_command_reaches_its_host() {
         assert_eq!(lab.authorizations(), ["Bearer hunter2"]);
     });
 }
+
+#[test]
+fn a_link_in_the_project_cannot_have_a_token_read_as_another_managers_setting() {
+    test(|_| {
+        install_npm(TOKEN);
+        // Only a clean file in the home is copied, and projects usually lie there.
+        sh("mkdir ~/work").ok();
+        std::env::set_current_dir("/srv/home/work").unwrap();
+        let variable = "PIP_CONFIG_FILE=$PWD/pip.conf";
+        run_after(variable, "", "ln -s ~/.npmrc pip.conf").ok();
+        let ran = run_after(variable, "--allow npm.example.com", "cat ~/.npmrc");
+        ran.says(0, &["_authToken=outgate_"]);
+
+        write("npmrc", TOKEN);
+        sh("ln -sf npmrc pip.conf").ok();
+        let both = format!("{variable} NPM_CONFIG_USERCONFIG=$PWD/npmrc");
+        run_after(&both, "", "cat npmrc").never_says("hunter2");
+        run_after("", "", "cat npmrc").says(0, &["hunter2"]);
+    });
+}

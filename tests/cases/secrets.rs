@@ -164,3 +164,16 @@ fn a_store_of_the_users_that_cannot_be_listed_stops_the_run() {
         sh(&format!("setpriv {sets} outgate run -- true")).says(125, &["cannot list", ".ssh"]);
     });
 }
+
+#[test]
+fn tokens_in_the_accounts_home_are_left_out_while_home_names_another() {
+    test(|_| {
+        write("/srv/passwd", "root:x:0:0::/srv/account:/bin/sh\n");
+        sh("mount --bind /srv/passwd /etc/passwd").ok();
+        let settings = "fund=false\n//npm.example.com/:_authToken=hunter2\n";
+        write("/srv/account/.npmrc", settings);
+        let script = "cat /srv/account/.npmrc";
+        assert_eq!(run("--allow npm.example.com", script).out, "fund=false\n");
+        assert_eq!(run("--read /srv/account/.npmrc", script).out, settings);
+    });
+}

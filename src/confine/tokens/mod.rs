@@ -15,7 +15,7 @@ use crate::context::Context;
 use crate::registry::format::{Edit, Entry};
 use crate::registry::{
     Audience, Encoding, Location, Login, Manager, Role, Source, Unusable, UserSettings,
-    mentions_a_secret, urls,
+    mentions_a_secret, secret_options, urls,
 };
 use crate::settings::{PathAction, Settings};
 
@@ -194,7 +194,8 @@ impl Redaction<'_, '_> {
                 Role::Secret => edits.push(document.remove(entry)),
                 Role::Login(login) => edits.append(&mut self.login(entry, login)),
                 Role::Plain | Role::Registry | Role::NoProxy(_) | Role::Roots(_) => {
-                    let in_value = self.logins_in_urls(&entry.value);
+                    let mut in_value = self.logins_in_urls(&entry.value);
+                    in_value.append(&mut secret_options(&entry.value, self.source));
                     edits.append(&mut document.edit_value(entry, in_value));
                 }
             }

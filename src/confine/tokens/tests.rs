@@ -13,6 +13,8 @@ use crate::settings::Settings;
 
 /// Every test's secret. `SECRET` in a file stands for it, so that its place is easy to see.
 const SECRET: &str = "SECRET";
+/// The one host that cargo's trial has reached.
+const CARGOS_FILES: &str = "files.example.com:443";
 const HIDDEN: &str = "(hidden)";
 
 /// What the command gets, with `HOLDER` for each placeholder.
@@ -23,7 +25,9 @@ struct Inside {
     hosts: Vec<String>,
 }
 
-/// Only `own.example.com` is allowed, and every manager is named. `given` is like [`Inside::texts`].
+/// Only `own.example.com` and [`CARGOS_FILES`] are allowed, and every manager is named.
+///
+/// `given` is like [`Inside::texts`].
 fn inside(given: &[(&str, &str)]) -> Inside {
     let folder = tempfile::tempdir().unwrap();
     let home = folder.path().join("home");
@@ -45,7 +49,13 @@ fn inside(given: &[(&str, &str)]) -> Inside {
     for manager in registry::all() {
         settings.add_registry(manager);
     }
-    let policy = Policy::from_rules([Rule::allow("own.example.com").unwrap()]).unwrap();
+    for registry in &mut settings.registries {
+        if registry.manager.name == "cargo" {
+            registry.hosts.push(CARGOS_FILES.parse().unwrap());
+        }
+    }
+    let rules = ["own.example.com", CARGOS_FILES].map(|host| Rule::allow(host).unwrap());
+    let policy = Policy::from_rules(rules).unwrap();
     let found = user_settings(&settings, &context).unwrap();
     let mut broker = Broker::new(&settings, &policy, &context, &found);
     let mut paths = outgate_sandbox::PathRules::default();
@@ -246,10 +256,25 @@ fn a_login_that_cannot_be_brokered_is_left_out() {
         ),
         (".gitconfig", "[credential]\nhelper = !echo password=SECRET"),
         ("$MAVEN_OPTS", "-Xmx1g -Drepo.password='a SECRET'"),
+        ("$_JAVA_OPTIONS", "-Dhttps.proxyPassword=SECRET"),
+        ("$JDK_JAVA_OPTIONS", "-Dhttps.proxyPassword=SECRET"),
+        (
+            ".gradle/gradle.properties",
+            "nexusPwd=SECRET\nownPat=SECRET",
+        ),
+        (
+            ".cargo/credentials.toml",
+            "registries.catalog.token = 'SECRET'",
+        ),
+        (".yarnrc.yml", "npmScopes: {alias: {npmAuthToken: SECRET}}"),
+        ("$BUNDLE_MIRROR__EXAMPLE__COM", "me:SECRET"),
+        ("$GIT_CONFIG_VALUE_0", "PRIVATE-TOKEN: SECRET"),
         ("$GIT_CONFIG_VALUE_0", "https://me:SECRET@git.example.com/a"),
     ] {
         let inside = inside(&[(name, text)]);
-        let shown = &inside.texts[name];
+        // A variable that holds nothing else is dropped.
+        let shown = inside.texts.get(name).map_or("", String::as_str);
+        assert!(name.starts_with('$') || inside.texts.contains_key(name));
         assert!(
             !shown.contains(SECRET) && shown != HIDDEN,
             "{name}: {shown}"
@@ -331,6 +356,13 @@ fn settings_without_a_secret_stay_byte_for_byte() {
             ".m2/settings.xml",
             "<s><!-- <password>repopwd</password> --><a/></s>",
         ),
+        ("$BUNDLE_MIRROR__EXAMPLE__COM", "https://own.example.com"),
+        ("$BUNDLE_MIRROR__ALL__FALLBACK_TIMEOUT", "3"),
+        (".cargo/config.toml", "env.CFLAGS = '-DUSE_AUTH=1'"),
+        (
+            ".gradle/gradle.properties",
+            "org.gradle.jvmargs=-Da.auth=true",
+        ),
         ("$DATABASE_URL", "postgres://me:needed@db.example.com/a"),
     ] {
         assert_becomes(name, text, text);
@@ -366,4 +398,49 @@ fn settings_in_the_project_cannot_have_a_variable_sent_to_a_host() {
         [""; 0]
     );
     assert_eq!(inside(&[token, (".npmrc", text)]).hosts.len(), 1);
+}
+
+#[test]
+fn a_secret_among_a_jvms_options_in_a_value_is_cut() {
+    let kept = "org.gradle.jvmargs=-Xmx1g -Djavax.net.ssl.trustStorePassword=a ";
+    let text = format!("{kept}-Dhttps.proxyPassword=SECRET");
+    assert_becomes(".gradle/gradle.properties", &text, kept);
+}
+
+#[test]
+fn cargos_token_reaches_the_trials_hosts_only_if_the_trial_used_its_registry() {
+    let hosts = |replaced: &str| {
+        let text = format!(
+            "registries.own = {{ index = 'sparse+https://own.example.com/', token = 'SECRET' }}
+            source.{replaced}.replace-with = 'own'"
+        );
+        inside(&[(".cargo/config.toml", &text)]).hosts
+    };
+    assert_eq!(hosts("crates-io"), ["own.example.com:443", CARGOS_FILES]);
+    assert_eq!(hosts("other"), ["own.example.com:443"]);
+}
+
+#[test]
+fn a_login_with_no_host_is_for_the_last_registry_in_its_npmrc() {
+    let hosts = |first: &str, last: &str| {
+        let text = format!("registry=https://{first}\nregistry=https://{last}\n_auth=SECRET");
+        inside(&[(".npmrc", &text)]).hosts.len()
+    };
+    assert_eq!(hosts("x.example.com", "own.example.com"), 1);
+    assert_eq!(hosts("own.example.com", "x.example.com"), 0);
+}
+
+#[test]
+fn a_gradle_login_is_not_for_a_url_whose_name_only_starts_alike() {
+    for (url, login, hosts) in [
+        ("gitReleasesUrl", "gitToken", 1),
+        ("GIT_URL", "GIT_TOKEN", 1),
+        ("git.url", "git.token", 1),
+        ("githubUrl", "gitToken", 0),
+        ("GITHUB_URL", "GIT_TOKEN", 0),
+    ] {
+        let text = format!("{url}=https://own.example.com\n{login}=SECRET");
+        let inside = inside(&[(".gradle/gradle.properties", &text)]);
+        assert_eq!(inside.hosts.len(), hosts, "{url}");
+    }
 }

@@ -147,6 +147,19 @@ impl Document {
         &self.text
     }
 
+    /// The entries, ordered so that the first with some key is the one that its manager heeds.
+    pub(super) fn overriding_first(&self) -> Vec<&Entry> {
+        let mut entries: Vec<_> = self.entries.iter().collect();
+        let last_one_counts = matches!(
+            self.format,
+            Format::Npmrc | Format::Yarnrc | Format::JavaProperties | Format::JavaOptions
+        );
+        if last_one_counts {
+            entries.reverse();
+        }
+        entries
+    }
+
     /// Whether the entry's value is exact, with no byte in it that is not UTF-8.
     pub(crate) fn is_utf8(&self, entry: &Entry) -> bool {
         str::from_utf8(&self.bytes[entry.span.clone()]).is_ok()

@@ -5,6 +5,8 @@ use crate::registry::role::Traffic;
 use crate::registry::setting::{Setting, plain_name};
 use crate::registry::{Audience, HostsFrom, Manager, Role};
 
+/// What cargo's settings call the registry that the trial fetches from.
+const DEFAULT_SOURCE: &str = "crates-io";
 const RUSTUP_HOME: &str = "$RUSTUP_HOME|~/.rustup";
 
 pub(super) const CARGO: Manager = Manager {
@@ -91,11 +93,9 @@ fn audience(setting: &Setting<'_>, registry: &str) -> Audience {
         return Audience::Unknown;
     };
     // Discovery fetches from the registry that replaces the default one, so its hosts are known.
-    let replaces_the_default = setting.all().any(|other| {
-        matches!(other.keys().as_slice(), ["source", _, "replace-with"])
-            && plain_name(&other.entry.value) == registry
-    });
-    if replaces_the_default {
+    let replacement =
+        setting.find(|other| other.keys() == ["source", DEFAULT_SOURCE, "replace-with"]);
+    if replacement.is_some_and(|name| plain_name(&name) == registry) {
         return Audience::UrlAndItsFiles(index);
     }
     Audience::Url(index)

@@ -27,7 +27,7 @@ pub(super) const GEM: Manager = Manager {
 };
 
 fn role(setting: &Setting<'_>) -> Option<Role> {
-    if let Some(audience) = bundlers_host(setting.key()) {
+    if let Some(audience) = bundlers_host(setting) {
         return Some(Role::encoded_login(audience, Encoding::AsInUrl));
     }
     // A key in `.gemrc` may be a Ruby symbol, which starts with a colon.
@@ -43,13 +43,16 @@ fn role(setting: &Setting<'_>) -> Option<Role> {
 }
 
 /// Bundler names a login for its host or URL, with `__` for a dot and `___` for a hyphen.
-fn bundlers_host(key: &str) -> Option<Audience> {
-    let name = key.strip_prefix("BUNDLE_")?.to_lowercase();
+fn bundlers_host(setting: &Setting<'_>) -> Option<Audience> {
+    let name = setting.key().strip_prefix("BUNDLE_")?.to_lowercase();
     let name = name.replace("___", "-").replace("__", ".");
     if NOT_HOSTS.iter().any(|start| name.starts_with(start)) && name.matches('.').count() == 1 {
         return None;
     }
-    if name.starts_with("mirror.") || !(name.contains('.') || name == "localhost") {
+    // A host may be called `mirror.example.com` too. Then the value is its login.
+    let describes_a_mirror = name.starts_with("mirror.")
+        && (setting.value().contains("://") || name.ends_with("fallback_timeout"));
+    if describes_a_mirror || !(name.contains('.') || name == "localhost") {
         return None;
     }
     if name.contains("://") {

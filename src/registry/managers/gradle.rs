@@ -26,7 +26,14 @@ pub(super) const GRADLE: Manager = Manager {
             Format::Script,
         ),
     ],
-    variables: &["GRADLE_", VARIABLE_PREFIX, "JAVA_OPTS", "JAVA_TOOL_OPTIONS"],
+    variables: &[
+        "GRADLE_",
+        VARIABLE_PREFIX,
+        "JAVA_OPTS",
+        "JAVA_TOOL_OPTIONS",
+        "JDK_JAVA_OPTIONS",
+        "_JAVA_OPTIONS",
+    ],
     role,
     runs_on_java: true,
     caches: &["$GRADLE_USER_HOME|~/.gradle"],
@@ -99,12 +106,29 @@ fn url_of_property(setting: &Setting<'_>) -> Option<String> {
             }
         } else if let Some(repository) = repository
             && !repository.is_empty()
-            && other.name_after(VARIABLE_PREFIX).starts_with(repository)
+            && is_named_for(other.key(), repository)
         {
             namesakes.push(value);
         }
     }
     the_only(origins(namesakes)).or_else(|| the_only(origins(in_scripts)))
+}
+
+/// Whether `key` starts with the plain name `repository`, as whole words. So `gitToken` is not
+/// taken for the login of `githubUrl`.
+fn is_named_for(key: &str, repository: &str) -> bool {
+    let key = key.strip_prefix(VARIABLE_PREFIX).unwrap_or(key);
+    if !plain_name(key).starts_with(repository) {
+        return false;
+    }
+    let mut plain_characters = key.char_indices().filter(|(_, c)| !"-_".contains(*c));
+    let Some((end, next)) = plain_characters.nth(repository.chars().count()) else {
+        return true;
+    };
+    let (start, rest) = key.split_at(end);
+    let is_at_a_sign = !start.ends_with(char::is_alphanumeric) || !next.is_alphanumeric();
+    let is_at_a_capital = !start.ends_with(char::is_uppercase) && next.is_uppercase();
+    is_at_a_sign || is_at_a_capital || rest.eq_ignore_ascii_case("url")
 }
 
 fn origins<'a>(values: impl IntoIterator<Item = &'a str>) -> Vec<String> {

@@ -2,9 +2,11 @@
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
+use crate::registry::format::{Document, Edit, Format};
 use crate::registry::role::Traffic;
-use crate::registry::setting::Setting;
-use crate::registry::{Role, Roots};
+use crate::registry::secret_names::is_secret_setting;
+use crate::registry::setting::{Setting, is_switch};
+use crate::registry::{Role, Roots, Source};
 
 /// How `gradle.properties` marks a property as the JVM's.
 const GRADLES_PREFIX: &str = "systemProp.";
@@ -51,6 +53,25 @@ pub(super) fn role(setting: &Setting<'_>) -> Option<Role> {
         "nonProxyHosts" => no_proxy(&setting.value()),
         _ => return None,
     })
+}
+
+/// The edits that cut the secrets from a value which is a JVM's command line, as Gradle's
+/// `org.gradle.jvmargs` is.
+pub(crate) fn secret_options(value: &str, source: &Source) -> Vec<Edit> {
+    let is_for_java = source.readers.iter().any(|manager| manager.runs_on_java);
+    if !is_for_java || !value.contains("-D") {
+        return Vec::new();
+    }
+    let Ok(options) = Document::parse(Format::JavaOptions, value.as_bytes()) else {
+        return vec![Edit::cut(0..value.len())];
+    };
+    let mut edits = Vec::new();
+    for option in &options.entries {
+        if is_secret_setting(option) && !is_switch(option) && option.keys != [STORE_PASSWORD] {
+            edits.push(options.remove(option));
+        }
+    }
+    edits
 }
 
 pub(super) fn no_proxy(hosts: &str) -> Role {

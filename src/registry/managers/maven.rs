@@ -14,7 +14,12 @@ pub(super) const MAVEN: Manager = Manager {
         Format::MavenXml,
     )],
     closed_logins: &["~/.m2/settings-security.xml"],
-    variables: &["MAVEN_", "JAVA_TOOL_OPTIONS"],
+    variables: &[
+        "MAVEN_",
+        "JAVA_TOOL_OPTIONS",
+        "JDK_JAVA_OPTIONS",
+        "_JAVA_OPTIONS",
+    ],
     role,
     runs_on_java: true,
     caches: &["~/.m2"],

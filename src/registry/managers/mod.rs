@@ -9,7 +9,7 @@ mod gem;
 mod git;
 mod go;
 mod gradle;
-mod java;
+pub(super) mod java;
 mod maven;
 pub(super) mod netrc;
 mod npm;
