@@ -8,7 +8,7 @@ use foldhash::HashSet;
 use crate::hit::{Flags, Hit, Matches};
 use crate::{
     Class, Decider, Denial, Host, Policy, Reason, Request, RequestFault, Requests, Rule, Target,
-    Verdict, address,
+    address,
 };
 
 /// Proof that the policy allows a target. Only [`Policy::judge`] makes one.
@@ -245,9 +245,8 @@ impl<'a> Permit<'a> {
     /// Whether rules limit the requests to `other`, another name for the target, in a way that this
     /// permit does not.
     pub fn sidesteps_limits_of(&self, other: &Target) -> bool {
-        let Verdict::Allow(other) = self.policy.judge(other) else {
-            return false;
-        };
+        // A further policy may limit `other` although this one does not allow it.
+        let other = Permit::for_limits(self.policy, other);
         let mut further = self.further().zip(other.further());
         self.lacks_limits_of(&other) || further.any(|(own, other)| own.lacks_limits_of(&other))
     }

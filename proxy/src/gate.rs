@@ -1,12 +1,11 @@
 //! The one path from a target to an open connection: judge, resolve, screen, dial.
 
-use std::net::IpAddr;
 use std::sync::Arc;
 
 use outgate_matcher::{Permit, Policy, Target};
 
 use crate::lease::{Lease, Revocation, Visibility};
-use crate::outbound::MustPass;
+use crate::outbound::{MustPass, Resolution};
 use crate::parent::{Dialect, Hops, Payload, TunnelFailure};
 use crate::shared::Shared;
 use crate::stream::Stream;
@@ -42,7 +41,7 @@ pub(crate) struct Upstream {
 /// An outbound connection that has no lease yet.
 struct Reached {
     stream: Stream,
-    address: Option<IpAddr>,
+    resolution: Resolution,
     /// Set if the stream ends at a parent proxy.
     ends_at: Option<Arc<Parent>>,
 }
@@ -78,10 +77,10 @@ impl Gate {
             Some(parent) => Box::pin(self.reach_through(parent, permit, traffic)).await?,
             None => self.reach_directly(permit).await?,
         };
-        visit.set_address(reached.address);
+        visit.set_address(reached.resolution.address);
         Ok(Upstream {
             stream: reached.stream,
-            lease: Lease::new(clearance, reached.address, traffic.visibility),
+            lease: Lease::new(clearance, reached.resolution, traffic.visibility),
             parent: reached.ends_at,
         })
     }
@@ -90,11 +89,14 @@ impl Gate {
         let outbound = &self.shared.outbound;
         outbound.parents.check_direct(permit.target())?;
         let found = outbound.resolve(permit).await?;
-        let screened = outbound.screen(permit, &found, MustPass::Any)?;
+        let screened = outbound.screen(permit, &found.addresses, MustPass::Any)?;
         let (socket, address) = outbound.dialer.dial(&screened).await?;
         Ok(Reached {
             stream: Stream::new(socket),
-            address: Some(address),
+            resolution: Resolution {
+                address: Some(address),
+                expansion: found.expansion,
+            },
             ends_at: None,
         })
     }
@@ -109,7 +111,7 @@ impl Gate {
             return self.tunnel_by_address(parent, permit, traffic.hops).await;
         }
         let outbound = &self.shared.outbound;
-        let address = outbound.screen_for_parent(permit).await?;
+        let resolution = outbound.screen_for_parent(permit).await?;
         traffic.hops.reject_loop()?;
         let mut stream = outbound.reach_parent(parent, permit).await?;
         let mut ends_at = None;
@@ -123,7 +125,7 @@ impl Gate {
         }
         Ok(Reached {
             stream,
-            address,
+            resolution,
             ends_at,
         })
     }
@@ -137,7 +139,7 @@ impl Gate {
     ) -> Result<Reached, Refusal> {
         let outbound = &self.shared.outbound;
         let found = outbound.resolve(permit).await?;
-        let screened = outbound.screen(permit, &found, MustPass::Any)?;
+        let screened = outbound.screen(permit, &found.addresses, MustPass::Any)?;
         hops.reject_loop()?;
         let addresses = screened.iter().map(|screened| screened.address()).collect();
         let mut first_refusal = None;
@@ -150,7 +152,10 @@ impl Gate {
                 Ok(()) => {
                     return Ok(Reached {
                         stream,
-                        address: Some(address.ip()),
+                        resolution: Resolution {
+                            address: Some(address.ip()),
+                            expansion: found.expansion,
+                        },
                         ends_at: None,
                     });
                 }

@@ -6,7 +6,7 @@ use outgate_matcher::{Permit, Policy, Target, Verdict};
 
 use crate::Refusal;
 use crate::approval::Approval;
-use crate::outbound::{MustPass, Outbound};
+use crate::outbound::{Outbound, Resolution};
 use crate::tenant::{Arrival, Clearance, Tenant, record_grant};
 use crate::visit::Visit;
 
@@ -20,8 +20,7 @@ const NEWLY_LIMITED: Refusal =
 #[derive(Clone)]
 pub(crate) struct Lease {
     target: Target,
-    /// The address that was dialled. Behind a parent proxy, the first that the name resolved to.
-    address: Option<IpAddr>,
+    resolution: Resolution,
     /// The generation of the policy that judged the target.
     generation: u64,
     approval: Approval,
@@ -66,12 +65,12 @@ impl From<Refusal> for Revocation {
 impl Lease {
     pub(crate) fn new(
         clearance: &Clearance<'_>,
-        address: Option<IpAddr>,
+        resolution: Resolution,
         visibility: Visibility,
     ) -> Self {
         Self {
             target: clearance.permit.target().clone(),
-            address,
+            resolution,
             generation: clearance.generation,
             approval: clearance.approval,
             arrival: clearance.arrival,
@@ -130,7 +129,7 @@ impl Lease {
     ) -> Result<(), Revocation> {
         let permit = judge_without_asking(policy, &self.target, self.approval)?;
         let permit = self.arrival.adjust(permit);
-        outbound.screen(&permit, self.address.as_slice(), MustPass::All)?;
+        outbound.screen_again(&permit, &self.resolution)?;
         if let Some(name) = &self.server_name
             && let Err(refusal) =
                 self.judge_server_name(&name.target, name.approval, policy, tenant)
@@ -189,7 +188,7 @@ impl Lease {
     }
 
     pub(crate) fn address(&self) -> Option<IpAddr> {
-        self.address
+        self.resolution.address
     }
 
     pub(crate) fn generation(&self) -> u64 {
@@ -289,7 +288,7 @@ mod tests {
             let clearance = tenant
                 .judge(&version, &target, self.arrival, &mut visit)
                 .await?;
-            let lease = Lease::new(&clearance, None, Visibility::Opaque);
+            let lease = Lease::new(&clearance, Resolution::default(), Visibility::Opaque);
             lease.with_server_name(&name, tenant, &mut visit).await
         }
     }

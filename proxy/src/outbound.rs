@@ -8,7 +8,7 @@ use hickory_proto::rr::RecordType;
 use outgate_matcher::{Domain, Host, Permit, Screened, Target};
 
 use crate::dial::Dialer;
-use crate::resolve::{Patience, RecordSet, Resolver};
+use crate::resolve::{Found, Patience, RecordSet, Resolver};
 use crate::stream::{Stream, Transport};
 use crate::tls::{Offer, OriginTls};
 use crate::{Fault, Parent, Parents, Refusal};
@@ -30,6 +30,15 @@ pub(crate) enum MustPass {
     All,
 }
 
+/// What a target turned out to stand for.
+#[derive(Clone, Default)]
+pub(crate) struct Resolution {
+    /// The address that was dialled. Behind a parent proxy, the first that the name resolved to.
+    pub(crate) address: Option<IpAddr>,
+    /// The longer name that the target is short for.
+    pub(crate) expansion: Option<Arc<Domain>>,
+}
+
 impl Outbound {
     pub(crate) fn new(parents: Parents, tls: OriginTls) -> Self {
         Self {
@@ -43,7 +52,7 @@ impl Outbound {
     pub(crate) fn resolve(
         &self,
         permit: &Permit<'_>,
-    ) -> impl Future<Output = Result<Arc<[IpAddr]>, Refusal>> {
+    ) -> impl Future<Output = Result<Found, Refusal>> {
         self.lookup(permit.target(), Some(permit), Patience::Full)
     }
 
@@ -91,22 +100,39 @@ impl Outbound {
         }
     }
 
-    /// Screens a target that a parent proxy will connect to, and returns its first address.
+    /// Checks what a target stood for against a later policy's `permit`.
+    pub(crate) fn screen_again(
+        &self,
+        permit: &Permit<'_>,
+        resolution: &Resolution,
+    ) -> Result<(), Refusal> {
+        if let Some(expansion) = &resolution.expansion {
+            reject_denied(permit, expansion)?;
+            reject_limited(permit, expansion)?;
+        }
+        self.screen(permit, resolution.address.as_slice(), MustPass::All)?;
+        Ok(())
+    }
+
+    /// Screens a target that a parent proxy will connect to.
     ///
     /// The parent looks the name up again and may pick any of its addresses, so all must pass. A
     /// name that does not resolve here is left to the parent, and has no address.
     pub(crate) async fn screen_for_parent(
         &self,
         permit: &Permit<'_>,
-    ) -> Result<Option<IpAddr>, Refusal> {
+    ) -> Result<Resolution, Refusal> {
         let lookup = self.lookup(permit.target(), Some(permit), Patience::Brief);
         let found = match lookup.await {
             Ok(found) => found,
             Err(refusal) if refusal.is_denial() => return Err(refusal),
-            Err(_) => return Ok(None),
+            Err(_) => return Ok(Resolution::default()),
         };
-        let screened = self.screen(permit, &found, MustPass::All)?;
-        Ok(screened.first().map(|first| first.address().ip()))
+        let screened = self.screen(permit, &found.addresses, MustPass::All)?;
+        Ok(Resolution {
+            address: screened.first().map(|first| first.address().ip()),
+            expansion: found.expansion,
+        })
     }
 
     /// Connects to `parent` on behalf of a permitted target.
@@ -120,7 +146,7 @@ impl Outbound {
 
     async fn dial_parent(&self, parent: &Parent, permit: &Permit<'_>) -> Result<Stream, Refusal> {
         let target = parent.target();
-        let found = self.lookup(target, None, Patience::Full).await?;
+        let found = self.lookup(target, None, Patience::Full).await?.addresses;
         let socket = self.dialer.dial_parent(permit, &found, target.port).await?;
         let stream = Stream::new(socket);
         match parent.transport() {
@@ -136,13 +162,14 @@ impl Outbound {
         target: &Target,
         permit: Option<&Permit<'_>>,
         patience: Patience,
-    ) -> Result<Arc<[IpAddr]>, Refusal> {
+    ) -> Result<Found, Refusal> {
         let name = match &target.host {
-            Host::Address(address) => return Ok([*address].into()),
+            Host::Address(address) => return Ok(Found::as_written([*address].into())),
             Host::Name(name) => name,
         };
         if name.is_localhost() {
-            return Ok([Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()].into());
+            let loopback = [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()];
+            return Ok(Found::as_written(loopback.into()));
         }
         let check = |expansion: &Domain| match permit {
             Some(permit) => reject_denied(permit, expansion),
@@ -151,17 +178,23 @@ impl Outbound {
         let found = self.resolver.lookup(name, patience, check).await?;
         if let Some(permit) = permit
             && let Some(expansion) = &found.expansion
-            && permit.sidesteps_limits_of(&on_same_port(permit, expansion))
         {
-            return Err(SHORT_FOR_LIMITED_NAME);
+            reject_limited(permit, expansion)?;
         }
-        Ok(found.addresses)
+        Ok(found)
     }
 }
 
 fn reject_denied(permit: &Permit<'_>, expansion: &Domain) -> Result<(), Refusal> {
     let target = on_same_port(permit, expansion);
     permit.policy().check_denied(&target)?;
+    Ok(())
+}
+
+fn reject_limited(permit: &Permit<'_>, expansion: &Domain) -> Result<(), Refusal> {
+    if permit.sidesteps_limits_of(&on_same_port(permit, expansion)) {
+        return Err(SHORT_FOR_LIMITED_NAME);
+    }
     Ok(())
 }
 

@@ -102,7 +102,7 @@ impl Proxy {
     pub async fn screen(&self, permit: &Permit<'_>) -> Result<Vec<Screened>, Refusal> {
         let outbound = &self.gate.shared.outbound;
         let found = outbound.resolve(permit).await?;
-        outbound.screen(permit, &found, MustPass::Any)
+        outbound.screen(permit, &found.addresses, MustPass::Any)
     }
 
     /// Stops accepting, and returns once every open connection has ended.

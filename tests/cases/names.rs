@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 use hickory_proto::op::ResponseCode;
 use hickory_proto::rr::RData;
 
-use crate::lab::client::{get, status_of};
+use crate::lab::client::{Client, get, status_of};
 use crate::lab::nameserver::{Nameserver, Say};
 use crate::lab::*;
 
@@ -269,5 +269,44 @@ fn a_name_with_a_dot_cannot_escape_the_request_limits_of_its_expansion() {
 
         let control = Server::start("--allow only.team");
         assert_eq!(status_of(control.port, "PUT", "http://only.team/"), 200);
+    });
+}
+
+#[test]
+fn a_reload_that_denies_or_limits_an_expansion_closes_its_tunnels() {
+    test(|_| {
+        start_with_search_domains();
+        use_settings(format!("nameserver {FIRST}\nsearch one\n"));
+        for rule in [
+            r#""db.one" = "deny""#,
+            r#""db.one" = { action = "allow", methods = ["GET"] }"#,
+        ] {
+            write_rules("/srv/policy", &[]);
+            let proxy = Server::start("--allow db --allow only.team --config /srv/policy");
+            let mut kept = Client::tunnel(proxy.port, "only.team:7");
+            let mut revoked = Client::tunnel(proxy.port, "db:7");
+            assert!(revoked.echoes());
+
+            write_rules("/srv/policy", &[rule]);
+            eventually("the tunnel is closed", || !revoked.echoes());
+            assert!(kept.echoes());
+        }
+    });
+}
+
+#[test]
+fn a_short_name_with_a_denied_expansion_is_not_left_to_a_parent_when_its_lookup_fails() {
+    test(|_| {
+        start_with_search_domains();
+        use_settings(format!("nameserver {FIRST}\nsearch failing one\n"));
+        let parent = Server::start("--allow db");
+        let through_the_parent = |rules| {
+            let url = format!("http://127.0.0.1:{}", parent.port);
+            let proxy = Server::start(&format!("{rules} --upstream-proxy {url}"));
+            get(proxy.port, "http://db/", "")
+        };
+        assert_contains(&through_the_parent("--allow db"), ONE);
+        let refused = through_the_parent("--allow db --deny db.one");
+        assert_contains(&refused, "blocked-by-denylist");
     });
 }

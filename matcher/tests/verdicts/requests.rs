@@ -151,3 +151,12 @@ fn a_name_does_not_reach_an_internal_address_that_has_a_further_limit() {
     assert!(permit.screen([10, 0, 0, 2].into(), false).is_ok());
     assert!(permit.screen([10, 0, 0, 1].into(), false).is_err());
 }
+
+#[test]
+fn a_short_name_does_not_sidestep_the_further_limit_of_an_unlisted_name() {
+    let policy = with_further_limit("a", "a.example");
+    let short = target("a");
+    let permit = judge(&policy, &short).unwrap();
+    assert!(permit.sidesteps_limits_of(&target("a.example")));
+    assert!(!permit.sidesteps_limits_of(&target("a.other")));
+}

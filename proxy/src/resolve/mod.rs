@@ -153,6 +153,8 @@ impl Resolver {
             Ok(found) => Ok(found),
             // The parent may know a name with a dot, whatever the rules say about its expansions.
             Err(failure) if patience == Patience::Brief && name.depth() > 1 => Err(failure),
+            // The parent would be given the short name, and could take it for the denied one.
+            Err(failure) if patience == Patience::Brief => Err(search.denial().unwrap_or(failure)),
             Err(failure) => Err(search.explain(failure)),
         }
     }
@@ -222,6 +224,16 @@ fn insert(cache: &mut NameCache, name: &Domain, lookup: Arc<SharedLookup>) {
         cache.clear();
     }
     cache.insert(name.clone(), lookup);
+}
+
+impl Found {
+    /// For a host that has these addresses under its own name.
+    pub(crate) fn as_written(addresses: Arc<[IpAddr]>) -> Self {
+        Self {
+            addresses,
+            expansion: None,
+        }
+    }
 }
 
 impl FinishedLookup {

@@ -98,6 +98,10 @@ impl<'a> Search<'a> {
         }
     }
 
+    pub(super) fn denial(self) -> Option<Refusal> {
+        self.denial
+    }
+
     pub(super) fn name(&self) -> &Domain {
         self.name
     }

@@ -69,10 +69,7 @@ impl SystemResolver {
         let Some(addresses) = hosts.addresses_of(name) else {
             return Ok(None);
         };
-        Ok(Some(Found {
-            addresses: limit_each_family(addresses),
-            expansion: None,
-        }))
+        Ok(Some(Found::as_written(limit_each_family(addresses))))
     }
 
     pub(super) fn plan_search<'a>(
@@ -96,10 +93,7 @@ impl SystemResolver {
         };
         let (owner, records) = search.run(|name| nameservers.ask(name, kinds)).await?;
         let addresses: Vec<_> = records.data.iter().filter_map(RData::ip_addr).collect();
-        let mut found = Found {
-            addresses: limit_each_family(&addresses),
-            expansion: None,
-        };
+        let mut found = Found::as_written(limit_each_family(&addresses));
         if owner != search.name() {
             found.expansion = Some(Arc::new(owner.clone()));
         }
