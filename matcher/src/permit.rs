@@ -20,7 +20,7 @@ pub struct Permit<'a> {
     rule: Option<Hit>,
     /// The union of every matching allow rule's flags.
     flags: Flags,
-    /// The policy's setting, unless the target is a forwarded port.
+    /// The policy's setting, unless the target is a forwarded port that is no registry.
     download_only: bool,
 }
 
@@ -211,13 +211,18 @@ impl<'a> Permit<'a> {
         }
     }
 
-    /// The same permit for a forwarded port, which download-only leaves alone.
+    /// The same permit for a forwarded port, which download-only leaves alone unless it is a registry.
     #[must_use]
     pub fn forwarded(self) -> Self {
         Self {
-            download_only: false,
+            download_only: self.download_only && self.is_registry(),
             ..self
         }
+    }
+
+    fn is_registry(&self) -> bool {
+        let hits = self.allow_hits();
+        hits.iter().any(|&hit| self.policy.rule_of(hit).is_registry)
     }
 
     /// Whether each request to the target must be seen and judged.

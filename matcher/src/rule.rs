@@ -37,6 +37,8 @@ pub struct Rule {
     pub requests: Requests,
     /// Paths where a POST only reads, and so passes a download-only policy.
     pub download_posts: Box<[PathGlob]>,
+    /// Whether they are a package registry, to which download-only applies even on a forwarded port.
+    pub is_registry: bool,
     /// The author's explanation, shown in denials.
     pub reason: Option<Box<str>>,
     /// Where it was written.
@@ -52,6 +54,7 @@ impl Rule {
             private: false,
             requests: Requests::Unstated,
             download_posts: Box::default(),
+            is_registry: false,
             reason: None,
             origin,
         }

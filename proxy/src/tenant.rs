@@ -157,7 +157,7 @@ impl Tenant {
 }
 
 impl Arrival {
-    /// Frees a forwarded port from the download-only setting.
+    /// Frees a forwarded port from the download-only setting, unless it is a registry.
     pub(crate) fn adjust(self, permit: Permit<'_>) -> Permit<'_> {
         match self {
             Self::Forwarded => permit.forwarded(),

@@ -107,6 +107,7 @@ fn parse(
     let posts: Box<[PathGlob]> = posts.collect::<Result<_, _>>()?;
     for rule in &mut stored.rules {
         rule.download_posts.clone_from(&posts);
+        rule.is_registry = true;
     }
     Ok(stored.rules)
 }

@@ -11,6 +11,7 @@ use outgate_proxy::Credential;
 use percent_encoding::percent_decode_str;
 
 use crate::context::Context;
+use crate::engine;
 use crate::registry::{Audience, Encoding, Login, Manager, Reference, Source, UserSettings, urls};
 use crate::settings::Settings;
 
@@ -155,6 +156,8 @@ impl<'a> Broker<'a> {
         let patterns = hosts.iter().cloned().map(Pattern::from).collect();
         let credential = Credential::new(secret, patterns).map_err(|_| Obstacle::Malformed)?;
         let placeholder = credential.placeholder().to_owned();
+        // The manager itself sends its login to a local registry in the clear.
+        let credential = credential.with_cleartext_on_loopback();
         self.credentials.push(credential.for_downloads_only());
         for host in hosts {
             for &manager in &source.readers {
@@ -176,11 +179,11 @@ impl<'a> Broker<'a> {
         discovered.sort();
         discovered.dedup();
         match audience {
-            Audience::Url(url) => Ok(vec![https_target(url)?]),
+            Audience::Url(url) => Ok(vec![safe_target(url)?]),
             Audience::UrlAndItsFiles(url) => {
                 // The other registries in the settings have tokens of their own.
                 discovered.retain(|target| !named_in_settings.contains(target));
-                discovered.insert(0, https_target(url)?);
+                discovered.insert(0, safe_target(url)?);
                 Ok(discovered)
             }
             Audience::Machine(name) => {
@@ -216,13 +219,19 @@ impl<'a> Broker<'a> {
     }
 }
 
-fn https_target(url: &str) -> Result<Target, Obstacle> {
+/// The target of `url`, if nobody on a network could read a secret on its way there.
+fn safe_target(url: &str) -> Result<Target, Obstacle> {
     let url = urls::find(url).into_iter().next();
     let url = url.ok_or(Obstacle::UnknownHost)?;
-    if !url.is_https() {
+    let target = url.target();
+    let is_local = target
+        .as_ref()
+        .is_some_and(|target| engine::is_localhost(&target.host));
+    let is_safe = url.is_https() || (url.is_http() && is_local);
+    if !is_safe {
         return Err(Obstacle::NotHttps);
     }
-    url.target().ok_or(Obstacle::UnknownHost)
+    target.ok_or(Obstacle::UnknownHost)
 }
 
 fn decoded(secret: &str, encoding: Encoding) -> Result<String, Obstacle> {
@@ -247,7 +256,10 @@ impl Obstacle {
             }
             Self::NotAllowed => "no rule allows its host; add one with --allow if you need it",
             Self::Uninspected => "a rule keeps its host from being inspected",
-            Self::NotHttps => "a secret is only swapped in over HTTPS",
+            Self::NotHttps => {
+                "a secret is only swapped in over HTTPS or on localhost; \
+                 --read FILE or --env VARIABLE shows the command the real one"
+            }
             Self::Encrypted => {
                 "it is encrypted; write it as ${env.VARIABLE}, and put the password in that variable"
             }

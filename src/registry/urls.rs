@@ -124,6 +124,10 @@ impl<'a> Url<'a> {
         Some(start..start + "/t/".len() + token.len())
     }
 
+    pub(crate) fn is_http(&self) -> bool {
+        self.scheme.eq_ignore_ascii_case("http")
+    }
+
     pub(crate) fn is_https(&self) -> bool {
         self.scheme.eq_ignore_ascii_case("https")
     }

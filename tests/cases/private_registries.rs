@@ -218,3 +218,67 @@ fn a_link_in_the_project_cannot_have_a_token_read_as_another_managers_setting() 
         run_after("", "", "cat npmrc").says(0, &["hunter2"]);
     });
 }
+
+/// The lab's origin answers on loopback too.
+fn install_npm_with_a_plain_registry(host: &str, more_settings: &str) {
+    let url = format!("http://{host}:80/");
+    let token = format!("//{host}:80/:_authToken");
+    let npm = NPM.replace("https://npm.example.com/", &url);
+    let npm = npm.replace("//npm.example.com/:_authToken", &token);
+    write_program("/srv/bin/npm", &npm);
+    let settings = format!("registry={url}\n{more_settings}");
+    write("/srv/home/.npmrc", settings);
+}
+
+#[test]
+fn download_only_applies_to_a_registry_on_loopback() {
+    test(|lab| {
+        install_npm_with_a_plain_registry("localhost", "");
+        let limited = "--registry npm --download-only";
+        for host in ["localhost", "127.0.0.1"] {
+            let script = format!("curl -sS {host}/down; curl -sS -T /srv/script {host}/up");
+            run_after("", limited, &script).says(0, &["reached GET", "only downloads"]);
+        }
+        assert_lacks(&lab.hits().join("\n"), "/up");
+
+        let publish = "curl -sS -T /srv/script localhost/up";
+        run_after("", "--registry npm", publish).says(0, &["reached PUT"]);
+    });
+}
+
+#[test]
+fn a_login_for_plain_http_on_loopback_is_brokered_for_downloads() {
+    test(|lab| {
+        install_npm_with_a_plain_registry("localhost", "//localhost:80/:_authToken=hunter2\n");
+        let script = "cat ~/.npmrc; npm install
+            curl -sf -d x --oauth2-bearer $(grep -o 'outgate_.*' ~/.npmrc) localhost";
+        let ran = run_after("", "--registry npm", script);
+        ran.says(0, &["_authToken=outgate_"]);
+        ran.never_says("hunter2");
+        let from_the_trial_and_the_run = ["Bearer hunter2", "Bearer hunter2", ""];
+        assert_eq!(lab.authorizations(), from_the_trial_and_the_run);
+    });
+}
+
+#[test]
+fn a_login_for_plain_http_elsewhere_is_left_out_with_a_remedy_that_works() {
+    test(|lab| {
+        let token = "//npm.example.com:80/:_authToken=hunter2\n";
+        install_npm_with_a_plain_registry("npm.example.com", token);
+        run_after("", "--registry npm", "npm install").says(0, &["left out", "--read FILE"]);
+        assert_eq!(lab.authorizations().pop().unwrap(), "");
+        run_after("", "--registry npm --read ~/.npmrc", "npm install").ok();
+        assert_eq!(lab.authorizations().pop().unwrap(), "Bearer hunter2");
+    });
+}
+
+#[test]
+fn a_login_for_https_is_never_sent_over_a_network_in_the_clear() {
+    test(|lab| {
+        install_npm(TOKEN);
+        let url = "http://npm.example.com:443/";
+        let script = format!("curl -s --oauth2-bearer $(grep -o 'outgate_.*' ~/.npmrc) {url}");
+        run_after("", "--allow npm.example.com", &script).says(0, &["only over verified TLS"]);
+        assert!(lab.hits().is_empty());
+    });
+}

@@ -78,7 +78,7 @@ impl Broker {
             secrets.add(credential.secret.clone());
         }
         for offer in offers(&applying, headers)? {
-            if transport != Transport::Tls {
+            if !offer.credential.may_travel(target, transport) {
                 return Err(NOT_OVER_TLS);
             }
             if offer.credential.downloads_only && !permit.is_download(request) {

@@ -10,6 +10,8 @@ use outgate_matcher::{Action, Hosts, Origin, Pattern, Policy, Rule, Target};
 
 pub(crate) use self::broker::Broker;
 use self::field::Carrier;
+use crate::parent::is_loopback;
+use crate::stream::Transport;
 use crate::tls;
 
 const PLACEHOLDER_PREFIX: &str = "outgate_";
@@ -32,6 +34,7 @@ pub struct Credential {
     placeholder: String,
     secret: String,
     downloads_only: bool,
+    cleartext_on_loopback: bool,
     /// Further fields that may carry the secret, in lower case.
     headers: Vec<String>,
     /// What warnings call it.
@@ -76,6 +79,7 @@ impl Credential {
             placeholder,
             secret: secret.to_owned(),
             downloads_only: false,
+            cleartext_on_loopback: false,
             headers: Vec::new(),
             name: None,
         })
@@ -119,6 +123,13 @@ impl Credential {
         self
     }
 
+    /// Also sends the secret without TLS to those of its hosts that are this machine's loopback.
+    #[must_use]
+    pub fn with_cleartext_on_loopback(mut self) -> Self {
+        self.cleartext_on_loopback = true;
+        self
+    }
+
     /// What the client is given in place of the secret.
     pub fn placeholder(&self) -> &str {
         &self.placeholder
@@ -131,6 +142,11 @@ impl Credential {
 
     fn applies_to(&self, target: &Target) -> bool {
         self.hosts.check_denied(target).is_err()
+    }
+
+    /// A connection to loopback never goes through a parent, so nobody on a network can read it.
+    fn may_travel(&self, target: &Target, transport: Transport) -> bool {
+        transport == Transport::Tls || (self.cleartext_on_loopback && is_loopback(&target.host))
     }
 
     /// Returns `None` for a field that must not get the secret. An origin may show such a field to

@@ -117,7 +117,7 @@ impl Handler {
         let transport = self.origin_transport(&head);
         visit.set_request(protocol_of(transport), head.method.clone(), path.clone());
         let target = match &self.tunnel_target {
-            Some(tunnel_target) => target::inside_tunnel(&mut head, tunnel_target)?,
+            Some(tunnel_target) => target::inside_tunnel(&mut head, tunnel_target, self.arrival)?,
             None => target::from_url(&mut head)?,
         };
         visit.aim_at(&target);

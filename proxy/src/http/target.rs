@@ -1,10 +1,13 @@
 //! Finds the target of a request, and makes its `Host` field agree with that target.
 
+use std::net::{Ipv4Addr, Ipv6Addr};
+
 use hyper::Method;
 use hyper::header::{HOST, HeaderValue};
 use hyper::http::request::Parts;
-use outgate_matcher::Target;
+use outgate_matcher::{Host, Target};
 
+use crate::tenant::Arrival;
 use crate::{Fault, Refusal};
 
 const OTHER_HOST: Refusal = Refusal::Inspection("the request names a host other than the tunnel's");
@@ -38,7 +41,11 @@ pub(super) fn from_url(head: &mut Parts) -> Result<Target, Refusal> {
 }
 
 /// Inside a tunnel, every host that the request names must be the tunnel's `target`.
-pub(super) fn inside_tunnel(head: &mut Parts, target: &Target) -> Result<Target, Refusal> {
+pub(super) fn inside_tunnel(
+    head: &mut Parts,
+    target: &Target,
+    arrival: Arrival,
+) -> Result<Target, Refusal> {
     if head.method == Method::CONNECT {
         return Err(NESTED_TUNNEL);
     }
@@ -50,7 +57,8 @@ pub(super) fn inside_tunnel(head: &mut Parts, target: &Target) -> Result<Target,
         named.push(authority.as_str());
     }
     for host in &named {
-        if Target::parse(host, Some(target.port)).as_ref() != Ok(target) {
+        let other = Target::parse(host, Some(target.port)).map_err(|_| OTHER_HOST)?;
+        if !names_the_same(&other, target, arrival) {
             return Err(OTHER_HOST);
         }
     }
@@ -62,4 +70,18 @@ pub(super) fn inside_tunnel(head: &mut Parts, target: &Target) -> Result<Target,
     let value = HeaderValue::try_from(host).map_err(|_| OTHER_HOST)?;
     head.headers.insert(HOST, value);
     Ok(target.clone())
+}
+
+/// A forwarded port answers under each usual name of loopback, whichever one its rule has.
+fn names_the_same(named: &Target, target: &Target, arrival: Arrival) -> bool {
+    let is_localhost = |host: &Host| match host {
+        Host::Name(name) => name.as_str() == "localhost",
+        Host::Address(address) => {
+            *address == Ipv4Addr::LOCALHOST || *address == Ipv6Addr::LOCALHOST
+        }
+    };
+    if arrival == Arrival::Forwarded && is_localhost(&named.host) && is_localhost(&target.host) {
+        return named.port == target.port;
+    }
+    named == target
 }

@@ -12,7 +12,7 @@ mod wire;
 pub(crate) use hops::Hops;
 pub(crate) use http::refusal_for;
 pub use routes::Parents;
-pub(crate) use routes::Payload;
+pub(crate) use routes::{Payload, is_loopback};
 pub(crate) use url::Dialect;
 pub use url::{Parent, ParentError};
 pub(crate) use wire::TunnelFailure;

@@ -72,7 +72,7 @@ impl Parents {
     }
 }
 
-fn is_loopback(host: &Host) -> bool {
+pub(crate) fn is_loopback(host: &Host) -> bool {
     match host {
         Host::Name(name) => name.is_localhost(),
         Host::Address(address) => address.is_loopback(),
