@@ -17,12 +17,13 @@ use crate::registry::{Manager, UserSettings};
 use crate::settings::{Settings, is_limited};
 
 const FINGERPRINT_PREFIX: &str = "# settings: ";
+const PROGRAM_PREFIX: &str = "# program: ";
 const MAX_STORED_BYTES: u64 = 1 << 20;
 
 /// What discovery found for one manager.
 pub(crate) struct Discovered {
     pub(crate) rules: Vec<Rule>,
-    /// Whether the trial fetch succeeded, so that no host is missing.
+    /// Whether the trial fetch succeeded with all of the user's settings, so that no host is missing.
     pub(crate) is_complete: bool,
 }
 
@@ -33,15 +34,22 @@ pub(crate) fn add_hosts(
     discover: impl Fn(&'static Manager, &Settings) -> Result<Discovered>,
 ) -> Result<()> {
     add_each(settings, context, |manager, path, settings| {
-        let fingerprint = format!("{FINGERPRINT_PREFIX}{}", manager.fingerprint(context));
+        let mut fingerprints = vec![format!(
+            "{FINGERPRINT_PREFIX}{}",
+            manager.fingerprint(context)
+        )];
+        // Where the program is not installed, whatever is stored is the best answer there is.
+        if let Some(program) = manager.program_fingerprint(context) {
+            fingerprints.push(format!("{PROGRAM_PREFIX}{program}"));
+        }
         if let Ok(text) = read_text(path, MAX_STORED_BYTES)
-            && text.lines().any(|line| line.trim_end() == fingerprint)
+            && fingerprints.iter().all(|line| has_line(&text, line))
         {
             return Ok(text);
         }
         let Discovered { rules, is_complete } = discover(manager, settings)?;
         announce(manager, &rules);
-        let text = file_text(manager, &fingerprint, rules);
+        let text = file_text(manager, &fingerprints.join("\n"), rules);
         // An incomplete answer serves this run, and the next one asks again.
         if is_complete && let Err(error) = write_whole(path, &text) {
             tracing::warn!("cannot keep that in {}: {error}", path.display());
@@ -79,6 +87,10 @@ fn add_each(
         settings.rules.extend(rules);
     }
     Ok(())
+}
+
+fn has_line(text: &str, wanted: &str) -> bool {
+    text.lines().any(|line| line.trim_end() == wanted)
 }
 
 fn file_of(manager: &Manager, context: &Context) -> Result<PathBuf> {

@@ -31,6 +31,7 @@ use outgate_sandbox::{Access, LayerStore, Rank, Rules};
 use self::broker::Broker;
 use self::reach::ProjectsReach;
 pub(crate) use self::reach::user_settings;
+pub(crate) use self::trial::check_what_a_trial_misses;
 use self::trust::RootsForHosts;
 pub(crate) use self::user_rules::{reject_symlinks, writable_roots};
 use crate::context::Context;
@@ -97,8 +98,14 @@ impl Confinement {
             let rules = &mut confinement.rules;
             trust::add(&authority, &user_settings, &reach, context, rules)?;
             confinement.authority = Some(authority);
-            confinement.roots =
-                trust::managers_roots(&broker.hosts, &user_settings, &reach, settings, context);
+            confinement.roots = trust::managers_roots(
+                &broker.hosts,
+                &user_settings,
+                &reach,
+                settings,
+                policy,
+                context,
+            );
         }
         Ok(confinement)
     }

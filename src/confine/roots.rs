@@ -54,6 +54,20 @@ pub(super) fn stores_of(
     stores
 }
 
+/// Without this, the user would see only that a certificate is not trusted.
+pub(super) fn warn_of_untrusted_settings(manager: &'static Manager, user_settings: &UserSettings) {
+    for source in user_settings.untrusted_sources(manager) {
+        let mut roles = source.entries().map(|(_, role)| role);
+        if roles.any(|role| matches!(role, Role::Roots(_))) {
+            tracing::warn!(
+                "{}'s roots that {} names do not count: the project could have written that setting",
+                manager.name,
+                source.location
+            );
+        }
+    }
+}
+
 /// The stores that the manager trusts because its runtime does.
 pub(super) fn runtimes_stores(manager: &Manager, context: &Context) -> BTreeSet<RootStore> {
     let mut stores = BTreeSet::new();

@@ -1,6 +1,7 @@
 //! What sets a discovery's sandbox apart: the project plays no part, the caches look cold, and the
 //! manager has no proxy of its own.
 
+use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
@@ -8,9 +9,11 @@ use std::path::Path;
 use anyhow::{Context as _, Result};
 use outgate_sandbox::{Access, Effect, Rank, Rules, Sharing, resolve};
 
-use super::{files, git, tokens};
+use super::{files, git, roots, tokens};
 use crate::context::{Context, Variables};
-use crate::registry::{Location, Manager, UserSettings, is_from_project};
+use crate::registry::{
+    HostsFrom, Location, Manager, Role, UserSettings, is_from_project, is_inside_npm,
+};
 
 /// A manager cannot run without these, so they are never taken for the project.
 const SYSTEM_FOLDERS: [&str; 3] = ["/tmp", "/usr", "/etc"];
@@ -40,6 +43,55 @@ pub(super) fn adjust(
         }
     }
     remove_proxies(&UserSettings::of(manager, context), rules)
+}
+
+/// Warns of each of the manager's files that discovery has to do without, because the project
+/// could have written it. Returns whether its answer still holds for other projects.
+pub(crate) fn check_what_a_trial_misses(
+    manager: &'static Manager,
+    user_settings: &UserSettings,
+    context: &Context,
+) -> Result<bool> {
+    let name = manager.name;
+    let project = project_to_hide(context)?;
+    let is_hidden = |path: &Path| {
+        let resolved = resolve(path);
+        let mut steps = resolved.links.iter().chain([&resolved.path]);
+        steps.any(|step| project.is_some_and(|project| step.starts_with(project)))
+    };
+
+    let mut stores = roots::stores_of(manager, user_settings, context);
+    stores.extend(roots::runtimes_stores(manager, context));
+    for path in stores.iter().filter_map(|store| store.path()) {
+        if is_hidden(path) {
+            tracing::warn!(
+                "{name}'s trial fetch goes without the roots in {}, because the project could \
+                 have written them; keep them outside it",
+                path.display()
+            );
+        }
+    }
+
+    let own_settings = UserSettings::of(manager, context);
+    let mut missed: BTreeSet<_> = own_settings
+        .files()
+        .filter(|file| is_hidden(file))
+        .collect();
+    if manager.hosts_from == HostsFrom::Settings {
+        for source in user_settings.untrusted_sources(manager) {
+            if source.entries().any(|(_, role)| *role == Role::Registry) {
+                missed.extend(source.location.path());
+            }
+        }
+    }
+    for file in &missed {
+        tracing::warn!(
+            "{} does not count towards {name}'s hosts, because the command could write it, and so \
+             they are not stored; name them with --allow, or run once where it cannot",
+            file.display()
+        );
+    }
+    Ok(missed.is_empty())
 }
 
 /// With a proxy of its own, the manager would contact only that, and it would pass for the registry.
@@ -93,7 +145,7 @@ fn drop_projects_variables(
     let is_the_projects = |folder: &Path| {
         !folder.is_absolute()
             || project.is_some_and(|project| folder.starts_with(project))
-            || folder.ends_with("node_modules/.bin")
+            || is_a_workspaces_bin(folder, context)
             || folder.parent().map(Path::as_os_str) == virtual_environment.as_deref()
     };
     if let Some(path) = variables.get_mut(OsStr::new("PATH")) {
@@ -101,4 +153,17 @@ fn drop_projects_variables(
         *path = std::env::join_paths(others)?;
     }
     Ok(())
+}
+
+/// A package's workspace may lie above it, with no repository to show that. Inside `npm run`, npm
+/// has put such folders on `PATH` itself. Any other is one where the user installed a manager.
+fn is_a_workspaces_bin(folder: &Path, context: &Context) -> bool {
+    if !folder.ends_with("node_modules/.bin") {
+        return false;
+    }
+    let package = resolve(folder.ancestors().nth(2).unwrap_or(folder)).path;
+    let holds_the_project = context
+        .project()
+        .is_ok_and(|project| project.starts_with(&package));
+    is_inside_npm(context) || (holds_the_project && !files::holds_the_home(&package, context))
 }

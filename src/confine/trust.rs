@@ -9,7 +9,7 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use outgate_matcher::{Host, Target};
+use outgate_matcher::{Host, Policy, Target, Verdict};
 use outgate_proxy::Authority;
 use outgate_sandbox::{Effect, PathRules, Rules};
 
@@ -150,6 +150,7 @@ pub(super) fn managers_roots(
     user_settings: &UserSettings,
     reach: &ProjectsReach,
     settings: &Settings,
+    policy: &Policy,
     context: &Context,
 ) -> Vec<RootsForHosts> {
     let mut all_roots = Vec::new();
@@ -163,13 +164,18 @@ pub(super) fn managers_roots(
         if targets.is_empty() {
             continue;
         }
+        let is_allowed = |target| matches!(policy.judge(target), Verdict::Allow(_));
+        let is_in_use = targets.iter().any(is_allowed);
+        if is_in_use {
+            roots::warn_of_untrusted_settings(manager, user_settings);
+        }
         let mut stores = roots::stores_of(manager, user_settings, context);
         stores.extend(roots::runtimes_stores(manager, context));
         let mut pem = String::new();
         for store in stores {
             match trusted_pem(&store, reach) {
                 Ok(roots) => pem.push_str(&roots),
-                Err(error) if settings.registry(manager.name).is_some() => {
+                Err(error) if is_in_use => {
                     let path = store.path().unwrap_or("its settings".as_ref()).display();
                     tracing::warn!("{}'s roots in {path} do not count: {error}", manager.name);
                 }

@@ -1,10 +1,16 @@
 //! Tells whether a manager's settings have changed since its hosts were discovered.
 
 use std::collections::BTreeSet;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 
 use super::{Manager, UserSettings, disk, is_from_project};
 use crate::context::Context;
 use crate::files::digest;
+
+/// Corepack's stand-in is one program for every release, and this file says which one it runs.
+const COREPACKS_CHOICE: &str =
+    "$COREPACK_HOME/lastKnownGood.json|$XDG_CACHE_HOME/node/corepack/lastKnownGood.json";
 
 impl Manager {
     /// Changes when the user-level settings do. It is part of the stored format.
@@ -28,6 +34,19 @@ impl Manager {
         digest(&bytes)
     }
 
+    /// Changes when `PATH` leads to another release. It is `None` if the release does not matter,
+    /// or if none is installed.
+    pub(crate) fn program_fingerprint(&self, context: &Context) -> Option<String> {
+        let program = find_program(self.varying_program?, context)?;
+        let metadata = program.metadata().ok()?;
+        let stamp = format!("{program:?} {} {}", metadata.size(), metadata.mtime());
+        let mut bytes = stamp.into_bytes();
+        for file in disk::files_at(&context.first_path(COREPACKS_CHOICE).unwrap_or_default()) {
+            bytes.extend(file.content.unwrap_or_else(|_| b"\0unreadable".into()));
+        }
+        Some(digest(&bytes))
+    }
+
     fn variables_with_hosts(&self, context: &Context) -> BTreeSet<String> {
         let mut variables = BTreeSet::new();
         for (name, value) in context.variables() {
@@ -40,6 +59,12 @@ impl Manager {
         }
         variables
     }
+}
+
+/// The real path of the first program on `PATH` with this name.
+fn find_program(name: &str, context: &Context) -> Option<PathBuf> {
+    let mut candidates = context.all_paths(&format!("$PATH/{name}")).into_iter();
+    candidates.find(|path| path.is_file())?.canonicalize().ok()
 }
 
 #[cfg(test)]

@@ -39,6 +39,8 @@ pub(crate) struct Manager {
     /// The same for folders of programs that it installs, which must never look empty.
     pub(crate) installations: &'static [&'static str],
 
+    /// Its program, if different releases of that download from different hosts.
+    pub(super) varying_program: Option<&'static str>,
     /// Caches that must look empty for the trial, where no option moves them.
     pub(crate) cold: &'static [&'static str],
     /// Shell commands that come before each script below. They find the program, and tell it to give
@@ -83,6 +85,7 @@ impl Manager {
         caches: &[],
         caches_when_named: &[],
         installations: &[],
+        varying_program: None,
         cold: &[],
         prelude: "",
         ask: "",

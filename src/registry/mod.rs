@@ -49,9 +49,9 @@ pub(crate) fn is_setting(variable: &str) -> bool {
 /// Whether a variable is the project's doing. Inside `npm run`, npm has turned the project's own
 /// `.npmrc` into variables.
 pub(crate) fn is_from_project(variable: &str, context: &Context) -> bool {
-    let is_inside_npm = || {
-        context.variable("npm_lifecycle_event").is_some()
-            || context.variable("npm_execpath").is_some()
-    };
-    variable.starts_with("npm_") && is_inside_npm()
+    variable.starts_with("npm_") && is_inside_npm(context)
+}
+
+pub(crate) fn is_inside_npm(context: &Context) -> bool {
+    context.variable("npm_lifecycle_event").is_some() || context.variable("npm_execpath").is_some()
 }

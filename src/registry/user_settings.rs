@@ -123,6 +123,24 @@ impl UserSettings {
         targets
     }
 
+    /// The path of each file that was found, whether or not it could be read.
+    pub(crate) fn files(&self) -> impl Iterator<Item = &Path> {
+        let usable = self.sources.iter().map(|source| &source.location);
+        let unusable = self.unusable.iter().map(|unusable| &unusable.location);
+        usable.chain(unusable).filter_map(Location::path)
+    }
+
+    /// The sources that `manager` heeds, and that outgate does not because the project could have
+    /// written them.
+    pub(crate) fn untrusted_sources(
+        &self,
+        manager: &'static Manager,
+    ) -> impl Iterator<Item = &Source> {
+        self.sources.iter().filter(move |source| {
+            !source.is_trusted && !source.is_in_other_home && source.readers.contains(&manager)
+        })
+    }
+
     fn trusted_sources(&self, manager: &'static Manager) -> impl Iterator<Item = &Source> {
         let sources = self.sources.iter();
         sources.filter(move |source| source.is_trusted && source.readers.contains(&manager))

@@ -282,3 +282,34 @@ fn a_login_for_https_is_never_sent_over_a_network_in_the_clear() {
         assert!(lab.hits().is_empty());
     });
 }
+
+#[test]
+fn a_ca_that_does_not_count_is_never_ignored_without_a_word() {
+    test(|_| {
+        write("ca.pem", read(CA_CERTIFICATE));
+        let registry = "registry=https://npm.example.com/\n";
+        install_npm(&format!("{registry}cafile={PROJECT}/ca.pem\n"));
+        let start = |flags| run_on_a_machine_without_the_ca(flags, "true");
+        let inspected = "--allow npm.example.com --download-only";
+        start(inspected).says(0, &["ca.pem do not count"]);
+        start("--registry npm").says(0, &["goes without the roots in /srv/project/ca.pem"]);
+        start("--allow www.example.com --download-only").never_says("warning");
+
+        write("npmrc", format!("{TOKEN}cafile={CA_CERTIFICATE}\n"));
+        sh("ln -sf $PWD/npmrc ~/.npmrc").ok();
+        start(inspected).says(0, &[".npmrc names do not count"]);
+    });
+}
+
+#[test]
+fn a_login_in_netrc_for_a_closed_host_gets_no_warning() {
+    test(|_| {
+        write_program("/srv/bin/uv", PIP);
+        let netrc = "machine mail.example.com login me password hunter2\n";
+        write("/srv/home/.netrc", netrc);
+        let ran = run_after("", "--registry uv", "cat ~/.netrc").ok();
+        ran.never_says("left out");
+        ran.never_says("hunter2");
+        run_after("", "--registry uv --unlisted report", "true").says(0, &["left out"]);
+    });
+}

@@ -184,3 +184,83 @@ fn uvs_tools_are_writable_in_a_layer() {
         assert!(!exists("/srv/home/.local/share/uv"));
     });
 }
+
+#[test]
+fn a_run_in_the_folder_of_the_users_settings_warns_and_stores_nothing() {
+    test(|_| {
+        let with_a_default = r#""$HOME/.npmrc" /srv/default"#;
+        write_program(
+            "/srv/bin/npm",
+            &NPM.replace(r#""$HOME/.npmrc""#, with_a_default),
+        );
+        write("/srv/default", "registry=https://public.example.com/\n");
+        write("npmrc", "registry=https://npm.example.com/\n");
+        sh("ln -s $PWD/npmrc ~/.npmrc; mkdir /srv/other").ok();
+        let check = "check --registry npm npm.example.com";
+        outgate_with_npm(check).says(1, &[".npmrc does not count", "not stored"]);
+
+        std::env::set_current_dir("/srv/other").unwrap();
+        outgate_with_npm(check)
+            .ok()
+            .never_says("public.example.com");
+        std::env::set_current_dir(PROJECT).unwrap();
+        outgate_with_npm(check).ok().never_says("asking npm");
+    });
+}
+
+#[test]
+fn an_answer_that_leaves_out_writable_settings_is_not_stored() {
+    test(|_| {
+        write_program("/srv/bin/uv", &program_that_fetches_from("pip"));
+        let settings = "extra-index-url = ['https://extra.example.com/']\n";
+        write("/srv/home/.config/uv/uv.toml", settings);
+        let fetch = "--registry uv -- curl -sf https://extra.example.com/";
+        outgate_with_npm(&format!("run --write ~/.config/uv {fetch}")).says(22, &["not stored"]);
+        outgate_with_npm(&format!("run {fetch}")).ok();
+    });
+}
+
+fn program_that_fetches_from(host: &str) -> String {
+    format!("#!/bin/sh\ncurl -sf -o /dev/null https://{host}.example.com/\n")
+}
+
+#[test]
+fn each_release_of_yarn_is_asked_for_itself() {
+    test(|_| {
+        write_program("/srv/classic/yarn", &program_that_fetches_from("classic"));
+        write_program("/srv/modern/yarn", &program_that_fetches_from("modern"));
+        let check = |release| {
+            let words = format!("check --registry yarn {release}.example.com");
+            sh(&format!("PATH=/srv/{release}:$PATH outgate {words}")).ok()
+        };
+        check("classic");
+        check("modern");
+        check("modern").never_says("asking yarn");
+
+        let choice = "/srv/home/.cache/node/corepack/lastKnownGood.json";
+        write(choice, r#"{"yarn": "4.0.0"}"#);
+        check("modern").says(0, &["asking yarn"]);
+    });
+}
+
+#[test]
+fn a_node_modules_folder_on_path_counts_unless_it_is_a_workspaces() {
+    test(|_| {
+        write_program("/srv/bin/npm", &program_that_fetches_from("usual"));
+        let own = program_that_fetches_from("own");
+        write_program("/srv/project/node_modules/.bin/npm", &own);
+        write_program("/srv/tools/node_modules/.bin/npm", &own);
+        for (variables, package, host) in [
+            ("", "/srv/tools", "own"),
+            ("npm_lifecycle_event=test", "/srv/tools", "usual"),
+            ("", "/srv/project", "usual"),
+        ] {
+            let path = format!("{package}/node_modules/.bin:/srv/bin:$PATH");
+            let script = format!(
+                "rm -rf ~/.local/state; mkdir -p member; cd member
+                {variables} PATH={path} outgate check --registry npm {host}.example.com"
+            );
+            sh(&script).ok();
+        }
+    });
+}

@@ -8,11 +8,12 @@ use std::io;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
+use outgate_matcher::Unlisted;
 use outgate_sandbox::{Access, Effect, PathRules, Rank, resolve};
 
 use super::broker::{Broker, Obstacle, StandIn};
 use crate::context::Context;
-use crate::registry::format::{Edit, Entry};
+use crate::registry::format::{Edit, Entry, Format};
 use crate::registry::{
     Audience, Encoding, Location, Login, Manager, Role, Source, Unusable, UserSettings,
     mentions_a_secret, secret_options, urls,
@@ -162,6 +163,11 @@ fn redact(source: &Source, settings: &Settings, broker: &mut Broker<'_>) -> Opti
     let edits = redaction.edits();
     let location = &source.location;
     if is_named(&source.readers, settings) {
+        // `.netrc` serves many programs, so a login for a closed host is most likely another's.
+        let closes_unlisted = settings.unlisted.unwrap_or_default() == Unlisted::Deny;
+        if source.document.format == Format::Netrc && closes_unlisted {
+            redaction.dropped.remove(&Obstacle::NotAllowed);
+        }
         for (obstacle, logins) in &redaction.dropped {
             tracing::warn!(
                 "{location}: the login for {} is left out, because {}",

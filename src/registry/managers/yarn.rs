@@ -26,6 +26,7 @@ pub(super) const YARN: Manager = Manager {
         "$XDG_DATA_HOME/yarn",
     ],
     caches_when_named: &["/usr/local/share/.cache/yarn"],
+    varying_program: Some("yarn"),
     prelude: npm::PRELUDE,
     ask: r#"version=$(yarn --version) && case $version in
         1.*) yarn config list | sed -n "s/^ *'@[^ ]*:registry'//p" ;;

@@ -79,6 +79,7 @@ fn discover(mut runner: Runner<'_>, user_settings: &UserSettings) -> Result<Disc
     let manager = runner.manager;
     let name = manager.name;
     tracing::info!("asking {name} which hosts it downloads from");
+    let heeds_all = confine::check_what_a_trial_misses(manager, user_settings, runner.context)?;
     let asked = runner.run(manager.ask)?;
     check_that_it_runs(manager, &asked)?;
     let mut hosts = BTreeSet::from_iter(match manager.hosts_from {
@@ -111,6 +112,7 @@ fn discover(mut runner: Runner<'_>, user_settings: &UserSettings) -> Result<Disc
         );
     }
     rules::mark_private(&mut rules, &runner.settings, runner.context)?;
+    let is_complete = is_complete && heeds_all;
     Ok(Discovered { rules, is_complete })
 }
 
