@@ -34,7 +34,8 @@ pub use address::Class;
 pub use advice::Warning;
 pub use host::{Domain, Host, HostError, Target};
 pub use list::{
-    AllowList, DenyList, DenyListError, HostList, ListError, MAX_LISTED_NAMES, UnusedLines,
+    AllowList, DenyList, DenyListError, HostList, LineNumbers, ListError, MAX_LISTED_NAMES,
+    UnusedLines,
 };
 pub use path::{AmbiguousPath, PathGlob, RequestPath};
 pub use pattern::{Hosts, Pattern, PatternError, Ports};

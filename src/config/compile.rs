@@ -214,6 +214,13 @@ pub(crate) fn warn_of_doubts(settings: &Settings, policy: &Policy) {
     }
     for list in &policy.options().allow_lists {
         warn_of_gaps(list.hosts());
+        let lines = list.top_level_wildcards();
+        if lines.count() > 0 {
+            tracing::warn!(
+                "{}: a wildcard right under a top-level domain allows names that anyone may register ({lines})",
+                list.hosts().source()
+            );
+        }
     }
     for dead_rule in policy.warnings() {
         tracing::warn!("{dead_rule}");

@@ -104,3 +104,27 @@ fn the_printed_policy_keeps_its_allow_lists() {
         assert_eq!(verdicts("--config /srv/printed", "example.com"), "allow");
     });
 }
+
+#[test]
+fn a_top_level_domain_gets_a_warning_only_on_an_allow_list() {
+    test(|_| {
+        let list = "example.org\n.com\n";
+        write_list("allow_lists", list);
+        check("--config policy a.example.com").says(0, &["top-level domain", "(line 2)"]);
+        write_list("deny_lists", list);
+        check("--config policy a.example.com").never_says("warning");
+    });
+}
+
+#[test]
+fn a_linked_policys_lists_start_beside_the_link() {
+    test(|_| {
+        write("/srv/dotfiles/policy", "[network]\ndeny_lists = ['list']\n");
+        write("/srv/dotfiles/list", "a.example.com\n");
+        sh("ln -s /srv/dotfiles/policy").ok();
+        check(&format!("{DENYING} a.example.com")).says(2, &["/srv/project/list"]);
+        write("list", "b.example.com\n");
+        let targets = "a.example.com b.example.com";
+        assert_eq!(verdicts(DENYING, targets), "allow deny");
+    });
+}

@@ -13,7 +13,7 @@ use foldhash::HashSet;
 use self::entry::{Effect, Entry, Scope};
 pub use self::read::ListError;
 pub use self::strict::DenyListError;
-pub use self::unused::UnusedLines;
+pub use self::unused::{LineNumbers, UnusedLines};
 use crate::name_table::NameTable;
 use crate::{Action, Domain, Hosts, Origin, Pattern, Ports, Rule};
 
@@ -33,6 +33,8 @@ pub struct HostList {
     /// The other entries, which a policy compiles with its own rules.
     rules: Vec<Arc<Rule>>,
     unused: UnusedLines,
+    /// Only an allow list notes these.
+    top_level_wildcards: LineNumbers,
 }
 
 /// A parsed deny list.
@@ -52,6 +54,7 @@ impl HostList {
             has_exceptions: false,
             rules: Vec::new(),
             unused: UnusedLines::default(),
+            top_level_wildcards: LineNumbers::default(),
         }
     }
 
@@ -179,6 +182,12 @@ impl AllowList {
     /// The hosts that it allows.
     pub fn hosts(&self) -> &HostList {
         &self.0
+    }
+
+    /// The lines with a wildcard right under a top-level domain, such as `.com`. They apply, but they
+    /// allow names that anyone may be able to register, so show them to the user.
+    pub fn top_level_wildcards(&self) -> &LineNumbers {
+        &self.0.top_level_wildcards
     }
 
     /// The entries of this list that `newer` has too.

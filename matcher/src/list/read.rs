@@ -280,6 +280,9 @@ impl Reader {
     }
 
     fn add(&mut self, pattern: Pattern, effect: Effect, number: u32) {
+        if self.allows() && is_top_level_wildcard(&pattern.hosts) {
+            self.list.top_level_wildcards.add(number);
+        }
         let is_name = self.list.as_name(&pattern).is_some();
         if is_name || self.patterns.insert(pattern.clone()) {
             self.list.add(pattern, effect, number);
@@ -288,6 +291,17 @@ impl Reader {
 
     fn allows(&self) -> bool {
         self.list.action == Action::Allow
+    }
+}
+
+fn is_top_level_wildcard(hosts: &Hosts) -> bool {
+    match hosts {
+        Hosts::Below(name) | Hosts::Tree(name) => name.depth() == 1 && !name.is_localhost(),
+        Hosts::Glob { text, .. } => {
+            let second_level = text.rsplit('.').nth(1).unwrap_or_default();
+            second_level.contains(['*', '?'])
+        }
+        Hosts::Any | Hosts::Exact(_) | Hosts::Range(_) => false,
     }
 }
 

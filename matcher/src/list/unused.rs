@@ -1,4 +1,4 @@
-//! The account of a list's lines that could not be used.
+//! The account of a list's lines that could not be used, or that are doubtful.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -10,12 +10,14 @@ const MAX_EXAMPLES: usize = 3;
 ///
 /// It quotes no line, so a file that was named by mistake does not end up on a terminal.
 #[derive(Clone, Debug, Default)]
-pub struct UnusedLines(BTreeMap<Cause, Tally>);
+pub struct UnusedLines(BTreeMap<Cause, LineNumbers>);
 
+/// Some lines of a list. It shows as the numbers of the first few, and a count of the rest.
 #[derive(Clone, Debug, Default)]
-struct Tally {
+pub struct LineNumbers {
     count: usize,
     first_lines: Vec<u32>,
+    last_line: Option<u32>,
 }
 
 /// Why a line cannot be used.
@@ -36,19 +38,33 @@ pub(super) enum Cause {
 impl UnusedLines {
     /// How many there are.
     pub fn count(&self) -> usize {
-        self.0.values().map(|tally| tally.count).sum()
+        self.0.values().map(|lines| lines.count).sum()
     }
 
     pub(super) fn add(&mut self, cause: Cause, line: u32) {
-        let tally = self.0.entry(cause).or_default();
-        tally.count += 1;
-        if tally.first_lines.len() < MAX_EXAMPLES {
-            tally.first_lines.push(line);
-        }
+        self.0.entry(cause).or_default().add(line);
     }
 
     pub(super) fn first_with(&self, cause: Cause) -> Option<u32> {
         self.0.get(&cause)?.first_lines.first().copied()
+    }
+}
+
+impl LineNumbers {
+    /// How many there are.
+    pub fn count(&self) -> usize {
+        self.count
+    }
+
+    pub(super) fn add(&mut self, line: u32) {
+        // One line of a hosts file may have several entries.
+        if self.last_line.replace(line) == Some(line) {
+            return;
+        }
+        self.count += 1;
+        if self.first_lines.len() < MAX_EXAMPLES {
+            self.first_lines.push(line);
+        }
     }
 }
 
@@ -59,15 +75,15 @@ impl fmt::Display for UnusedLines {
             count => write!(f, "{count} lines cannot be used")?,
         }
         let mut separator = ":";
-        for (cause, tally) in &self.0 {
-            write!(f, "{separator} {cause} ({tally})")?;
+        for (cause, lines) in &self.0 {
+            write!(f, "{separator} {cause} ({lines})")?;
             separator = ";";
         }
         Ok(())
     }
 }
 
-impl fmt::Display for Tally {
+impl fmt::Display for LineNumbers {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let noun = if self.count == 1 { "line" } else { "lines" };
         let numbers: Vec<_> = self.first_lines.iter().map(u32::to_string).collect();

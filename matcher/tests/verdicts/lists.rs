@@ -301,3 +301,21 @@ fn a_rule_that_a_deny_list_covers_gets_a_warning() {
     let rules = "*.ads.example.com **.example.com";
     assert_eq!(denying("||ads.example.com^", rules).warnings().count(), 1);
 }
+
+#[test]
+fn an_allow_list_notes_its_wildcards_under_a_top_level_domain() {
+    for (line, count) in [
+        (".com", 1),
+        ("||org^", 1),
+        ("*.net", 1),
+        ("**.net:443", 1),
+        ("*example.com", 1),
+        ("0.0.0.0 *.com *.org", 1),
+        (".example.com", 0),
+        ("api-*.example.com", 0),
+        ("example.com", 0),
+    ] {
+        let list = AllowList::read("list", line).unwrap();
+        assert_eq!(list.top_level_wildcards().count(), count, "{line}");
+    }
+}
