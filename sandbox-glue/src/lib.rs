@@ -51,7 +51,7 @@ pub use inside::enter_if_helper;
 pub use kernel::Kernel;
 pub use launch::Sandbox;
 pub use listeners::{Inner, Listeners};
-pub use paths::{Resolved, resolve};
+pub use paths::{Resolved, Survey, resolve};
 pub use plan::CheckedPlan;
 pub use pty::PrivateTerminal;
 pub use rules::{Access, Effect, LayerStore, Network, PathRules, Rank, Rules, Sharing};

@@ -32,7 +32,7 @@ pub fn resolve(path: &Path) -> Resolved {
 ///
 /// A sandbox's rules name hundreds of paths, and most of them share their folders or do not exist.
 #[derive(Debug, Default)]
-pub(crate) struct Survey(HashMap<OsString, Sighting>);
+pub struct Survey(HashMap<OsString, Sighting>);
 
 /// What a look at a path showed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,7 +44,8 @@ pub(crate) enum Sighting {
 }
 
 impl Survey {
-    pub(crate) fn resolve(&mut self, path: &Path) -> Resolved {
+    /// Like [`resolve`], but each step is taken as it was when this survey first looked at it.
+    pub fn resolve(&mut self, path: &Path) -> Resolved {
         let mut resolved = Resolved {
             path: PathBuf::from("/"),
             links: Vec::new(),

@@ -10,6 +10,7 @@ mod files;
 mod git;
 mod globs;
 mod java_store;
+mod listings;
 mod network;
 mod reach;
 mod roots;

@@ -1,9 +1,10 @@
 //! Tells the user's own files from those that the project could have written.
 
+use std::cell::RefCell;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use outgate_sandbox::resolve;
+use outgate_sandbox::Survey;
 
 use super::{files, git, user_rules};
 use crate::context::Context;
@@ -11,14 +12,18 @@ use crate::registry::UserSettings;
 use crate::settings::Settings;
 
 /// The folders that the repository, or an earlier run in it, may have filled.
-pub(super) struct ProjectsReach(Vec<PathBuf>);
+pub(super) struct ProjectsReach {
+    folders: Vec<PathBuf>,
+    /// The files that are asked about share most of their folders.
+    survey: RefCell<Survey>,
+}
 
 /// Reads the managers' settings. Those within the project's reach are marked as not trusted.
 pub(crate) fn user_settings(settings: &Settings, context: &Context) -> Result<UserSettings> {
     let mut reach = ProjectsReach::of(settings, context)?;
     // A folder that holds the home also holds the user's own settings.
     reach
-        .0
+        .folders
         .retain(|folder| !files::holds_the_home(folder, context));
     let named: Vec<_> = settings.registries.iter().map(|r| r.manager).collect();
     let is_trusted = |path: &Path| !reach.includes(path);
@@ -31,13 +36,16 @@ impl ProjectsReach {
         if let Some(work_tree) = git::work_tree(context.project()?, context) {
             folders.push(work_tree.to_owned());
         }
-        Ok(Self(folders))
+        Ok(Self {
+            folders,
+            survey: RefCell::default(),
+        })
     }
 
     /// Whoever can replace a link on the way to a file decides what that file holds.
     pub(super) fn includes(&self, path: &Path) -> bool {
-        let resolved = resolve(path);
+        let resolved = self.survey.borrow_mut().resolve(path);
         let mut steps = resolved.links.iter().chain([&resolved.path]);
-        steps.any(|step| self.0.iter().any(|folder| step.starts_with(folder)))
+        steps.any(|step| self.folders.iter().any(|folder| step.starts_with(folder)))
     }
 }

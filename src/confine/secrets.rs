@@ -8,6 +8,7 @@ use anyhow::{Context as _, Result};
 use outgate_sandbox::{Access, PathRules, Rank, resolve};
 use rustix::io::Errno;
 
+use super::listings::Listings;
 use crate::context::{Context, account_home};
 use crate::registry::{self, Manager};
 
@@ -95,7 +96,16 @@ pub(super) fn hide_stores(
         }
     }
     let is_in_a_home = |path: &Path| homes.iter().flatten().any(|home| path.starts_with(home));
+    let mut listings = Listings::default();
     for store in stores {
+        paths.access(&store, Access::DenyRead, Rank::Default);
+        if homes
+            .iter()
+            .flatten()
+            .any(|home| listings.lack(home, &store))
+        {
+            continue;
+        }
         let links = links_to_files(&store).with_context(|| {
             format!(
                 "cannot list {}, and so cannot hide what it links to",
@@ -108,7 +118,6 @@ pub(super) fn hide_stores(
                 paths.access(link, Access::DenyRead, Rank::Default);
             }
         }
-        paths.access(store, Access::DenyRead, Rank::Default);
     }
     Ok(())
 }

@@ -3,7 +3,8 @@
 //! A project can link one manager's settings to another's. Read in the wrong format or for the
 //! wrong manager, that file would seem to hold no secret, and would be shown as it is.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use anyhow::anyhow;
@@ -18,7 +19,7 @@ enum Fate {
 }
 
 pub(super) fn settle(settings: &mut UserSettings) {
-    if settings.sources.iter().all(|source| source.is_trusted) {
+    if settings.sources.iter().all(|source| source.is_trusted) || !may_have_twins(settings) {
         return;
     }
     let fates = fates_of(&settings.sources);
@@ -34,6 +35,21 @@ pub(super) fn settle(settings: &mut UserSettings) {
             }),
         }
     }
+}
+
+/// This takes one call for each file, where finding its real path takes one for each folder.
+fn may_have_twins(settings: &UserSettings) -> bool {
+    let mut seen = HashSet::new();
+    for path in settings.sources.iter().filter_map(|s| s.location.path()) {
+        let Ok(metadata) = path.metadata() else {
+            return true;
+        };
+        let is_new = seen.insert(metadata.ino());
+        if !is_new {
+            return true;
+        }
+    }
+    false
 }
 
 fn fates_of(sources: &[Source]) -> Vec<Fate> {
