@@ -55,4 +55,4 @@ pub use crate::context::Context;
 pub use crate::error::Error;
 #[cfg(target_os = "linux")]
 pub use crate::session::{ConnectionGroup, Connections, Report, Session, Tampering, TamperingKind};
-pub use crate::settings::{Mode, PublishedPort, Settings, Sources};
+pub use crate::settings::{Isolation, IsolationChoice, Mode, PublishedPort, Settings, Sources};

@@ -40,18 +40,16 @@ pub(crate) fn proxy_client(gate: &Arc<Gate>, socket: OwnedFd, client: Client) {
     }
 }
 
-/// Starts serving a connection that the kernel redirected here.
+/// Starts serving a connection that was redirected here, on its way to `destination`.
 pub(crate) fn captured_client(
     gate: &Arc<Gate>,
     dns: &Arc<DnsStub>,
     socket: OwnedFd,
     client: Client,
+    destination: std::net::SocketAddr,
 ) {
     let Some((admission, stream)) = admit_raw(gate, socket, client) else {
         return;
-    };
-    let Some(destination) = socket::original_destination(stream.socket()) else {
-        return stream.reset_on_close();
     };
     if destination.port() == dns::PORT {
         tokio::spawn(serve_dns(admission, dns.clone(), stream, client));

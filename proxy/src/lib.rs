@@ -61,7 +61,7 @@ pub use audit::{Audit, Client, Grant, Protocol, Record};
 pub use authority::{Authority, AuthorityError};
 pub use credential::{Credential, CredentialError};
 pub use dns::{NAMESERVER, STAND_IN_RANGE};
-pub use listen::Listener;
+pub use listen::{Listener, Role};
 pub use outgate_matcher as matcher;
 pub use parent::{Parent, ParentError, Parents};
 pub use proxy::{Builder, DEFAULT_MAX_CONNECTIONS, Proxy, Stats};

@@ -26,10 +26,17 @@ pub struct Listener {
     clients: Option<Vec<IpNet>>,
 }
 
+/// What a client expects.
 #[derive(Debug)]
-enum Role {
+#[non_exhaustive]
+pub enum Role {
+    /// It speaks HTTP or SOCKS5 to a proxy.
     Proxy,
+    /// The kernel redirected it here, and knows where it was going.
     Captured,
+    /// It was going to this address, which may be a stand-in or a nameserver.
+    CapturedFor(SocketAddr),
+    /// It is a raw connection to this target.
     Forward(Target),
 }
 
@@ -135,12 +142,18 @@ impl Listener {
 }
 
 impl Role {
-    fn serve(&self, gate: &Arc<Gate>, dns: &Arc<DnsStub>, accepted: Accepted) {
+    pub(crate) fn serve(&self, gate: &Arc<Gate>, dns: &Arc<DnsStub>, accepted: Accepted) {
         let client = client_of(&accepted);
         let socket = accepted.socket;
         match self {
             Self::Proxy => dispatch::proxy_client(gate, socket, client),
-            Self::Captured => dispatch::captured_client(gate, dns, socket, client),
+            Self::Captured => match socket::original_destination(&socket) {
+                Some(address) => dispatch::captured_client(gate, dns, socket, client, address),
+                None => socket::reset_on_close(&socket),
+            },
+            Self::CapturedFor(address) => {
+                dispatch::captured_client(gate, dns, socket, client, *address);
+            }
             Self::Forward(target) => dispatch::forwarded_client(gate, socket, client, target),
         }
     }
@@ -150,7 +163,9 @@ impl Role {
         let socket = accepted.socket;
         match self {
             Self::Proxy => dispatch::turn_away(gate, socket, client, refusal),
-            Self::Captured | Self::Forward(_) => dispatch::reset(gate, socket, client, refusal),
+            Self::Captured | Self::CapturedFor(_) | Self::Forward(_) => {
+                dispatch::reset(gate, socket, client, refusal);
+            }
         }
     }
 }

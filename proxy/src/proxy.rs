@@ -82,6 +82,16 @@ impl Proxy {
         }
     }
 
+    /// Starts serving one `client` that was accepted elsewhere. Call it inside the runtime.
+    pub fn serve_client(&self, client: std::net::TcpStream, role: &crate::Role) -> io::Result<()> {
+        role.serve(
+            &self.gate,
+            &self.dns,
+            crate::socket::Accepted::adopt(client)?,
+        );
+        Ok(())
+    }
+
     /// Answers DNS queries with stand-in addresses, which a [`Listener::captured`] turns back into
     /// names. A resolver is asked only for the SRV, TXT and MX records of allowed names.
     pub async fn serve_dns(&self, socket: UdpSocket) -> io::Result<()> {

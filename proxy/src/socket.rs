@@ -23,6 +23,20 @@ pub(crate) struct Accepted {
     pub(crate) peer: Option<SocketAddr>,
 }
 
+impl Accepted {
+    /// Takes a connection that another listener accepted.
+    pub(crate) fn adopt(client: std::net::TcpStream) -> io::Result<Self> {
+        let peer = client.peer_addr()?;
+        let socket = Socket::from(client);
+        socket.set_nonblocking(true)?;
+        tune(&socket)?;
+        Ok(Self {
+            socket: socket.into(),
+            peer: Some(peer),
+        })
+    }
+}
+
 /// Sets the options of a listener, and those that its connections inherit.
 pub(crate) fn prepare_listener(listener: &Socket) -> io::Result<()> {
     listener.set_nonblocking(true)?;

@@ -12,7 +12,7 @@ use rustix::net::{
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::Error;
+use crate::{Error, Restoration};
 
 /// What the launcher sends after the plan.
 #[derive(Serialize, Deserialize)]
@@ -54,6 +54,7 @@ pub(crate) enum Event {
     FromTerminal(i32),
     /// This signal stopped the command.
     Stopped(i32),
+    Restored(Restoration),
     /// The command's status, as a shell would give it. Everything else inside is dead too.
     Exited(u8),
 }
@@ -65,14 +66,16 @@ pub(crate) enum SocketUse {
     Captured,
     Dns,
     Forward(u16),
-    /// A channel on which init answers each [`Family`] with a new TCP socket.
+    /// A channel on which init answers each [`IpVersion`] with a new TCP socket.
     SocketRequests,
+    /// A channel on which init sends each of the command's connections, with its destination.
+    Connections,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub(crate) enum Family {
-    Ipv4,
-    Ipv6,
+pub(crate) enum IpVersion {
+    Four,
+    Six,
 }
 
 /// One end of a socket pair. Each message is its length and then its bytes.

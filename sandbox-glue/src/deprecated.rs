@@ -7,12 +7,13 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::lower::lower;
+use crate::lower::mounts::Mounts;
 use crate::plan::{Instructions, usable_store};
 use crate::supervision::Supervision;
 use crate::view::RuleTree;
 use crate::{
-    Access, CheckedPlan, Effect, Error, Kernel, LayerStore, Listeners, Network, Rank, Sandbox,
-    Sharing, View,
+    Access, CheckedPlan, Effect, Error, Kernel, LayerStore, Level, Listeners, Network, Rank,
+    Sandbox, Sharing, View,
 };
 
 /// Everything that the sandbox's init needs. It is checked only when the sandbox is built.
@@ -61,10 +62,13 @@ impl Plan {
     fn check(self) -> Result<CheckedPlan, Error> {
         let kernel = Kernel {
             landlock_abi: self.landlock_abi,
-            is_nested: self.nested,
+            enclosing: self.nested.then_some(Level::Full),
             supervision: Supervision::probe(),
         };
-        let files = lower(&self.view, kernel)?;
+        let level = kernel.strongest_level();
+        kernel.check(level)?;
+        let files = lower(&self.view, kernel, level)?;
+        let has_layers = files.mounts.as_ref().is_some_and(Mounts::has_layers);
         let store = self
             .layer_store
             .map_or(LayerStore::Memory, LayerStore::Kept);
@@ -73,10 +77,14 @@ impl Plan {
             environment: self.environment,
             directory: self.directory,
             descriptor_limit: self.descriptor_limit,
-            layer_store: usable_store(store, &files),
+            layer_store: usable_store(has_layers.then_some(store)),
             files,
+            mirror: None,
+            sockets: self.view.sockets.clone(),
+            save_folder: None,
             network: self.network,
             kernel,
+            level,
         };
         Ok(CheckedPlan {
             view: self.view,

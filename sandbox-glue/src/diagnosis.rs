@@ -4,7 +4,9 @@ use std::path::PathBuf;
 
 use crate::{Error, Kernel, Stage};
 
-const OLDEST_KERNEL: (u32, u32) = (5, 13);
+const OLDEST_KERNEL: (u32, u32) = (5, 12);
+/// The first whose Landlock lets files move between folders.
+const OLDEST_FOR_LANDLOCK: (u32, u32) = (5, 19);
 
 /// A kernel setting that switches namespaces off when it is 0.
 #[derive(Clone, Copy, Debug)]
@@ -29,13 +31,16 @@ const NAMESPACE_SYSCTLS: [Sysctl; 3] = [
 ];
 
 const MASKED_PROC_ADVICE: &str = "Parts of /proc are masked, as in a container, so the kernel \
-    refuses a new one. Start the container with `--security-opt systempaths=unconfined` (Docker) \
-    or `--security-opt unmask=/proc/*` (Podman), or police it from outside with `outgate serve`.";
+    refuses a new one. For every promise, start the container with \
+    `--security-opt systempaths=unconfined` (Docker) or `--security-opt unmask=/proc/*` (Podman).";
 const NO_LANDLOCK_ADVICE: &str = "Landlock is off. Add `landlock` to the kernel's `lsm=` boot \
     option or, in a container, allow the landlock_* system calls.";
+const OLD_LANDLOCK_ADVICE: &str = "The levels `full` and `landlock` need Linux 5.19 or later. \
+    On Ubuntu 22.04, `sudo apt install linux-generic-hwe-22.04` installs such a kernel.";
 const SECCOMP_ADVICE: &str = "A seccomp filter, probably a container's, forbids namespaces or \
-    mounts. Give the container a profile that allows unshare, mount, mount_setattr, open_tree, \
-    move_mount, fsopen, fsconfig and fsmount, or police it from outside with `outgate serve`.";
+    mounts. For every promise, start the container with `--security-opt seccomp=unconfined \
+    --security-opt apparmor=unconfined --security-opt systempaths=unconfined`, which weakens the \
+    container itself.";
 
 /// The facts about a machine that explain most failures.
 #[derive(Clone, Debug, Default)]
@@ -79,7 +84,7 @@ impl Machine {
         if self.kernel < OLDEST_KERNEL {
             let (major, minor) = self.kernel;
             return Some(format!(
-                "This is Linux {major}.{minor}, and `outgate run` needs 5.13 or later. \
+                "This is Linux {major}.{minor}, and `outgate run` needs 5.12 or later. \
                  `outgate serve` works here."
             ));
         }
@@ -94,11 +99,12 @@ impl Machine {
                  sysctl {name}={working_value}"
             ));
         }
-        // A namespace without capabilities fails at whichever step first needs one.
-        let needs_capabilities = (Stage::Namespaces..=Stage::Files).contains(&error.stage());
-        let lacks_capabilities = needs_capabilities && error.was_refused();
+        let lacks_capabilities = lacks_capabilities(error);
         match error.stage() {
             Stage::Proc if self.proc_is_masked => Some(MASKED_PROC_ADVICE.to_owned()),
+            Stage::Landlock if self.kernel < OLDEST_FOR_LANDLOCK => {
+                Some(OLD_LANDLOCK_ADVICE.into())
+            }
             Stage::Landlock if self.landlock_abi == 0 => Some(NO_LANDLOCK_ADVICE.to_owned()),
             _ if lacks_capabilities && self.under_seccomp => Some(SECCOMP_ADVICE.to_owned()),
             _ if lacks_capabilities && self.apparmor_restricts => Some(self.apparmor_advice()),
@@ -106,17 +112,34 @@ impl Machine {
         }
     }
 
+    /// Whether `error` comes from how this machine is set up, so that only the `landlock` level can work.
+    pub fn forbids_namespaces(&self, error: &Error) -> bool {
+        let is_restricted = self.under_seccomp || self.apparmor_restricts;
+        match error.stage() {
+            Stage::Namespaces => error.was_refused() || self.switched_off.is_some(),
+            Stage::Proc => error.was_refused() && (self.proc_is_masked || is_restricted),
+            _ => lacks_capabilities(error) && is_restricted,
+        }
+    }
+
+    /// Whether AppArmor strips the capabilities of user namespaces, as on Ubuntu 24.04.
+    pub fn apparmor_restricts_namespaces(&self) -> bool {
+        self.apparmor_restricts
+    }
+
     fn apparmor_advice(&self) -> String {
         format!(
             "AppArmor strips the capabilities of user namespaces, as on Ubuntu 24.04. \
-             Exempt this one binary: save the profile below as /etc/apparmor.d/outgate, and run \
-             `sudo apparmor_parser -r /etc/apparmor.d/outgate`.\n\n\
-             abi <abi/4.0>,\n\
-             include <tunables/global>\n\n\
-             profile outgate {:?} flags=(unconfined) {{\n  userns,\n}}",
-            self.program
+             This exempts the one binary: sudo {} setup",
+            self.program.display()
         )
     }
+}
+
+/// A namespace without capabilities fails at whichever step first needs one.
+fn lacks_capabilities(error: &Error) -> bool {
+    let needs_capabilities = (Stage::Namespaces..=Stage::Files).contains(&error.stage());
+    needs_capabilities && error.was_refused()
 }
 
 fn kernel_version() -> (u32, u32) {
@@ -179,18 +202,17 @@ mod tests {
     }
 
     #[test]
-    fn apparmor_gets_a_profile_for_this_binary() {
+    fn apparmor_gets_the_command_that_exempts_this_binary() {
         let mut machine = healthy();
         machine.apparmor_restricts = true;
-        let profile = "profile outgate \"/opt/outgate\" flags=(unconfined)";
-        assert_advice(&machine, Stage::Network, profile);
+        assert_advice(&machine, Stage::Network, "sudo /opt/outgate setup");
     }
 
     #[test]
     fn an_old_kernel_is_told_the_version_that_works() {
         let mut machine = healthy();
         machine.kernel = (5, 10);
-        assert_advice(&machine, Stage::Files, "needs 5.13");
+        assert_advice(&machine, Stage::Files, "needs 5.12");
     }
 
     #[test]
@@ -205,6 +227,12 @@ mod tests {
         let mut machine = healthy();
         machine.switched_off = Some(NAMESPACE_SYSCTLS[1]);
         assert_advice(&machine, Stage::Namespaces, "namespaces=10000");
+    }
+
+    #[test]
+    fn namespaces_that_are_only_used_up_are_not_forbidden() {
+        assert!(!healthy().forbids_namespaces(&failure(Stage::Namespaces, Errno::NOSPC)));
+        assert!(healthy().forbids_namespaces(&failure(Stage::Namespaces, Errno::PERM)));
     }
 
     #[test]

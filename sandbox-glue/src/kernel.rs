@@ -1,5 +1,8 @@
 //! What the kernel offers a sandbox.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+
 use landlock::{
     ABI, Access, AccessFs, CompatLevel, Compatible, CreateRulesetError, Ruleset, RulesetAttr,
     RulesetCreated, RulesetError, Scope,
@@ -7,12 +10,16 @@ use landlock::{
 use serde::{Deserialize, Serialize};
 
 use crate::supervision::Supervision;
-use crate::sys;
+use crate::{Error, Level, Stage, sys};
 
 /// The name under which the helper is started, and by which it knows what it is.
 pub(crate) const HELPER_NAME: &str = "outgate-init";
 /// The first Landlock version that lets a file move from one folder to another (Linux 5.19).
 const MOVES_FILES: u32 = 2;
+/// The first Landlock version that covers truncation (Linux 6.2).
+const COVERS_TRUNCATION: u32 = 3;
+/// The first Landlock version that covers signals (Linux 6.12).
+const COVERS_SIGNALS: u32 = 6;
 /// The first Landlock version that tells the command's Unix sockets from the machine's (Linux 7.1).
 const SEPARATES_SOCKETS: u32 = 9;
 
@@ -20,7 +27,8 @@ const SEPARATES_SOCKETS: u32 = 9;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Kernel {
     pub(crate) landlock_abi: u32,
-    pub(crate) is_nested: bool,
+    /// The level of the outgate sandbox that this process is in, if it is in one with namespaces.
+    pub(crate) enclosing: Option<Level>,
     pub(crate) supervision: Supervision,
 }
 
@@ -39,7 +47,7 @@ impl Kernel {
         let claimed = sys::landlock_abi();
         Self {
             landlock_abi: highest_accepted(claimed, accepts_landlock),
-            is_nested: is_inside_a_sandbox(),
+            enclosing: enclosing_level(),
             supervision: Supervision::probe(),
         }
     }
@@ -53,9 +61,56 @@ impl Kernel {
         }
     }
 
-    /// Whether this process is inside another outgate's sandbox, whose Landlock forbids mounts.
+    /// Whether this process is inside another outgate's sandbox.
     pub fn is_nested(self) -> bool {
-        self.is_nested
+        self.enclosing.is_some()
+    }
+
+    /// Whether an enclosing sandbox keeps this process from making mounts.
+    pub fn forbids_mounts(self) -> bool {
+        match self.enclosing {
+            None => false,
+            // Root cannot be mapped into a further user namespace, and so could make no file there.
+            Some(Level::Namespaces) => rustix::process::geteuid().is_root(),
+            Some(_) => true,
+        }
+    }
+
+    /// The strongest level that this kernel has, if it allows user namespaces.
+    pub fn strongest_level(self) -> Level {
+        if self.moves_files_between_folders() || self.forbids_mounts() {
+            Level::Full
+        } else {
+            Level::Namespaces
+        }
+    }
+
+    /// Fails if this kernel lacks what `level` needs, apart from namespaces. Only
+    /// [`Sandbox::try_namespaces`](crate::Sandbox::try_namespaces) can tell about those.
+    pub fn check(self, level: Level) -> Result<(), Error> {
+        if level == Level::Namespaces && self.forbids_mounts() {
+            let cause = "the enclosing sandbox forbids that";
+            return Err(Error::new(Stage::Files, "make mounts", cause));
+        }
+        // A nested sandbox has nothing else to confine files with, so there any version will do.
+        let needed = match level {
+            Level::Namespaces => 0,
+            Level::Full if self.forbids_mounts() => 1,
+            Level::Full | Level::Landlock => MOVES_FILES,
+        };
+        if self.landlock_abi < needed {
+            let cause = match self.landlock_abi {
+                0 => "the kernel does not offer it",
+                _ => "before Linux 5.19 it keeps files from moving between folders",
+            };
+            return Err(Error::new(Stage::Landlock, "apply Landlock", cause));
+        }
+        if level == Level::Landlock
+            && let Some(obstacle) = self.supervision.obstacle(level)
+        {
+            return Err(Error::new(Stage::Seccomp, "start a supervisor", obstacle));
+        }
+        Ok(())
     }
 
     /// The Landlock version, or 0 if there is none.
@@ -70,18 +125,29 @@ impl Kernel {
 
     /// Whether a confined command can use its own Unix sockets while the machine's stay closed.
     pub fn separates_unix_sockets(self) -> bool {
-        !matches!(self.socket_guard(), SocketGuard::OnlyPairs(_))
+        let guard = self.socket_guard(self.strongest_level());
+        !matches!(guard, SocketGuard::OnlyPairs(_))
     }
 
-    pub(crate) fn socket_guard(self) -> SocketGuard {
+    /// Whether Landlock keeps a file that cannot be written from being truncated.
+    pub(crate) fn covers_truncation(self) -> bool {
+        self.landlock_abi >= COVERS_TRUNCATION
+    }
+
+    /// Whether Landlock keeps signals inside the sandbox.
+    pub(crate) fn covers_signals(self) -> bool {
+        self.landlock_abi >= COVERS_SIGNALS
+    }
+
+    pub(crate) fn socket_guard(self, level: Level) -> SocketGuard {
         // An enclosing supervisor connects with its own rights, which this Landlock does not limit.
-        let is_bypassed = self.is_nested && self.supervision == Supervision::Taken;
-        if self.landlock_abi >= SEPARATES_SOCKETS && !is_bypassed {
+        let is_bypassed = self.is_nested() && self.supervision == Supervision::Taken;
+        if level == Level::Full && self.landlock_abi >= SEPARATES_SOCKETS && !is_bypassed {
             return SocketGuard::Landlock;
         }
-        match self.supervision.obstacle() {
+        match self.supervision.obstacle(level) {
             Some(obstacle) => SocketGuard::OnlyPairs(obstacle),
-            None if self.is_nested => {
+            None if self.forbids_mounts() && level != Level::Landlock => {
                 SocketGuard::OnlyPairs("a nested sandbox has no /proc of its own to supervise with")
             }
             None => SocketGuard::Supervisor,
@@ -133,11 +199,15 @@ fn accepts_landlock(version: u32) -> bool {
 
 /// The answer comes from the kernel, because a variable can be stray. Only whoever makes a PID
 /// namespace chooses its first process.
-fn is_inside_a_sandbox() -> bool {
-    let Ok(arguments) = std::fs::read("/proc/1/cmdline") else {
-        return false;
-    };
-    arguments.split(|&byte| byte == 0).next() == Some(HELPER_NAME.as_bytes())
+fn enclosing_level() -> Option<Level> {
+    let arguments = std::fs::read("/proc/1/cmdline").ok()?;
+    let mut arguments = arguments.split(|&byte| byte == 0).map(OsStr::from_bytes);
+    if arguments.next()? != HELPER_NAME {
+        return None;
+    }
+    // An older outgate names no level, and has only this one.
+    let level = arguments.next().and_then(Level::from_word);
+    Some(level.unwrap_or(Level::Full))
 }
 
 #[cfg(test)]

@@ -1,5 +1,6 @@
 //! The launcher's side: start the helper, take the listeners, and wait for the command.
 
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::CommandExt;
@@ -14,7 +15,10 @@ use crate::error::During;
 use crate::inside;
 use crate::job::Job;
 use crate::kernel::HELPER_NAME;
-use crate::{CheckedPlan, Error, Listeners, PrivateTerminal, Signals, Stage, Stopper, Streams};
+use crate::{
+    CheckedPlan, Error, Kernel, Level, Listeners, PrivateTerminal, Restoration, Rules, Signals,
+    Stage, Stopper, Streams,
+};
 
 /// A sandbox: begin it, apply a plan, and run its command.
 ///
@@ -28,6 +32,7 @@ pub struct Sandbox {
     terminal: Option<Arc<PrivateTerminal>>,
     stopper: Stopper,
     notices: Vec<String>,
+    restorations: Vec<Restoration>,
 }
 
 /// Waits for the keeper when it is dropped. The keeper in turn waits for init.
@@ -46,7 +51,37 @@ impl Sandbox {
         streams: &Streams,
         terminal: Option<Arc<PrivateTerminal>>,
     ) -> Result<Self, Error> {
-        Self::spawn(streams, terminal).during(Stage::Launch, "start the helper")
+        Self::begin_at(Level::Full, streams, terminal)
+    }
+
+    /// The same for a plan at `level`.
+    pub fn begin_at(
+        level: Level,
+        streams: &Streams,
+        terminal: Option<Arc<PrivateTerminal>>,
+    ) -> Result<Self, Error> {
+        Self::spawn(level, streams, terminal).during(Stage::Launch, "start the helper")
+    }
+
+    /// Builds an empty sandbox at `level`, to see whether this machine allows that.
+    pub fn try_namespaces(level: Level, kernel: Kernel) -> Result<(), Error> {
+        let null = || {
+            let file = File::options().read(true).write(true).open("/dev/null");
+            file.map(OwnedFd::from)
+                .during(Stage::Launch, "open /dev/null")
+        };
+        let streams = Streams {
+            input: Some(null()?),
+            output: Some(null()?),
+            errors: Some(null()?),
+        };
+        let mut sandbox = Self::begin_at(level, &streams, None)?;
+        let rules = Rules {
+            directory: "/".into(),
+            ..Rules::default()
+        };
+        sandbox.apply(&CheckedPlan::at(level, Vec::new(), rules, kernel)?, || ())?;
+        Ok(())
     }
 
     /// Lets `stopper` signal the command.
@@ -73,6 +108,7 @@ impl Sandbox {
             match heard.during(Stage::Launch, "hear from the helper")? {
                 (Event::Socket(purpose), Some(socket)) => listeners.add(purpose, socket),
                 (Event::Notice(notice), _) => self.notices.push(notice),
+                (Event::Restored(restoration), _) => self.restorations.push(restoration),
                 (Event::Ready { group }, _) => self.group = Pid::from_raw(group),
                 (Event::Failed(error), _) => return Err(error),
                 // The kernel drops a descriptor that the receiver has no room for.
@@ -88,6 +124,11 @@ impl Sandbox {
     /// What did not go as planned, without making the sandbox any more open.
     pub fn notices(&self) -> &[String] {
         &self.notices
+    }
+
+    /// The protected paths that were put back, at [`Level::Landlock`].
+    pub fn restorations(&self) -> &[Restoration] {
+        &self.restorations
     }
 
     /// Runs the command as part of this process's job, and returns its status as a shell would.
@@ -111,9 +152,10 @@ impl Sandbox {
             if !has_event {
                 continue;
             }
-            match self.next_event()? {
+            match next_event(&self.channel, &mut failure)? {
                 Event::Exited(status) => return failure.map_or(Ok(status), Err),
                 Event::Failed(error) => failure = Some(error),
+                Event::Restored(restoration) => self.restorations.push(restoration),
                 Event::Stopped(signal) => job.command_stopped(signal),
                 Event::FromTerminal(signal) => job.terminal_signalled(signal),
                 _ => {}
@@ -126,10 +168,12 @@ impl Sandbox {
     /// Unlike [`Sandbox::run`], this changes nothing about the calling process.
     pub fn run_detached(&mut self) -> Result<u8, Error> {
         self.start(Attachment::Detached)?;
+        let mut failure = None;
         loop {
-            match self.next_event()? {
-                Event::Exited(status) => return Ok(status),
-                Event::Failed(error) => return Err(error),
+            match next_event(&self.channel, &mut failure)? {
+                Event::Exited(status) => return failure.map_or(Ok(status), Err),
+                Event::Failed(error) => failure = Some(error),
+                Event::Restored(restoration) => self.restorations.push(restoration),
                 _ => {}
             }
         }
@@ -142,14 +186,13 @@ impl Sandbox {
         Ok(())
     }
 
-    fn next_event(&self) -> Result<Event, Error> {
-        let event = self.channel.receive();
-        event.during(Stage::Launch, "hear from the sandbox")
-    }
-
     /// The helper gets the channel as its standard input, and the real input through the channel.
     /// So no descriptor is ever inheritable, and none can leak to a child of another thread.
-    fn spawn(streams: &Streams, terminal: Option<Arc<PrivateTerminal>>) -> io::Result<Self> {
+    fn spawn(
+        level: Level,
+        streams: &Streams,
+        terminal: Option<Arc<PrivateTerminal>>,
+    ) -> io::Result<Self> {
         // Otherwise the new process would run the whole program again, and start another in turn.
         if !inside::can_become_helper() {
             return Err(io::Error::other("`main` must call `enter_if_helper` first"));
@@ -166,7 +209,7 @@ impl Sandbox {
         channel.send_with(&(), Some(input.as_fd()))?;
 
         let mut helper = Command::new("/proc/self/exe");
-        helper.arg0(HELPER_NAME).env_clear();
+        helper.arg0(HELPER_NAME).arg(level.word()).env_clear();
         helper.stdin(OwnedFd::from(theirs));
         helper.stdout(choose(&streams.output, rustix::stdio::stdout())?);
         helper.stderr(choose(&streams.errors, rustix::stdio::stderr())?);
@@ -177,8 +220,17 @@ impl Sandbox {
             terminal,
             stopper: Stopper::default(),
             notices: Vec::new(),
+            restorations: Vec::new(),
         })
     }
+}
+
+/// If the sandbox has gone silent, the `failure` that it reported before says why.
+fn next_event(channel: &Channel, failure: &mut Option<Error>) -> Result<Event, Error> {
+    let event = channel
+        .receive()
+        .during(Stage::Launch, "hear from the sandbox");
+    event.map_err(|silence| failure.take().unwrap_or(silence))
 }
 
 impl Drop for Keeper {

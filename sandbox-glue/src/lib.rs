@@ -4,8 +4,8 @@
 //!
 //! 1. The caller says what the command may do, as [`Rules`]. They are plain data, and say nothing
 //!    about how they will be enforced.
-//! 2. [`CheckedPlan::new`] lowers the rules to what this [`Kernel`] offers: mounts and Landlock
-//!    grants. It fails if a rule cannot be enforced.
+//! 2. [`CheckedPlan::new`] lowers the rules to what this [`Kernel`] offers at one [`Level`]: mounts,
+//!    Landlock grants, or both. It fails if a rule cannot be enforced.
 //! 3. A [`Sandbox`] applies the plan and runs the command.
 //!
 //! [`Sandbox::begin`] starts this same program again with an empty environment, so that nothing of
@@ -19,6 +19,9 @@
 //! ```
 //!
 //! Init exits when the control socket closes, and the kernel then kills everything inside.
+//!
+//! At [`Level::Landlock`] there is no namespace. Init then makes the command's sockets for it and
+//! ends its processes itself, and the keeper puts the protected paths back afterwards.
 #![cfg(target_os = "linux")]
 
 mod channel;
@@ -29,11 +32,13 @@ mod inside;
 mod job;
 mod kernel;
 mod launch;
+mod level;
 mod listeners;
 mod lower;
 mod paths;
 mod plan;
 mod pty;
+mod restoration;
 mod rules;
 mod signals;
 mod stopper;
@@ -50,10 +55,12 @@ pub use error::{Error, Stage};
 pub use inside::enter_if_helper;
 pub use kernel::Kernel;
 pub use launch::Sandbox;
-pub use listeners::{Inner, Listeners};
+pub use level::Level;
+pub use listeners::{Connections, Destination, Inner, Listeners};
 pub use paths::{Resolved, Survey, resolve};
 pub use plan::CheckedPlan;
 pub use pty::PrivateTerminal;
+pub use restoration::{Restoration, RestorationOutcome};
 pub use rules::{Access, Effect, LayerStore, Network, PathRules, Rank, Rules, Sharing};
 pub use signals::Signals;
 pub use stopper::Stopper;

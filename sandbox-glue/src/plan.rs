@@ -7,9 +7,10 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::kernel::SocketGuard;
+use crate::lower::mirror::{self, Mirror};
 use crate::lower::mounts::Mounts;
-use crate::lower::{Enforcement, lower};
-use crate::{Error, Kernel, LayerStore, Network, Rules, View, resolve, wire};
+use crate::lower::{Enforcement, fifos, lower};
+use crate::{Error, Kernel, LayerStore, Level, Network, Rules, View, resolve, wire};
 
 const TEMPORARY_FOLDER_VARIABLES: [&str; 3] = ["TMPDIR", "TMP", "TEMP"];
 
@@ -29,28 +30,68 @@ pub(crate) struct Instructions {
     pub(crate) directory: PathBuf,
     pub(crate) descriptor_limit: Option<u64>,
     pub(crate) files: Enforcement,
+    /// Only the `landlock` level has one.
+    pub(crate) mirror: Option<Mirror>,
+    /// The machine's Unix sockets that the command may connect to.
+    #[serde(with = "wire::Paths")]
+    pub(crate) sockets: Vec<PathBuf>,
     pub(crate) layer_store: LayerStore,
+    #[serde(with = "wire::MaybePath")]
+    pub(crate) save_folder: Option<PathBuf>,
     pub(crate) network: Network,
     pub(crate) kernel: Kernel,
+    pub(crate) level: Level,
+}
+
+impl Instructions {
+    pub(crate) fn socket_guard(&self) -> SocketGuard {
+        self.kernel.socket_guard(self.level)
+    }
 }
 
 impl CheckedPlan {
     /// Plans to run `command`, which is a program and its arguments, under `rules`.
     ///
-    /// With an empty command, the sandbox is built and then exits with 0.
-    pub fn new(command: Vec<OsString>, mut rules: Rules, kernel: Kernel) -> Result<Self, Error> {
-        let view = View::new(rules.paths)?;
-        let files = lower(&view, kernel)?;
-        redirect_temporary_files(&mut rules.variables, &view, &rules.directory);
+    /// With an empty command, the sandbox is built and then exits with 0. The level is the
+    /// kernel's [strongest](Kernel::strongest_level).
+    pub fn new(command: Vec<OsString>, rules: Rules, kernel: Kernel) -> Result<Self, Error> {
+        Self::at(kernel.strongest_level(), command, rules, kernel)
+    }
+
+    /// The same at `level`.
+    pub fn at(
+        level: Level,
+        command: Vec<OsString>,
+        mut rules: Rules,
+        kernel: Kernel,
+    ) -> Result<Self, Error> {
+        kernel.check(level)?;
+        if level == Level::Namespaces {
+            fifos::cover_for_root(&mut rules.paths);
+        }
+        let view = View::new(std::mem::take(&mut rules.paths))?;
+        let files = lower(&view, kernel, level)?;
+        let mirror = match level {
+            Level::Landlock => Some(plan_mirror(&view, &mut rules)?),
+            Level::Full | Level::Namespaces => {
+                redirect_temporary_files(&mut rules.variables, &view, &rules.directory);
+                None
+            }
+        };
+        let has_layers = mirror.is_some() || files.mounts.as_ref().is_some_and(Mounts::has_layers);
         let instructions = Instructions {
             command,
             environment: rules.variables.into_iter().collect(),
             directory: rules.directory,
             descriptor_limit: rules.descriptor_limit,
-            layer_store: usable_store(rules.layer_store, &files),
             files,
+            mirror,
+            sockets: view.sockets.clone(),
+            layer_store: usable_store(has_layers.then_some(rules.layer_store)),
+            save_folder: rules.save_folder.map(|folder| resolve(&folder).path),
             network: rules.network,
             kernel,
+            level,
         };
         Ok(Self { view, instructions })
     }
@@ -65,7 +106,10 @@ impl CheckedPlan {
         if let Some(mounts) = &self.instructions.files.mounts {
             notices.extend_from_slice(&mounts.notices);
         }
-        if let SocketGuard::OnlyPairs(obstacle) = self.instructions.kernel.socket_guard() {
+        if let Some(mirror) = &self.instructions.mirror {
+            notices.extend_from_slice(&mirror.notices);
+        }
+        if let SocketGuard::OnlyPairs(obstacle) = self.instructions.socket_guard() {
             notices.push(format!(
                 "the command can make no Unix sockets apart from pairs, because {obstacle}"
             ));
@@ -75,13 +119,26 @@ impl CheckedPlan {
 }
 
 /// The helper follows no symlink, so those on the way to the store are followed here.
-pub(crate) fn usable_store(store: LayerStore, files: &Enforcement) -> LayerStore {
-    let has_layers = files.mounts.as_ref().is_some_and(Mounts::has_layers);
-    match store {
-        LayerStore::Kept(folder) if has_layers => LayerStore::Kept(resolve(&folder).path),
-        LayerStore::Discarded(folder) if has_layers => LayerStore::Discarded(resolve(&folder).path),
+pub(crate) fn usable_store(needed: Option<LayerStore>) -> LayerStore {
+    match needed {
+        Some(LayerStore::Kept(folder)) => LayerStore::Kept(resolve(&folder).path),
+        Some(LayerStore::Discarded(folder)) => LayerStore::Discarded(resolve(&folder).path),
         _ => LayerStore::Memory,
     }
+}
+
+/// Without mounts, the private `/tmp` too is reached only through variables.
+fn plan_mirror(view: &View, rules: &mut Rules) -> Result<Mirror, Error> {
+    let [main_variable, ..] = TEMPORARY_FOLDER_VARIABLES;
+    let chosen = rules.variables.entry(main_variable.into()).or_default();
+    if !Path::new(chosen).is_absolute() || !Path::new(chosen).is_dir() {
+        *chosen = "/tmp".into();
+    }
+    let machines_folder = PathBuf::from(&chosen);
+    redirect_temporary_files(&mut rules.variables, view, &rules.directory);
+    let names = TEMPORARY_FOLDER_VARIABLES.map(OsString::from);
+    rules.place_variables.extend(names);
+    mirror::lower(view, rules, &machines_folder)
 }
 
 /// A variable that names a temporary folder which the command cannot write gets `/tmp` instead.
@@ -108,7 +165,7 @@ mod tests {
     fn kernel(landlock_abi: u32) -> Kernel {
         Kernel {
             landlock_abi,
-            is_nested: false,
+            enclosing: None,
             supervision: Supervision::Taken,
         }
     }
@@ -119,12 +176,23 @@ mod tests {
     }
 
     #[test]
-    fn there_is_no_plan_without_landlock() {
-        assert_eq!(failing_stage(Rules::default(), kernel(1)), None);
+    fn before_landlock_2_the_plan_is_for_the_namespaces_level() {
+        let level = |abi| {
+            let plan = CheckedPlan::new(Vec::new(), Rules::default(), kernel(abi));
+            plan.unwrap().instructions.level
+        };
         assert_eq!(
-            failing_stage(Rules::default(), kernel(0)),
-            Some(Stage::Landlock)
+            [0, 1, 2].map(level),
+            [Level::Namespaces, Level::Namespaces, Level::Full]
         );
+    }
+
+    #[test]
+    fn before_landlock_2_there_is_no_plan_for_another_level() {
+        for level in [Level::Full, Level::Landlock] {
+            let plan = CheckedPlan::at(level, Vec::new(), Rules::default(), kernel(1));
+            assert_eq!(plan.unwrap_err().stage(), Stage::Landlock);
+        }
     }
 
     #[test]

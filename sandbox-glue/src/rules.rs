@@ -16,6 +16,14 @@ pub struct Rules {
     pub paths: PathRules,
     /// The command's whole environment.
     pub variables: BTreeMap<OsString, OsString>,
+    /// The variables that tell programs where a file or folder is, such as `HOME`.
+    ///
+    /// Without mounts, a cache, a private folder or a file's other content is reached only through
+    /// these. Each one that leads to such a thing is pointed at its substitute.
+    pub place_variables: Vec<OsString>,
+    /// The folder in which protected paths are saved, where no mount can protect them. Runs that
+    /// overlap must name the same one, or a later run could save what an earlier one had changed.
+    pub save_folder: Option<PathBuf>,
     /// What listens inside.
     pub network: Network,
     /// Where the command starts.

@@ -6,5 +6,6 @@ use std::ffi::OsString;
 use serde_with::{As, FromInto};
 
 pub(crate) type OnePath = As<FromInto<OsString>>;
+pub(crate) type MaybePath = As<Option<FromInto<OsString>>>;
 pub(crate) type Paths = As<Vec<FromInto<OsString>>>;
 pub(crate) type PathSet = As<BTreeSet<FromInto<OsString>>>;

@@ -65,8 +65,10 @@ Examples:
   outgate policy --from-log run.jsonl > policy.toml
   outgate policy --codex ~/.codex/config.toml")]
     Policy(Print),
-    /// Try each kernel feature that `run` needs, and say how to get what is missing
+    /// Say which isolation level this machine gets, and how to raise it
     Doctor,
+    /// As root, let this one binary use user namespaces where AppArmor restricts them
+    Setup(Setup),
     /// Print completions for a shell
     Completions { shell: clap_complete::Shell },
     /// Print the man page, or write one for each command into FOLDER
@@ -123,6 +125,9 @@ pub(super) struct PolicyFlags {
 #[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Sandbox")]
 pub(super) struct SandboxFlags {
+    /// How the command is confined [default: the strongest level that keeps every promise]
+    #[arg(long, value_name = "LEVEL", ignore_case = true)]
+    pub(super) isolation: Option<IsolationFlag>,
     /// What the command may write [default: workspace-write]
     #[arg(long, ignore_case = true)]
     pub(super) mode: Option<ModeFlag>,
@@ -228,6 +233,13 @@ pub(super) struct Check {
 }
 
 #[derive(Args)]
+pub(super) struct Setup {
+    /// Remove the AppArmor profile again
+    #[arg(long)]
+    pub(super) undo: bool,
+}
+
+#[derive(Args)]
 pub(super) struct Print {
     /// Add a rule for each unlisted target in this log
     #[arg(long, value_name = "FILE")]
@@ -246,6 +258,18 @@ pub(super) enum UnlistedFlag {
     Report,
     /// Hold the connection and ask
     Ask,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(super) enum IsolationFlag {
+    /// Namespaces, with Landlock behind them
+    Full,
+    /// Namespaces alone, so that the command can have a sandbox of its own
+    Namespaces,
+    /// Landlock alone, which works in a default container and keeps fewer promises
+    Landlock,
+    /// The strongest of these that works here
+    Best,
 }
 
 #[derive(Clone, Copy, ValueEnum)]

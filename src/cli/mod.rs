@@ -70,11 +70,11 @@ pub fn main() -> ExitCode {
     status
 }
 
-/// A command that carries no traffic waits for its reader without limit, as any program does.
+/// A command that no traffic depends on waits for its reader without limit, as any program does.
 fn patience_of(command: &Command) -> Option<Duration> {
     match command {
         Command::Run(_) => Some(RUN_PATIENCE),
-        Command::Serve(_) => Some(SERVE_PATIENCE),
+        Command::Serve(_) | Command::Bridge(_) => Some(SERVE_PATIENCE),
         _ => None,
     }
 }
@@ -85,8 +85,12 @@ fn dispatch(command: Command, context: Context) -> Result<u8> {
         Command::Run(arguments) => commands::run::main(*arguments, context),
         #[cfg(target_os = "linux")]
         Command::Doctor => commands::doctor::main(&context),
+        #[cfg(target_os = "linux")]
+        Command::Setup(arguments) => commands::setup::main(&arguments),
         #[cfg(not(target_os = "linux"))]
-        Command::Run(_) | Command::Doctor => anyhow::bail!("the sandbox needs Linux 5.13 or later"),
+        Command::Run(_) | Command::Doctor | Command::Setup(_) => {
+            anyhow::bail!("the sandbox needs Linux 5.12 or later")
+        }
         Command::Serve(arguments) => commands::serve::main(&arguments, &context),
         Command::Bridge(arguments) => commands::bridge::main(arguments),
         Command::Check(arguments) => commands::check::main(&arguments, &context),

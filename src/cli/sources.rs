@@ -2,8 +2,8 @@
 
 use outgate_matcher::Unlisted;
 
-use super::flags::{ModeFlag, PolicyFlags, SandboxFlags, UnlistedFlag};
-use crate::settings::{Mode, Sources};
+use super::flags::{IsolationFlag, ModeFlag, PolicyFlags, SandboxFlags, UnlistedFlag};
+use crate::settings::{Isolation, IsolationChoice, Mode, Sources};
 
 pub(super) fn from_flags(policy: &PolicyFlags, sandbox: &SandboxFlags) -> Sources {
     let policy = policy.clone();
@@ -23,6 +23,7 @@ pub(super) fn from_flags(policy: &PolicyFlags, sandbox: &SandboxFlags) -> Source
         download_only: policy.download_only,
         credential: policy.credential,
         log: policy.log,
+        isolation: sandbox.isolation.map(IsolationChoice::from),
         mode: sandbox.mode.map(Mode::from),
         write: sandbox.write,
         deny_write: sandbox.deny_write,
@@ -41,6 +42,17 @@ impl From<UnlistedFlag> for Unlisted {
             UnlistedFlag::Deny => Self::Deny,
             UnlistedFlag::Report => Self::Report,
             UnlistedFlag::Ask => Self::Ask,
+        }
+    }
+}
+
+impl From<IsolationFlag> for IsolationChoice {
+    fn from(flag: IsolationFlag) -> Self {
+        match flag {
+            IsolationFlag::Full => Self::Only(Isolation::Full),
+            IsolationFlag::Namespaces => Self::Only(Isolation::Namespaces),
+            IsolationFlag::Landlock => Self::Only(Isolation::Landlock),
+            IsolationFlag::Best => Self::Best,
         }
     }
 }

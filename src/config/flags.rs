@@ -73,6 +73,7 @@ fn rule(flag: &str, action: Action, text: &str) -> Result<Rule> {
 }
 
 fn read_paths(sources: &Sources, settings: &mut Settings) -> Result<()> {
+    settings.isolation = sources.isolation.or(settings.isolation);
     settings.mode = sources.mode.or(settings.mode);
     for (flag, action, paths) in [
         ("--write", PathAction::Write, &sources.write),

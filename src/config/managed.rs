@@ -9,13 +9,17 @@ use super::document::Document;
 use super::native;
 use super::node::Node;
 use crate::context::Context;
-use crate::settings::{Author, Breadth, Choice, Environment, PathRule, Settings, is_limited};
+use crate::settings::{
+    Author, Breadth, Choice, Environment, IsolationChoice, IsolationLimit, PathRule, Settings,
+    is_limited,
+};
 
 const LIMITS: &[&str] = &[
     "only_managed_allows",
     "only_managed_paths",
     "unlisted",
     "modes",
+    "isolation",
 ];
 
 pub(super) fn apply(file: &Document, context: &Context, user: &mut Settings) -> Result<()> {
@@ -28,6 +32,7 @@ pub(super) fn apply(file: &Document, context: &Context, user: &mut Settings) -> 
     forget_copies(&managed, user);
     user.unlisted = user.unlisted.or(managed.unlisted);
     user.mode = user.mode.or(managed.mode);
+    user.isolation = user.isolation.or(managed.isolation);
     if let Some(limits) = file.root.entry("limits") {
         apply_limits(limits, &managed, user)?;
     }
@@ -38,6 +43,10 @@ pub(super) fn apply(file: &Document, context: &Context, user: &mut Settings) -> 
     if file.root.get("limits.modes").is_none() {
         let setting = file.root.get("filesystem.mode");
         narrow_to(setting, &mut user.mode, &mut user.warnings)?;
+    }
+    if file.root.get("limits.isolation").is_none() {
+        let setting = file.root.get("sandbox.isolation");
+        narrow_to(setting, &mut user.isolation, &mut user.warnings)?;
     }
     if managed.limits_requests() {
         forget_registries_posts(&managed, user);
@@ -152,6 +161,7 @@ fn apply_limits(limits: &Node, managed: &Settings, user: &mut Settings) -> Resul
             "only_managed_allows" | "only_managed_paths" => {}
             "unlisted" => restrict(limit, "--unlisted", &mut user.unlisted, &choices(limit)?)?,
             "modes" => restrict(limit, "--mode", &mut user.mode, &choices(limit)?)?,
+            "isolation" => restrict_isolation(limit, user)?,
             _ => return Err(limit.unknown(LIMITS)),
         }
     }
@@ -182,6 +192,21 @@ fn restrict<T: Choice + Default>(
             words.join(", ")
         );
     }
+    Ok(())
+}
+
+/// Without a level that the user named, the session chooses among those that are allowed.
+fn restrict_isolation(limit: &Node, user: &mut Settings) -> Result<()> {
+    let limit = IsolationLimit {
+        allowed: choices(limit)?,
+        origin: limit.origin.to_string(),
+    };
+    if let Some(IsolationChoice::Only(level)) = user.isolation
+        && !limit.allowed.contains(&level)
+    {
+        bail!("--isolation {level} is forbidden: {}", limit.describe());
+    }
+    user.isolation_limit = Some(limit);
     Ok(())
 }
 

@@ -14,7 +14,14 @@ use crate::context::Context;
 use crate::registry;
 use crate::settings::{Choice, CredentialRule, Environment, PathAction, Settings};
 
-const SECTIONS: &[&str] = &["network", "filesystem", "environment", "credentials"];
+const SECTIONS: &[&str] = &[
+    "network",
+    "filesystem",
+    "environment",
+    "credentials",
+    "sandbox",
+];
+const SANDBOX_KEYS: &[&str] = &["isolation"];
 const NETWORK_KEYS: &[&str] = &[
     "domains",
     "registries",
@@ -69,6 +76,14 @@ pub(super) fn read_section(
             for entry in section.entries()? {
                 settings.add_credential(credential(entry)?);
             }
+        }
+        "sandbox" => {
+            for entry in section.entries()? {
+                read_sandbox(entry, settings)?;
+            }
+        }
+        key if SANDBOX_KEYS.contains(&key) => {
+            return Err(section.error(format_args!("`{key}` belongs under [sandbox]")));
         }
         key if NETWORK_KEYS.contains(&key) => {
             return Err(section.error(format_args!("`{key}` belongs under [network]")));
@@ -196,6 +211,14 @@ pub(crate) fn parse_range(text: &str) -> Result<IpNet, String> {
         Hosts::Range(range) if pattern.ports == Ports::ALL => Ok(range),
         _ => Err("write a range, like 10.20.0.0/16".to_owned()),
     }
+}
+
+fn read_sandbox(entry: &Node, settings: &mut Settings) -> Result<()> {
+    match entry.key.as_str() {
+        "isolation" => settings.isolation = Some(entry.choice()?),
+        _ => return Err(entry.unknown(SANDBOX_KEYS)),
+    }
+    Ok(())
 }
 
 fn read_filesystem(entry: &Node, settings: &mut Settings) -> Result<()> {

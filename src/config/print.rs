@@ -20,7 +20,14 @@ pub(crate) fn to_toml(settings: &Settings) -> String {
     document.insert("filesystem", filesystem(settings).into());
     document.insert("environment", environment(&settings.environment).into());
     document.insert("credentials", credentials(&settings.credentials).into());
+    document.insert("sandbox", sandbox(settings).into());
     document.to_string()
+}
+
+fn sandbox(settings: &Settings) -> Table {
+    let mut table = implicit_table();
+    put_choice(&mut table, "isolation", settings.isolation);
+    table
 }
 
 fn network(settings: &Settings) -> Table {

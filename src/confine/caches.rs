@@ -23,7 +23,7 @@ pub(super) fn folders(settings: &Settings, context: &Context) -> Vec<PathBuf> {
     for registry in &settings.registries {
         for place in registry.manager.installations {
             if let Some(folder) = context.first_path(place)
-                && !(folder.exists() && layers_start_empty(context))
+                && !(folder.exists() && layers_start_empty(settings, context))
             {
                 caches.push(folder);
             }
@@ -32,6 +32,7 @@ pub(super) fn folders(settings: &Settings, context: &Context) -> Vec<PathBuf> {
     // pyenv rewrites its shims after each `pip install`, and fails the install if it cannot.
     if let Some(shims) = context.first_path("$PYENV_ROOT/shims|~/.pyenv/shims")
         && shims.is_dir()
+        && !settings.has_no_namespaces()
     {
         caches.push(shims);
     }
@@ -39,9 +40,12 @@ pub(super) fn folders(settings: &Settings, context: &Context) -> Vec<PathBuf> {
 }
 
 /// The kernel refuses an overlay whose layer is on another overlay, as it is in most containers.
-fn layers_start_empty(context: &Context) -> bool {
+fn layers_start_empty(settings: &Settings, context: &Context) -> bool {
     /// `OVERLAYFS_SUPER_MAGIC`
     const OVERLAY: FsWord = 0x794c_7630;
+    if settings.has_no_namespaces() {
+        return true;
+    }
     let Some(state) = context.state_folder() else {
         return false;
     };

@@ -75,7 +75,8 @@ pub(super) fn add_project(
     if mode == Mode::FullAccess {
         return Ok(Vec::new());
     }
-    protect_folders(&writable, context, paths).context("cannot tell what to protect for git")
+    protect_folders(&writable, settings, context, paths)
+        .context("cannot tell what to protect for git")
 }
 
 pub(super) fn holds_the_home(folder: &Path, context: &Context) -> bool {
@@ -86,6 +87,7 @@ pub(super) fn holds_the_home(folder: &Path, context: &Context) -> bool {
 
 fn protect_folders(
     writable: &[PathBuf],
+    settings: &Settings,
     context: &Context,
     paths: &mut PathRules,
 ) -> Result<Vec<PathBuf>> {
@@ -94,6 +96,16 @@ fn protect_folders(
     for root in writable {
         for name in PROTECTED_NAMES {
             let path = root.join(name);
+            // Putting a whole repository back would also undo the commits made outside meanwhile.
+            if *name == ".git"
+                && settings.has_no_namespaces()
+                && path.is_dir()
+                && !path.is_symlink()
+            {
+                paths.access(root.join("HEAD"), Access::DenyWrite, Rank::Default);
+                quarantined.push(root.join("HEAD"));
+                continue;
+            }
             if root == project || !matches!(path.try_exists(), Ok(false)) {
                 paths.access(path, Access::DenyWrite, Rank::Default);
             }
@@ -104,7 +116,10 @@ fn protect_folders(
             repositories.push(root.clone());
         }
         for dot_git in repositories {
-            let commits = if writable.contains(&dot_git) {
+            let is_open = writable.contains(&dot_git);
+            let commits = if settings.has_no_namespaces() && (is_open || dot_git.is_dir()) {
+                Commits::Unprevented
+            } else if is_open {
                 Commits::Allowed
             } else {
                 Commits::Refused

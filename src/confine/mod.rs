@@ -19,6 +19,7 @@ mod tokens;
 mod trial;
 mod trust;
 mod user_rules;
+mod without_mounts;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -37,7 +38,7 @@ use self::trust::RootsForHosts;
 pub(crate) use self::user_rules::{reject_symlinks, writable_roots};
 use crate::context::Context;
 use crate::engine;
-use crate::registry::Manager;
+use crate::registry::{Manager, UserSettings};
 use crate::settings::{Mode, Settings};
 
 /// Tells programs that they are in a sandbox. outgate itself never relies on it.
@@ -97,7 +98,7 @@ impl Confinement {
             let authority = Authority::generate()?;
             let reach = ProjectsReach::of(settings, context)?;
             let rules = &mut confinement.rules;
-            trust::add(&authority, &user_settings, &reach, context, rules)?;
+            trust::add(&authority, &user_settings, &reach, settings, context, rules)?;
             confinement.authority = Some(authority);
             confinement.roots = trust::managers_roots(
                 &broker.hosts,
@@ -107,6 +108,9 @@ impl Confinement {
                 policy,
                 context,
             );
+        }
+        if settings.has_no_namespaces() {
+            without_mounts::adjust(&user_settings, context, &mut confinement.rules);
         }
         Ok(confinement)
     }
@@ -139,6 +143,10 @@ impl Confinement {
         // A second host on loopback can only be seen if the manager asks the proxy for it.
         let variables = &mut confinement.rules.variables;
         variables.retain(|name, _| !name.eq_ignore_ascii_case("no_proxy"));
+        if settings.has_no_namespaces() {
+            let user_settings = UserSettings::of(manager, context);
+            without_mounts::adjust(&user_settings, context, &mut confinement.rules);
+        }
         Ok(confinement)
     }
 

@@ -66,7 +66,18 @@ pub(super) fn add(settings: &Settings, forwards: &BTreeMap<u16, Target>, rules: 
     ports.forwards = forwards.keys().copied().collect();
 
     set_proxy_variables(settings, ports.proxy_port, &mut rules.variables);
-    send_names_to_the_stub(&mut rules.paths);
+    if settings.has_no_namespaces() {
+        ask_names_over_tcp(&mut rules.variables);
+    } else {
+        send_names_to_the_stub(&mut rules.paths);
+    }
+}
+
+/// Without a namespace UDP stays closed, and only a query over TCP can be led to the DNS stub. glibc
+/// takes these from the environment. The proxy applies the machine's search domains itself.
+fn ask_names_over_tcp(variables: &mut Variables) {
+    variables.insert("RES_OPTIONS".into(), "use-vc ndots:0".into());
+    variables.insert("LOCALDOMAIN".into(), ".".into());
 }
 
 fn set_proxy_variables(settings: &Settings, port: u16, variables: &mut Variables) {

@@ -54,6 +54,7 @@ pub(super) fn add(
     authority: &Authority,
     user_settings: &UserSettings,
     reach: &ProjectsReach,
+    settings: &Settings,
     context: &Context,
     rules: &mut Rules,
 ) -> Result<()> {
@@ -93,7 +94,7 @@ pub(super) fn add(
         }
     }
     bundle.push_str(authority.certificate_pem());
-    let path = provide_bundle(bundle, context, &mut rules.paths)?;
+    let path = provide_bundle(bundle, settings, context, &mut rules.paths)?;
     rules.variables.retain(|name, _| !names_roots(name));
     for name in VARIABLES {
         rules.variables.insert(name.into(), path.clone().into());
@@ -124,12 +125,17 @@ fn extend(store: &RootStore, authority: &Authority, paths: &mut PathRules) -> Re
     Ok(())
 }
 
-fn provide_bundle(bundle: String, context: &Context, paths: &mut PathRules) -> Result<PathBuf> {
-    if !context.is_nested() {
+fn provide_bundle(
+    bundle: String,
+    settings: &Settings,
+    context: &Context,
+    paths: &mut PathRules,
+) -> Result<PathBuf> {
+    if !context.kernel().forbids_mounts() || settings.has_no_namespaces() {
         paths.add(BUNDLE, Effect::Replace(bundle.into()));
         return Ok(BUNDLE.into());
     }
-    // A nested sandbox cannot mount. It shares the enclosing one's /tmp, which ends with that.
+    // This nested sandbox cannot mount. It shares the enclosing one's /tmp, which ends with that.
     let file = tempfile::Builder::new()
         .prefix("outgate-ca-")
         .tempfile_in("/tmp")?;

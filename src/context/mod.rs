@@ -124,7 +124,7 @@ pub(crate) fn account_home() -> Option<PathBuf> {
 #[cfg(target_os = "linux")]
 fn probe_kernel(variables: &Variables) -> Kernel {
     let mut kernel = Kernel::probe();
-    // A lower version only closes more, or refuses to start.
+    // At each version, the level that a run takes by itself keeps every promise.
     if let Some(text) = variables.get(OsStr::new("OUTGATE_LANDLOCK_ABI"))
         && let Ok(abi) = text.to_string_lossy().parse()
     {

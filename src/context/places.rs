@@ -113,6 +113,12 @@ impl Context {
         Some(self.state_folder()?.join("scratch"))
     }
 
+    /// Where protected paths are saved while a run goes on that has no mounts.
+    #[cfg(target_os = "linux")]
+    pub(crate) fn save_folder(&self) -> Option<PathBuf> {
+        Some(self.state_folder()?.join("saved"))
+    }
+
     /// Where the project's writes to its caches are kept. The name is part of the stored format.
     #[cfg(target_os = "linux")]
     pub(crate) fn layer_store(&self) -> Option<PathBuf> {

@@ -102,6 +102,20 @@ impl Manager {
         brokered.chain(self.closed_logins.iter().copied())
     }
 
+    /// The variables that move its settings, its logins or its caches.
+    #[cfg(target_os = "linux")]
+    pub(crate) fn place_variables(&self) -> impl Iterator<Item = &'static str> {
+        let files = self.settings.iter().chain(self.options).chain(self.logins);
+        let folders = self
+            .caches
+            .iter()
+            .chain(self.caches_when_named)
+            .chain(self.installations);
+        let places = files.map(|(place, _)| place).chain(folders);
+        let alternatives = places.flat_map(|place| place.split('|'));
+        alternatives.filter_map(|path| path.strip_prefix('$')?.split('/').next())
+    }
+
     pub(super) fn reads(&self, variable: &str) -> bool {
         self.variables.iter().any(|prefix| {
             let start = variable.get(..prefix.len());

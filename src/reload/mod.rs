@@ -39,6 +39,8 @@ struct Distrust {
     is_in_writable_folder: Box<dyn Fn(&Path) -> bool + Send>,
     /// The files that mounts protect. They are held open so that no other can take their identity.
     protected: HashMap<PathBuf, File>,
+    /// Without them, the command can change or remove a file in place.
+    has_mounts: bool,
     /// The first file that was suspect. From then on every reload only narrows, because the command
     /// could remove that file again.
     suspect: Option<PathBuf>,
@@ -98,8 +100,18 @@ impl Reloader {
         self.distrust = Some(Distrust {
             is_in_writable_folder: Box::new(is_in_writable_folder),
             protected,
+            has_mounts: true,
             suspect: None,
         });
+        self
+    }
+
+    /// Says that no mount protects any file, so that one in a writable folder is suspect as it is.
+    #[cfg(target_os = "linux")]
+    pub(crate) fn without_mounts(mut self) -> Self {
+        if let Some(distrust) = &mut self.distrust {
+            distrust.has_mounts = false;
+        }
         self
     }
 
@@ -216,8 +228,7 @@ impl Reloader {
             return Ok(policy);
         };
         tracing::warn!(
-            "{} was replaced in a folder that the command can write, \
-             so it can only narrow this run's policy",
+            "the command could have written {}, so it can only narrow this run's policy",
             path.display()
         );
         let narrowed = self.in_force.narrowed_by(&loaded)?;
@@ -246,7 +257,8 @@ impl Distrust {
                 .is_ok_and(|metadata| Some(FileIdentity::of(&metadata)) == stamp.identity),
             None => *stamp == Stamp::ABSENT,
         };
-        !is_as_at_the_start && (self.is_in_writable_folder)(path)
+        let is_protected = self.has_mounts && is_as_at_the_start;
+        !is_protected && (self.is_in_writable_folder)(path)
     }
 }
 

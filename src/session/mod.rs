@@ -1,6 +1,9 @@
 //! The life of one confined command: a sandbox, and the proxy that is its only way out.
 
 mod discovery;
+mod failure;
+mod isolation;
+mod own_files;
 mod prepared;
 mod protected;
 mod questions;
@@ -16,8 +19,9 @@ use anyhow::{Result, anyhow};
 use outgate_sandbox::{Signals, Stopper, Streams};
 
 pub(crate) use self::discovery::discover_registries;
+pub(crate) use self::failure::{SandboxFailure, Timing};
+pub(crate) use self::isolation::GIVEN_UP;
 use self::prepared::{FailedWhileRunning, Prepared};
-pub(crate) use self::prepared::{SandboxFailure, Timing};
 pub use self::report::{ConnectionGroup, Connections, Report, Tampering, TamperingKind};
 use crate::config::{Compiler, Moment};
 use crate::context::Context;
@@ -176,6 +180,7 @@ impl Session {
         if job_control == JobControl::UntilExit {
             descriptor_limit = engine::raise_descriptor_limit();
         }
+        isolation::settle(&mut self.settings, &self.context)?;
         if matches!(self.purpose, Purpose::Command) {
             discover_registries(&mut self.settings, &self.context, job_control)?;
         }

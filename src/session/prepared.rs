@@ -8,10 +8,12 @@ use std::sync::Arc;
 use anyhow::{Context as _, Result};
 use outgate_matcher::Policy;
 use outgate_proxy::{Proxy, Record};
-use outgate_sandbox::{CheckedPlan, Machine, PrivateTerminal, Sandbox, Signals};
+use outgate_sandbox::{CheckedPlan, PrivateTerminal, Sandbox, Signals};
 
 use super::discovery::Watchdog;
-use super::protected::{ProtectedPaths, is_in_writable_folder};
+use super::failure::{Attempt, Timing};
+use super::own_files::OwnFiles;
+use super::protected::{ProtectedPaths, is_in_writable_folder, tampering_from};
 use super::questions::Questions;
 use super::streams::Copiers;
 use super::tally::Tally;
@@ -39,6 +41,7 @@ pub(super) struct Prepared {
     log: Option<OpenLog>,
     tally: Arc<Tally>,
     protected: ProtectedPaths,
+    attempt: Attempt,
 }
 
 /// Finishes the log when it is dropped, however the session ends.
@@ -47,23 +50,6 @@ struct OpenLog(Arc<Log>);
 /// The context of a failure after which the command may have run.
 #[derive(Debug)]
 pub(super) struct FailedWhileRunning(pub(super) Report);
-
-/// A sandbox's failure, with the likely cause on this machine and the fix.
-#[derive(Debug)]
-pub(crate) struct SandboxFailure {
-    pub(crate) error: outgate_sandbox::Error,
-    pub(crate) advice: Option<String>,
-    pub(crate) timing: Timing,
-}
-
-/// When a failure was found.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Timing {
-    /// Nothing had been tried yet.
-    WhilePlanning,
-    /// Every earlier stage had succeeded.
-    WhileBuilding,
-}
 
 impl Prepared {
     /// `descriptor_limit` is the limit that this process had, if it has raised its own.
@@ -83,15 +69,20 @@ impl Prepared {
             stopper,
             max_connections,
         } = session;
+        let attempt = Attempt {
+            level: settings.level(),
+            kernel: context.kernel(),
+        };
         let log = open_log(&settings, &context)?;
-        let published = PublishedListeners::bind(&settings.publish)?;
+        let published = PublishedListeners::bind(&settings)?;
         let mut questions = Questions::open(&settings, &context, job_control)?;
         let terminal = questions.commands_terminal();
 
         // The helper makes its namespaces while the plan is worked out.
         let mut copiers = Copiers::default();
-        let mut sandbox =
-            Sandbox::begin_with(&copiers.complete(streams, job_control)?, terminal.clone())?;
+        let streams = copiers.complete(streams, job_control)?;
+        let mut sandbox = Sandbox::begin_at(attempt.level.into(), &streams, terminal.clone())?;
+        drop(streams);
         let is_trial = matches!(purpose, Purpose::Trial(_));
         let watchdog = is_trial.then(|| Watchdog::new(stopper.clone()));
         sandbox.obey(stopper);
@@ -101,12 +92,23 @@ impl Prepared {
         };
         confinement.rules.descriptor_limit = descriptor_limit;
         let log_file = log.as_ref().map(|log| log.0.path.as_path());
-        for file in [log_file, questions.program()].into_iter().flatten() {
-            confinement.protect(file);
+        let own_files = OwnFiles {
+            log: log_file,
+            ask_program: questions.program(),
+        };
+        own_files.protect(&settings, &mut confinement);
+        let plan = CheckedPlan::at(
+            attempt.level.into(),
+            command,
+            confinement.rules,
+            attempt.kernel,
+        )
+        .map_err(|error| attempt.failure(error, Timing::WhilePlanning))?;
+        let mut protected = ProtectedPaths::note(plan.view(), &confinement.quarantined, log_file);
+        if settings.has_no_namespaces() {
+            own_files.check_without_mounts(&plan)?;
+            protected = protected.only_absent();
         }
-        let plan = CheckedPlan::new(command, confinement.rules, context.kernel())
-            .map_err(|error| SandboxFailure::new(error, Timing::WhilePlanning))?;
-        let protected = ProtectedPaths::note(plan.view(), &confinement.quarantined, log_file);
 
         let tally = Arc::new(Tally::default());
         let mut builder = engine::builder(policy, &settings, &context, &[])?
@@ -127,13 +129,11 @@ impl Prepared {
         let proxy = questions.attach_to(builder).build();
 
         // The threads start while the kernel builds the sandbox.
-        let view = plan.view().clone();
-        let reloader = Reloader::new(settings, compiler, context.clone())
-            .distrusting(move |file| is_in_writable_folder(&view, file));
+        let reloader = reloader(settings, compiler, &context, &plan);
         let start_threads = || start_threads(&context, reloader, &proxy);
         let (listeners, started) = sandbox
             .apply(&plan, start_threads)
-            .map_err(|error| SandboxFailure::new(error, Timing::WhileBuilding))?;
+            .map_err(|error| attempt.failure(error, Timing::WhileBuilding))?;
         let (runtime, reload) = started?;
         if matches!(purpose, Purpose::Command) {
             for notice in sandbox.notices() {
@@ -150,6 +150,7 @@ impl Prepared {
             log,
             tally,
             protected,
+            attempt,
         })
     }
 
@@ -167,14 +168,33 @@ impl Prepared {
 
         let mut report = self.tally.report();
         report.notices = self.sandbox.notices().to_vec();
-        report.tampering = self.protected.check();
+        report.isolation = self.attempt.level;
+        let restorations = self.sandbox.restorations().iter();
+        report.tampering = restorations.map(tampering_from).collect();
+        report.tampering.extend(self.protected.check());
         report.status = *outcome.as_ref().unwrap_or(&FAILED);
         let failure = outcome.err().map(|error| {
-            let failure = SandboxFailure::new(error, Timing::WhileBuilding);
+            let failure = self.attempt.failure(error, Timing::WhileBuilding);
             anyhow::Error::new(failure).context(FailedWhileRunning(report.clone()))
         });
         Ending { report, failure }
     }
+}
+
+fn reloader(
+    settings: Settings,
+    compiler: Compiler,
+    context: &Context,
+    plan: &CheckedPlan,
+) -> Reloader {
+    let has_mounts = !settings.has_no_namespaces();
+    let view = plan.view().clone();
+    let reloader = Reloader::new(settings, compiler, context.clone())
+        .distrusting(move |file| is_in_writable_folder(&view, file));
+    if has_mounts {
+        return reloader;
+    }
+    reloader.without_mounts()
 }
 
 fn open_log(settings: &Settings, context: &Context) -> Result<Option<OpenLog>> {
@@ -229,24 +249,3 @@ impl fmt::Display for FailedWhileRunning {
         f.write_str("the sandbox failed")
     }
 }
-
-impl SandboxFailure {
-    fn new(error: outgate_sandbox::Error, timing: Timing) -> Self {
-        Self {
-            advice: Machine::inspect().advice(&error),
-            error,
-            timing,
-        }
-    }
-}
-
-impl fmt::Display for SandboxFailure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.advice {
-            Some(advice) => write!(f, "{}\n{advice}", self.error),
-            None => self.error.fmt(f),
-        }
-    }
-}
-
-impl std::error::Error for SandboxFailure {}

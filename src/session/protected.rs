@@ -6,7 +6,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use outgate_sandbox::{View, resolve};
+use outgate_sandbox::{Restoration, RestorationOutcome, View, resolve};
 
 use super::report::{Tampering, TamperingKind};
 
@@ -47,6 +47,12 @@ impl ProtectedPaths {
         Self(noted)
     }
 
+    /// Leaves those that exist to a sandbox which puts them back itself.
+    pub(super) fn only_absent(mut self) -> Self {
+        self.0.retain(|protected| protected.before.is_none());
+        self
+    }
+
     /// Finds those that have appeared or were replaced, and moves the dangerous ones aside.
     pub(super) fn check(self) -> Vec<Tampering> {
         let mut found = Vec::new();
@@ -59,6 +65,17 @@ impl ProtectedPaths {
             }
         }
         found
+    }
+}
+
+pub(super) fn tampering_from(restoration: &Restoration) -> Tampering {
+    let kind = match restoration.outcome.clone() {
+        RestorationOutcome::PutBack(kept_as) => TamperingKind::PutBack(kept_as),
+        RestorationOutcome::Failed(cause) => TamperingKind::NotPutBack(cause),
+    };
+    Tampering {
+        path: restoration.path.clone(),
+        kind,
     }
 }
 

@@ -5,6 +5,8 @@ use std::path::PathBuf;
 
 use outgate_matcher::Host;
 
+use crate::settings::Isolation;
+
 /// What happened during a session.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
@@ -12,6 +14,8 @@ pub struct Report {
     /// The command's exit status, as a shell would give it: 128+N after signal N, 126 if it could
     /// not be run, and 127 if it was not found.
     pub status: u8,
+    /// The level at which the command was confined.
+    pub isolation: Isolation,
     /// What the policy let through, and was reached.
     pub reached: Connections,
     /// What the policy refused.
@@ -81,6 +85,10 @@ pub enum TamperingKind {
     Replaced,
     /// It could not be looked at after the run, for this reason.
     Unchecked(String),
+    /// No mount protected it, and it was put back. What was found there now has this path.
+    PutBack(Option<PathBuf>),
+    /// No mount protected it, and it could not be put back, for this reason.
+    NotPutBack(String),
 }
 
 impl ConnectionGroup {
@@ -107,6 +115,20 @@ impl fmt::Display for Tampering {
             }
             TamperingKind::Unchecked(cause) => {
                 write!(f, "could not be checked after the run: {cause}")
+            }
+            TamperingKind::PutBack(None) => f.write_str("was removed, and has been put back"),
+            TamperingKind::PutBack(Some(kept_as)) => {
+                let name = kept_as.file_name().unwrap_or_default();
+                write!(
+                    f,
+                    "was changed, and has been put back; the change is kept as {name:?}"
+                )
+            }
+            TamperingKind::NotPutBack(cause) => {
+                write!(
+                    f,
+                    "could not be put back, so look at it before other tools use it: {cause}"
+                )
             }
             TamperingKind::Replaced => {
                 f.write_str("was replaced during the run, and was open to the command from then on")

@@ -3,18 +3,21 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, TcpListener};
+use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 use outgate_matcher::Target;
-use outgate_proxy::{Listener, Proxy};
-use outgate_sandbox::{Inner, Listeners};
+use outgate_proxy::{Listener, Proxy, Role};
+use outgate_sandbox::{Connections, Destination, Inner, Listeners};
+use tokio::io::Interest;
 use tokio::net::TcpStream;
 use tokio::runtime::Runtime;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::task::JoinHandle;
 
-use crate::settings::PublishedPort;
+use crate::settings::{PublishedPort, Settings};
 
 /// How long the bytes that the command sent just before it ended may take to leave.
 const LAST_BYTES: Duration = Duration::from_secs(1);
@@ -29,12 +32,18 @@ pub(super) struct PublishedListeners(Vec<(TcpListener, u16)>);
 pub(super) struct Wiring {
     runtime: Runtime,
     proxy: Proxy,
+    /// The task that takes connections from a sandbox which has no listeners.
+    taking: Option<JoinHandle<io::Result<()>>>,
 }
 
 impl PublishedListeners {
-    pub(super) fn bind(ports: &[PublishedPort]) -> Result<Self> {
+    pub(super) fn bind(settings: &Settings) -> Result<Self> {
         let mut listeners = Vec::new();
-        for &PublishedPort { outer, inner } in ports {
+        for &PublishedPort { outer, inner } in &settings.publish {
+            // Such a sandbox's server is on the machine's loopback already.
+            if settings.has_no_namespaces() && outer == inner {
+                continue;
+            }
             let failed = || format!("--publish: cannot listen on port {outer}");
             let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, outer)).with_context(failed)?;
             listeners.push((listener, inner));
@@ -59,7 +68,18 @@ impl Wiring {
         forwards: &BTreeMap<u16, Target>,
         published: PublishedListeners,
     ) -> Result<Self> {
-        let wiring = Self { runtime, proxy };
+        let taking = inside.connections.map(|connections| {
+            runtime.spawn(take_connections(
+                connections,
+                proxy.clone(),
+                forwards.clone(),
+            ))
+        });
+        let wiring = Self {
+            runtime,
+            proxy,
+            taking,
+        };
         for listener in inside.proxy {
             wiring.serve(Listener::tcp(listener));
         }
@@ -86,6 +106,9 @@ impl Wiring {
     /// Ends every connection, so that all records are written when it returns.
     pub(super) fn finish(self) {
         self.runtime.block_on(async {
+            if let Some(taking) = self.taking {
+                let _ = tokio::time::timeout(LAST_BYTES, taking).await;
+            }
             let _ = tokio::time::timeout(LAST_BYTES, self.proxy.drain()).await;
         });
         self.runtime.shutdown_timeout(LAST_BYTES);
@@ -99,6 +122,29 @@ impl Wiring {
                 tracing::warn!("a listener failed: {error}");
             }
         });
+    }
+}
+
+/// Ends with an error once the sandbox has.
+async fn take_connections(
+    connections: Connections,
+    proxy: Proxy,
+    forwards: BTreeMap<u16, Target>,
+) -> io::Result<()> {
+    connections.stop_blocking()?;
+    // tokio only reports when this copy is ready.
+    let copy = connections.as_fd().try_clone_to_owned()?;
+    let watched = tokio::net::UnixStream::from_std(copy.into())?;
+    loop {
+        let next = watched.async_io(Interest::READABLE, || connections.receive());
+        let (client, destination) = next.await?;
+        let role = match destination {
+            Destination::Proxy => Role::Proxy,
+            Destination::Forward(port) => Role::Forward(forwards[&port].clone()),
+            Destination::Captured(address) => Role::CapturedFor(address),
+        };
+        // This fails only for a client that has gone already.
+        let _ = proxy.serve_client(client, &role);
     }
 }
 

@@ -1,6 +1,7 @@
 //! Everything that the layers of configuration add up to.
 
 mod choice;
+mod isolation;
 mod sources;
 
 use std::fmt;
@@ -12,6 +13,8 @@ use outgate_matcher::{Origin, Pattern, Requests, Rule, Target, Unlisted};
 
 pub use self::choice::Mode;
 pub(crate) use self::choice::{Breadth, Choice, Inherit, PathAction};
+pub(crate) use self::isolation::IsolationLimit;
+pub use self::isolation::{Isolation, IsolationChoice};
 pub use self::sources::{PublishedPort, Sources};
 use crate::context::Context;
 use crate::files::FileCache;
@@ -36,6 +39,8 @@ pub struct Settings {
     pub(crate) ask_command: Option<PathBuf>,
     pub(crate) log: Option<PathBuf>,
 
+    pub(crate) isolation: Option<IsolationChoice>,
+    pub(crate) isolation_limit: Option<IsolationLimit>,
     pub(crate) mode: Option<Mode>,
     pub(crate) paths: Vec<PathRule>,
     pub(crate) environment: Environment,
@@ -158,6 +163,8 @@ impl Settings {
             managers_proxy: None,
             ask_command: None,
             log: None,
+            isolation: None,
+            isolation_limit: None,
             mode: None,
             paths: Vec::new(),
             environment: Environment::default(),
@@ -167,6 +174,21 @@ impl Settings {
             provenance: None,
             warnings: Vec::new(),
         }
+    }
+
+    /// The isolation level, once a session has settled on one.
+    #[cfg(target_os = "linux")]
+    pub(crate) fn level(&self) -> Isolation {
+        match self.isolation {
+            Some(IsolationChoice::Only(level)) => level,
+            Some(IsolationChoice::Best) | None => Isolation::Full,
+        }
+    }
+
+    /// Whether the sandbox shares the machine's files, loopback and processes.
+    #[cfg(target_os = "linux")]
+    pub(crate) fn has_no_namespaces(&self) -> bool {
+        self.level() == Isolation::Landlock
     }
 
     pub(crate) fn add_registry(&mut self, manager: &'static Manager) {

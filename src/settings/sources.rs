@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use outgate_matcher::Unlisted;
 
-use super::Mode;
+use super::{IsolationChoice, Mode};
 
 /// Where [`Settings`](crate::Settings) come from. Each field means what the flag of that name means.
 ///
@@ -44,6 +44,8 @@ pub struct Sources {
     /// The file that gets a JSON line for each tunnel, request or refusal.
     pub log: Option<PathBuf>,
 
+    /// Which of the kernel's mechanisms confine the command.
+    pub isolation: Option<IsolationChoice>,
     /// What the command may write.
     pub mode: Option<Mode>,
     /// More paths that the command may write.

@@ -5,13 +5,14 @@ use crate::lab::*;
 /// Fills a real cache, and has a sandboxed command write to it and to two that do not exist.
 fn poison_the_caches() {
     write("/srv/home/.cache/pip/entry", "warm");
-    let script = "echo poison | tee ~/.cache/pip/entry ~/.npm/new ~/.cargo/new";
+    let script =
+        "mkdir -p ~/.cache/pip; echo poison | tee ~/.cache/pip/entry ~/.npm/new ~/.cargo/new";
     run("", script).ok();
 }
 
 #[test]
 fn a_cache_starts_warm() {
-    test(|_| {
+    with_namespaces(|_| {
         write("/srv/home/.cache/pip/entry", "warm");
         run("", "grep warm ~/.cache/pip/entry").ok();
     });
@@ -19,8 +20,9 @@ fn a_cache_starts_warm() {
 
 #[test]
 fn the_real_caches_are_never_written() {
-    test(|_| {
+    at_each_level(|_| {
         poison_the_caches();
+        run("", "echo poison >/srv/home/.cache/pip/entry");
         assert_eq!(read("/srv/home/.cache/pip/entry"), "warm");
         assert!(!exists("/srv/home/.npm"));
     });
@@ -28,7 +30,7 @@ fn the_real_caches_are_never_written() {
 
 #[test]
 fn a_later_run_in_the_project_sees_the_writes() {
-    test(|_| {
+    at_each_level(|_| {
         poison_the_caches();
         run("", "grep poison ~/.cache/pip/entry").ok();
         run("", "grep poison ~/.npm/new").ok();
@@ -37,19 +39,19 @@ fn a_later_run_in_the_project_sees_the_writes() {
 
 #[test]
 fn another_project_sees_none_of_the_writes() {
-    test(|_| {
+    at_each_level(|_| {
         poison_the_caches();
         sh("mkdir ../other").ok();
         std::env::set_current_dir("../other").unwrap();
-        run("", "grep warm ~/.cache/pip/entry").ok();
+        run("", "cat ~/.cache/pip/entry ~/.npm/new").never_says("poison");
         // The layers are stored in the home, where the search outside finds them.
-        closed("", "grep -rq poison ~", Refused::Hidden);
+        closed("", "grep -rq poison /srv/home", Refused::Hidden);
     });
 }
 
 #[test]
 fn pyenvs_shims_are_writable() {
-    test(|_| {
+    at_each_level(|_| {
         write("/srv/home/.pyenv/shims/pip", "");
         run("", "test -w ~/.pyenv/shims").ok();
     });
@@ -57,7 +59,7 @@ fn pyenvs_shims_are_writable() {
 
 #[test]
 fn runs_that_overlap_keep_their_writes_apart() {
-    test(|_| {
+    at_each_level(|_| {
         let write_then_read = |own: &str, other: &str| {
             let script = format!(
                 "echo {own} >~/.cache/mine
@@ -76,7 +78,7 @@ fn runs_that_overlap_keep_their_writes_apart() {
 
 #[test]
 fn a_read_only_run_can_remove_a_warm_folder_and_leaves_nothing() {
-    test(|_| {
+    with_namespaces(|_| {
         write("/srv/home/.cache/pip/entry", "warm");
         let script = "rm -r ~/.cache/pip && mkdir -m 0 ~/.cache/new";
         run("--mode read-only", script).ok();
@@ -87,7 +89,7 @@ fn a_read_only_run_can_remove_a_warm_folder_and_leaves_nothing() {
 
 #[test]
 fn what_a_killed_read_only_run_left_is_never_shown_and_is_removed() {
-    test(|_| {
+    at_each_level(|_| {
         let left = "/srv/home/.local/state/outgate/scratch/0/%srv%home%.cache/left";
         write(left, "poison");
         run("--mode read-only", "test ! -e ~/.cache/left").ok();
@@ -97,7 +99,7 @@ fn what_a_killed_read_only_run_left_is_never_shown_and_is_removed() {
 
 #[test]
 fn a_run_whose_keeper_was_killed_still_has_its_layers_to_itself() {
-    test(|_| {
+    at_each_level(|_| {
         let script = "echo first >~/.cache/mine; touch started; sleep 600";
         let mut first = outgate("run -- sh -c").arg(script).spawn().unwrap();
         eventually("the first run has started", || exists("started"));

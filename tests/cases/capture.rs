@@ -11,10 +11,9 @@ const RULES: &str = "--allow www.example.com --allow hostsfile.test --allow-priv
 
 #[test]
 fn programs_that_ignore_the_proxy_are_captured() {
-    test(|_| {
+    at_each_level(|_| {
         for url in [
             "https://www.example.com",
-            "hostsfile.test",
             "192.175.48.11",
             "[2620:4f:8000::10]",
             "db",
@@ -26,7 +25,7 @@ fn programs_that_ignore_the_proxy_are_captured() {
 
 #[test]
 fn the_dns_stub_answers_over_tcp() {
-    test(|_| {
+    at_each_level(|_| {
         let script = format!("RES_OPTIONS=use-vc {}", fetch_directly("www.example.com"));
         run(RULES, &script).says(0, &["reached"]);
     });
@@ -34,7 +33,7 @@ fn the_dns_stub_answers_over_tcp() {
 
 #[test]
 fn the_command_can_listen_on_well_known_ports() {
-    test(|_| {
+    with_namespaces(|_| {
         let program = "
 import socket
 for port in (53, 80, 1080, 3128, 8080):
@@ -47,7 +46,7 @@ for port in (53, 80, 1080, 3128, 8080):
 
 #[test]
 fn capture_works_without_ipv6() {
-    test(|_| {
+    at_each_level(|_| {
         // New namespaces take the first one's settings, so IPv6 is refused at the socket instead.
         let ipv6 = Argument {
             position: 0,
@@ -61,7 +60,7 @@ fn capture_works_without_ipv6() {
 
 #[test]
 fn without_nftables_only_the_variables_work_and_outgate_says_so_once() {
-    test(|_| {
+    with_namespaces(|_| {
         let nftables = Argument {
             position: 2,
             value: NETLINK_NETFILTER,
@@ -77,4 +76,9 @@ fn without_nftables_only_the_variables_work_and_outgate_says_so_once() {
         ran.says(0, &["reached", "closed"]);
         assert_eq!(ran.err.matches("refused capture").count(), 1, "{}", ran.err);
     });
+}
+
+#[test]
+fn a_name_in_the_hosts_file_is_captured_by_its_name() {
+    with_namespaces(|_| run(RULES, &fetch_directly("hostsfile.test")).says(0, &["reached"]));
 }

@@ -4,21 +4,21 @@ use crate::lab::*;
 
 #[test]
 fn the_status_is_the_commands() {
-    test(|_| {
+    at_each_level(|_| {
         assert_eq!(run("", "exit 7").code, 7);
     });
 }
 
 #[test]
 fn a_death_by_signal_gives_128_plus_its_number() {
-    test(|_| {
+    at_each_level(|_| {
         assert_eq!(run("", "kill -9 $$").code, 137);
     });
 }
 
 #[test]
 fn each_failure_to_start_has_its_own_status() {
-    test(|_| {
+    at_each_level(|_| {
         for (words, code) in [
             ("run -- nothing-here", 127),
             ("run -- /etc/passwd", 126),
@@ -31,7 +31,7 @@ fn each_failure_to_start_has_its_own_status() {
 
 #[test]
 fn the_arguments_arrive_unchanged() {
-    test(|_| {
+    at_each_level(|_| {
         let mut command = outgate("run -- printf %s|");
         command.args(["a b", "$HOME", "", "--"]);
         assert_eq!(Ran::of(&mut command).out, "a b|$HOME||--|");
@@ -40,7 +40,7 @@ fn the_arguments_arrive_unchanged() {
 
 #[test]
 fn the_user_and_the_descriptor_limit_are_unchanged() {
-    test(|_| {
+    at_each_level(|_| {
         for script in ["id -u", "ulimit -n"] {
             assert_eq!(run("", script).out, sh(script).ok().out, "{script}");
         }

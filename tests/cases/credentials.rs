@@ -32,7 +32,7 @@ fn store_tokens() {
 
 #[test]
 fn the_placeholder_becomes_the_token_at_its_host() {
-    test(|lab| {
+    at_each_level(|lab| {
         let script = format!(
             "{SEND_BEARER} https://pkg.example.com/
             {SEND_BASIC} https://pkg.example.com/"
@@ -45,7 +45,7 @@ fn the_placeholder_becomes_the_token_at_its_host() {
 
 #[test]
 fn another_host_gets_only_the_placeholder() {
-    test(|lab| {
+    at_each_level(|lab| {
         let script = format!("{SEND_BEARER} https://pkg.example.com/ https://www.example.com/");
         run_with_token(BROKERED, &script).ok();
         let sent = lab.authorizations();
@@ -57,7 +57,7 @@ fn another_host_gets_only_the_placeholder() {
 
 #[test]
 fn the_token_is_never_sent_in_the_clear() {
-    test(|lab| {
+    at_each_level(|lab| {
         let script = format!("{SEND_BEARER} http://pkg.example.com/");
         let ran = run_with_token(BROKERED, &script);
         ran.says(0, &["blocked 1 connection", "only over verified TLS"]);
@@ -69,7 +69,7 @@ fn the_token_is_never_sent_in_the_clear() {
 
 #[test]
 fn the_command_cannot_send_a_token_of_its_own_to_the_host() {
-    test(|lab| {
+    at_each_level(|lab| {
         let script = "curl -si -H 'Authorization: Bearer mine' https://pkg.example.com/";
         let ran = run_with_token(BROKERED, script);
         ran.says(0, &["blocked 1 connection", "other than the placeholder"]);
@@ -81,7 +81,7 @@ fn the_command_cannot_send_a_token_of_its_own_to_the_host() {
 
 #[test]
 fn the_token_shows_nowhere_in_the_sandbox_or_the_log() {
-    test(|_| {
+    at_each_level(|_| {
         // The origin gives the token back in a header, and the last two requests are refused.
         let use_it = format!(
             "{SEND_BEARER} https://pkg.example.com/ https://www.example.com/
@@ -107,7 +107,7 @@ fn the_token_shows_nowhere_in_the_sandbox_or_the_log() {
 
 #[test]
 fn a_token_in_npms_settings_is_brokered() {
-    test(|lab| {
+    at_each_level(|lab| {
         store_tokens();
         let script = format!("{SEND_NPM_TOKEN} https://pkg.example.com/");
         run("--allow *.example.com", &script).ok();
@@ -117,7 +117,7 @@ fn a_token_in_npms_settings_is_brokered() {
 
 #[test]
 fn a_password_in_pips_index_url_is_brokered() {
-    test(|lab| {
+    at_each_level(|lab| {
         store_tokens();
         let script = "curl -s $(grep -o 'https.*' ~/.config/pip/pip.conf)";
         run("--allow *.example.com", script).ok();
@@ -127,7 +127,7 @@ fn a_password_in_pips_index_url_is_brokered() {
 
 #[test]
 fn a_token_in_cargos_credentials_is_brokered() {
-    test(|lab| {
+    at_each_level(|lab| {
         store_tokens();
         let script = r#"
             placeholder=$(grep -o 'outgate_[0-9a-f]*' ~/.cargo/credentials.toml)
@@ -139,7 +139,7 @@ fn a_token_in_cargos_credentials_is_brokered() {
 
 #[test]
 fn a_token_from_the_users_settings_is_left_out_of_an_upload() {
-    test(|lab| {
+    at_each_level(|lab| {
         store_tokens();
         let script = format!(
             "{SEND_NPM_TOKEN} https://pkg.example.com/
@@ -152,7 +152,7 @@ fn a_token_from_the_users_settings_is_left_out_of_an_upload() {
 
 #[test]
 fn tokens_from_the_users_settings_are_in_no_file_in_the_sandbox() {
-    test(|_| {
+    at_each_level(|_| {
         store_tokens();
         closed(
             "--allow *.example.com",
@@ -169,7 +169,7 @@ fn send_in(name: &str, value: &str) -> String {
 
 #[test]
 fn the_placeholder_is_swapped_under_any_scheme_and_in_headers_named_like_keys() {
-    test(|lab| {
+    at_each_level(|lab| {
         let script = [
             send_in("Authorization", "token $T"),
             send_in("x-api-key", "$T"),
@@ -186,7 +186,7 @@ fn the_placeholder_is_swapped_under_any_scheme_and_in_headers_named_like_keys() 
 
 #[test]
 fn another_header_keeps_the_placeholder_and_gets_one_warning() {
-    test(|lab| {
+    at_each_level(|lab| {
         let send = send_in("x-own", "$T");
         let ran = run_with_token(BROKERED, &format!("{send}\n{send}"));
         ran.says(0, &["placeholder for T", r#"headers = ["x-own"]"#]);
@@ -197,7 +197,7 @@ fn another_header_keeps_the_placeholder_and_gets_one_warning() {
 
 #[test]
 fn a_listed_header_is_swapped_also_after_the_policy_is_printed() {
-    test(|lab| {
+    at_each_level(|lab| {
         let policy = "[credentials]\nT = { hosts = 'pkg.example.com', headers = ['X-Own'] }\n";
         write("/srv/policy", policy);
         sh("outgate policy --config /srv/policy >/srv/printed").ok();
@@ -210,7 +210,7 @@ fn a_listed_header_is_swapped_also_after_the_policy_is_printed() {
 
 #[test]
 fn a_header_that_cannot_carry_a_credential_cannot_be_listed() {
-    test(|_| {
+    at_each_level(|_| {
         for name in ["Host", "x own", ""] {
             let entry = format!("T = {{ hosts = 'pkg.example.com', headers = '{name}' }}");
             write("/srv/policy", format!("[credentials]\n{entry}\n"));
@@ -223,7 +223,7 @@ fn a_header_that_cannot_carry_a_credential_cannot_be_listed() {
 
 #[test]
 fn the_command_cannot_send_a_key_of_its_own_beside_the_token_or_in_its_place() {
-    test(|lab| {
+    at_each_level(|lab| {
         let script = format!(
             r#"{SEND_BEARER} -H 'x-api-key: mine' https://pkg.example.com/
             curl -s -H 'x-api-key: mine' https://pkg.example.com/
@@ -239,7 +239,7 @@ fn the_command_cannot_send_a_key_of_its_own_beside_the_token_or_in_its_place() {
 
 #[test]
 fn a_key_is_never_sent_in_the_clear() {
-    test(|lab| {
+    at_each_level(|lab| {
         let script = send_in("x-api-key", "$T").replace("https:", "http:");
         run_with_token(BROKERED, &script).says(0, &["only over verified TLS"]);
         assert_eq!(lab.hits().len(), 0);
@@ -248,7 +248,7 @@ fn a_key_is_never_sent_in_the_clear() {
 
 #[test]
 fn a_token_from_the_users_settings_is_left_out_of_an_upload_in_any_header() {
-    test(|lab| {
+    at_each_level(|lab| {
         store_tokens();
         let send = send_in("x-api-key", "$(cut -d= -f2 ~/.npmrc)");
         run("--allow *.example.com", &format!("{send}\n{send} -X PUT")).ok();
@@ -258,7 +258,7 @@ fn a_token_from_the_users_settings_is_left_out_of_an_upload_in_any_header() {
 
 #[test]
 fn a_header_that_is_only_named_like_a_key_may_hold_the_commands_own_value() {
-    test(|lab| {
+    at_each_level(|lab| {
         run_with_token(BROKERED, &send_in("x-object-key", "a.txt")).ok();
         assert_eq!(lab.authorizations(), ["a.txt"]);
     });

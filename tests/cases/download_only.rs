@@ -37,7 +37,7 @@ fn assert_only_downloads_pass(lab: &Lab, options: &str) {
 
 #[test]
 fn only_downloads_pass_over_http2() {
-    test(|lab| {
+    at_each_level(|lab| {
         assert_only_downloads_pass(lab, "");
         assert_contains(&lab.hits()[0], "HTTP/2");
     });
@@ -45,27 +45,27 @@ fn only_downloads_pass_over_http2() {
 
 #[test]
 fn only_downloads_pass_over_http1() {
-    test(|lab| assert_only_downloads_pass(lab, "--http1.1"));
+    at_each_level(|lab| assert_only_downloads_pass(lab, "--http1.1"));
 }
 
 #[test]
 fn only_downloads_pass_when_captured() {
-    test(|lab| assert_only_downloads_pass(lab, "--noproxy '*'"));
+    at_each_level(|lab| assert_only_downloads_pass(lab, "--noproxy '*'"));
 }
 
 #[test]
 fn only_downloads_pass_through_socks() {
-    test(|lab| assert_only_downloads_pass(lab, "--socks5-hostname ${http_proxy#http://}"));
+    at_each_level(|lab| assert_only_downloads_pass(lab, "--socks5-hostname ${http_proxy#http://}"));
 }
 
 #[test]
 fn only_downloads_pass_when_plain_http_is_tunnelled() {
-    test(|lab| assert_only_downloads_pass(lab, "--proxytunnel"));
+    at_each_level(|lab| assert_only_downloads_pass(lab, "--proxytunnel"));
 }
 
 #[test]
 fn a_refused_upload_gets_its_403_while_it_is_still_being_sent() {
-    test(|_| {
+    at_each_level(|_| {
         write("/srv/small", &pattern()[..100_000]);
         write("/srv/large", pattern());
         for options in [
@@ -83,7 +83,7 @@ fn a_refused_upload_gets_its_403_while_it_is_still_being_sent() {
 
 #[test]
 fn a_connection_carries_on_after_a_refused_upload() {
-    test(|_| {
+    at_each_level(|_| {
         let proxy = Server::start(DOWNLOAD_ONLY);
         let mut client = Client::to(proxy.port);
         let head = format!("PUT http://www.example.com/ HTTP/1.1\r\nContent-Length: {BIG}\r\n\r\n");
@@ -96,7 +96,7 @@ fn a_connection_carries_on_after_a_refused_upload() {
 
 #[test]
 fn a_large_download_arrives_whole() {
-    test(|_| {
+    at_each_level(|_| {
         let script = "curl -s https://www.example.com/big | wc -c";
         run(DOWNLOAD_ONLY, script).says(0, &[&BIG.to_string()]);
     });
@@ -104,7 +104,7 @@ fn a_large_download_arrives_whole() {
 
 #[test]
 fn a_git_fetch_passes_although_it_is_a_post() {
-    test(|_| {
+    at_each_level(|_| {
         let url = "https://www.example.com/a/git-upload-pack";
         let script = format!("curl -sS -d x -H '{GIT_FETCH}' {url}");
         run(DOWNLOAD_ONLY, &script).says(0, &["reached POST"]);
@@ -113,7 +113,7 @@ fn a_git_fetch_passes_although_it_is_a_post() {
 
 #[test]
 fn a_git_archive_passes_although_it_is_a_post() {
-    test(|_| {
+    at_each_level(|_| {
         let content_type = "Content-Type: application/x-git-upload-archive-request";
         let url = "https://www.example.com/a/git-upload-archive";
         let script = format!("curl -sS -d x -H '{content_type}' {url}");
@@ -123,7 +123,7 @@ fn a_git_archive_passes_although_it_is_a_post() {
 
 #[test]
 fn a_git_fetch_with_a_second_content_type_is_refused() {
-    test(|_| {
+    at_each_level(|_| {
         let proxy = Server::start(DOWNLOAD_ONLY);
         let post = |fields: &str| {
             let url = "http://www.example.com/a/git-upload-pack";
@@ -138,7 +138,7 @@ fn a_git_fetch_with_a_second_content_type_is_refused() {
 
 #[test]
 fn a_tunnel_that_does_not_carry_http_is_closed() {
-    test(|_| {
+    at_each_level(|_| {
         let is_echoed = |flags| {
             let proxy = Server::start(flags);
             let mut tunnel = Client::tunnel(proxy.port, "www.example.com:7");
@@ -151,7 +151,7 @@ fn a_tunnel_that_does_not_carry_http_is_closed() {
 
 #[test]
 fn an_upgrade_is_refused() {
-    test(|_| {
+    at_each_level(|_| {
         let status_of_an_upgrade = |flags| {
             let proxy = Server::start(flags);
             let request = "GET http://www.example.com:8080/ HTTP/1.1\r\n\

@@ -6,10 +6,9 @@ use crate::lab::seccomp::refusing;
 use crate::lab::*;
 
 /// Calls that a container's filter or an old kernel refuses, each with a part of outgate's advice.
-const NEEDED_CALLS: [(i64, &str); 3] = [
+const NEEDED_CALLS: [(i64, &str); 2] = [
     (libc::SYS_unshare, "seccomp filter"),
     (libc::SYS_mount_setattr, "seccomp filter"),
-    (libc::SYS_landlock_create_ruleset, "lsm="),
 ];
 
 fn doctor() -> Ran {
@@ -18,7 +17,7 @@ fn doctor() -> Ran {
 
 #[test]
 fn a_missing_kernel_feature_stops_the_run_with_advice() {
-    test(|_| {
+    with_namespaces(|_| {
         for (call, advice) in NEEDED_CALLS {
             refusing(call, || run("", "touch ran")).says(125, &[advice]);
             assert!(!exists("ran"), "it ran without system call {call}");
@@ -29,18 +28,25 @@ fn a_missing_kernel_feature_stops_the_run_with_advice() {
 }
 
 #[test]
-fn a_restriction_that_cannot_be_applied_stops_the_run() {
-    test(|_| {
-        for call in [libc::SYS_landlock_restrict_self, libc::SYS_seccomp] {
-            refusing(call, || run("", "touch ran")).says(125, &["cannot"]);
-            assert!(!exists("ran"), "it ran without system call {call}");
-        }
+fn a_filter_that_cannot_be_loaded_stops_the_run() {
+    at_each_level(|_| {
+        refusing(libc::SYS_seccomp, || run("", "touch ran")).says(125, &["cannot"]);
+        assert!(!exists("ran"));
+    });
+}
+
+#[test]
+fn landlock_rules_that_cannot_be_applied_stop_the_run() {
+    at_levels(&[Level::Full, Level::Landlock], |_| {
+        let call = libc::SYS_landlock_restrict_self;
+        refusing(call, || run("", "touch ran")).says(125, &["cannot"]);
+        assert!(!exists("ran"));
     });
 }
 
 #[test]
 fn a_masked_proc_stops_the_run() {
-    test(|_| {
+    with_namespaces(|_| {
         rustix::mount::mount_bind("/dev/null", "/proc/uptime").unwrap();
         run("", "touch ran").says(125, &["/proc are masked"]);
         assert!(!exists("ran"));

@@ -14,23 +14,28 @@ fn enter_linked_worktree() {
 
 #[test]
 fn a_hook_cannot_be_added() {
-    test(|_| {
+    at_each_level(|_| {
         sh("git init -q").ok();
-        closed("", "touch .git/hooks/pre-commit", Refused::ReadOnly);
+        protected(
+            "",
+            "touch .git/hooks/pre-commit",
+            Refused::ReadOnly,
+            ".git/hooks",
+        );
     });
 }
 
 #[test]
 fn the_git_folder_cannot_be_moved_aside() {
-    test(|_| {
+    at_each_level(|_| {
         sh("git init -q").ok();
-        closed("", "mv .git moved", Refused::Busy);
+        protected("", "mv .git moved", Refused::Busy, ".git/hooks");
     });
 }
 
 #[test]
 fn commits_can_be_allowed() {
-    test(|_| {
+    at_each_level(|_| {
         sh("git init -q").ok();
         let script = "set -e
             touch file
@@ -42,42 +47,52 @@ fn commits_can_be_allowed() {
 
 #[test]
 fn hooks_and_config_stay_closed_when_commits_are_allowed() {
-    test(|_| {
+    at_each_level(|_| {
         sh("git init -q").ok();
         let flags = "--write .git";
-        closed(flags, "touch .git/hooks/post-commit", Refused::ReadOnly);
-        closed(flags, "git config core.pager x", Refused::Busy);
+        protected(
+            flags,
+            "touch .git/hooks/post-commit",
+            Refused::ReadOnly,
+            ".git/hooks",
+        );
+        protected(
+            flags,
+            "git config core.pager x",
+            Refused::Busy,
+            ".git/config",
+        );
     });
 }
 
 #[test]
 fn a_hooks_folder_that_the_config_names_is_closed() {
-    test(|_| {
+    at_each_level(|_| {
         let script = "set -e
             git init -q
             git config core.hooksPath hooks
             mkdir hooks";
         sh(script).ok();
-        closed("", "touch hooks/pre-commit", Refused::ReadOnly);
+        protected("", "touch hooks/pre-commit", Refused::ReadOnly, "hooks");
     });
 }
 
 #[test]
 fn a_submodules_pointer_is_closed() {
-    test(|_| {
+    at_each_level(|_| {
         let script = "set -e
             git init -q
             git config -f .gitmodules submodule.lib.path lib
             mkdir lib
             touch lib/.git";
         sh(script).ok();
-        closed("", "echo >lib/.git", Refused::ReadOnly);
+        protected("", "echo >lib/.git", Refused::ReadOnly, "lib/.git");
     });
 }
 
 #[test]
 fn a_new_pointer_to_another_git_folder_is_reported() {
-    test(|_| {
+    at_each_level(|_| {
         sh("git init -q").ok();
         sh("mkdir elsewhere").ok();
         run("--write .git", "echo ../elsewhere >.git/commondir").says(0, &["commondir"]);
@@ -86,7 +101,7 @@ fn a_new_pointer_to_another_git_folder_is_reported() {
 
 #[test]
 fn a_linked_worktree_can_commit_only_when_allowed() {
-    test(|_| {
+    at_each_level(|_| {
         enter_linked_worktree();
         let commit = "git commit -q --allow-empty -m linked";
         closed("", commit, Refused::ReadOnly);
@@ -96,74 +111,99 @@ fn a_linked_worktree_can_commit_only_when_allowed() {
 
 #[test]
 fn a_linked_worktree_cannot_change_the_shared_hooks() {
-    test(|_| {
+    at_each_level(|_| {
         enter_linked_worktree();
         let script = "touch ../project/.git/hooks/pre-push";
-        closed("--write .git", script, Refused::ReadOnly);
+        protected(
+            "--write .git",
+            script,
+            Refused::ReadOnly,
+            "../project/.git/hooks",
+        );
     });
 }
 
 #[test]
 fn a_hooks_folder_that_the_users_own_settings_name_is_closed() {
-    test(|_| {
+    at_each_level(|_| {
         sh("git init -q && mkdir hooks && git config --global core.hooksPath hooks").ok();
-        closed("", "touch hooks/pre-commit", Refused::ReadOnly);
+        protected("", "touch hooks/pre-commit", Refused::ReadOnly, "hooks");
     });
 }
 
 #[test]
 fn a_hooks_folder_that_an_included_file_names_is_closed() {
-    test(|_| {
+    at_each_level(|_| {
         write(
             "team.gitconfig",
             "[core] hooksPath = \"the hooks\" # shared\r\n",
         );
         sh("git init -q && mkdir 'the hooks' && git config include.path ../team.gitconfig").ok();
-        closed("", "touch 'the hooks/pre-commit'", Refused::ReadOnly);
-        closed("", "touch team.gitconfig", Refused::ReadOnly);
+        protected(
+            "",
+            "touch 'the hooks/pre-commit'",
+            Refused::ReadOnly,
+            "the hooks",
+        );
+        protected(
+            "",
+            "echo >>team.gitconfig",
+            Refused::ReadOnly,
+            "team.gitconfig",
+        );
     });
 }
 
 #[test]
 fn a_link_to_the_hooks_folder_cannot_be_replaced() {
-    test(|_| {
+    at_each_level(|_| {
         sh("git init -q && mkdir real && ln -s real hooks && git config core.hooksPath hooks").ok();
-        closed("", "rm hooks", Refused::Busy);
+        protected("", "rm hooks", Refused::Busy, "hooks");
     });
 }
 
 #[test]
 fn a_hooks_folder_is_closed_when_the_project_is_part_of_a_larger_repository() {
-    test(|_| {
+    at_each_level(|_| {
         sh("git init -q && mkdir -p web/.husky && git config core.hooksPath web/.husky").ok();
         std::env::set_current_dir("web").unwrap();
         run("", "touch made").ok();
-        closed("", "touch .husky/pre-commit", Refused::ReadOnly);
+        protected("", "touch .husky/pre-commit", Refused::ReadOnly, ".husky");
     });
 }
 
 #[test]
 fn a_hooks_folder_that_links_into_the_work_tree_is_closed() {
-    test(|_| {
+    at_each_level(|_| {
         sh("git init -q; mkdir githooks; rm -rf .git/hooks; ln -s ../githooks .git/hooks").ok();
-        closed("", "touch githooks/pre-commit", Refused::ReadOnly);
+        protected(
+            "",
+            "touch githooks/pre-commit",
+            Refused::ReadOnly,
+            "githooks",
+        );
     });
 }
 
 #[test]
 fn a_submodules_own_hooks_folder_is_closed() {
-    test(|_| {
+    at_each_level(|_| {
         sh("git init -q; mkdir -p .git/modules sub/.husky").ok();
         sh("git init -q --separate-git-dir .git/modules/sub sub").ok();
         sh("git -C sub config core.worktree ../../../sub").ok();
         sh("git -C sub config core.hooksPath .husky").ok();
-        closed("", "touch sub/.husky/pre-commit", Refused::ReadOnly);
+        protected(
+            "",
+            "touch sub/.husky/pre-commit",
+            Refused::ReadOnly,
+            "sub/.husky",
+        );
     });
 }
 
 #[test]
 fn settings_that_a_linked_worktree_includes_from_its_repository_are_closed() {
-    test(|_| {
+    at_each_level(|_| {
         let identity = "-c user.name=a -c user.email=a@example.com";
         sh(&format!(
             "git init -q ../main; git -C ../main {identity} commit -qm a --allow-empty"
@@ -171,10 +211,11 @@ fn settings_that_a_linked_worktree_includes_from_its_repository_are_closed() {
         .ok();
         sh("git -C ../main worktree add -q \"$PWD\"").ok();
         sh("git config include.path more; touch ../main/.git/more").ok();
-        closed(
+        protected(
             "--write .git",
             "echo >>../main/.git/more",
             Refused::ReadOnly,
+            "../main/.git/more",
         );
     });
 }

@@ -29,7 +29,7 @@ fn install(policy: &str) {
 
 #[test]
 fn the_managed_rules_replace_the_users_allows() {
-    test(|_| {
+    at_each_level(|_| {
         let flags = "--allow ads.example.com --allow example.org";
         let targets = "a.example.com ads.example.com example.org";
         assert_eq!(verdicts(flags, targets), "deny allow allow");
@@ -40,7 +40,7 @@ fn the_managed_rules_replace_the_users_allows() {
 
 #[test]
 fn a_path_that_the_managed_policy_hides_cannot_be_opened() {
-    test(|_| {
+    at_each_level(|_| {
         write("/srv/vault/file", "text");
         install_managed_policy();
         let flags = "--read /srv/vault/file";
@@ -50,7 +50,7 @@ fn a_path_that_the_managed_policy_hides_cannot_be_opened() {
 
 #[test]
 fn a_mode_that_the_managed_policy_forbids_is_an_error() {
-    test(|_| {
+    at_each_level(|_| {
         install_managed_policy();
         for flag in ["--mode full-access", "--unlisted report"] {
             run(flag, "true").says(125, &["is forbidden", "managed.toml"]);
@@ -60,7 +60,7 @@ fn a_mode_that_the_managed_policy_forbids_is_an_error() {
 
 #[test]
 fn only_the_managed_allow_lists_apply() {
-    test(|_| {
+    at_each_level(|_| {
         write("/srv/etc/outgate/theirs", ".example.com");
         write("mine", ".example.org");
         write("policy", "[network]\nallow_lists = ['mine']");
@@ -74,7 +74,7 @@ fn only_the_managed_allow_lists_apply() {
 
 #[test]
 fn only_managed_paths_makes_each_flag_that_opens_a_path_an_error() {
-    test(|_| {
+    at_each_level(|_| {
         write("/srv/shared/file", "");
         run("--write /srv/shared", "touch /srv/shared/mine").ok();
         install("[limits]\nonly_managed_paths = true");
@@ -86,7 +86,7 @@ fn only_managed_paths_makes_each_flag_that_opens_a_path_an_error() {
 
 #[test]
 fn only_managed_paths_keeps_its_own_paths_and_the_users_denials() {
-    test(|_| {
+    at_each_level(|_| {
         write("/srv/shared/secret", "text");
         install("[filesystem]\nwrite = ['/srv/shared']\n[limits]\nonly_managed_paths = true");
         let script = "touch /srv/shared/new; cat /srv/shared/secret";
@@ -103,7 +103,7 @@ const ONLY_GET: &str = r#"
 
 #[test]
 fn a_plain_allow_lifts_no_managed_limit_on_requests() {
-    test(|_| {
+    at_each_level(|_| {
         let status = |method| {
             let proxy = Server::start("--allow www.example.com");
             status_of(proxy.port, method, "http://www.example.com/")
@@ -119,7 +119,7 @@ fn a_plain_allow_lifts_no_managed_limit_on_requests() {
 
 #[test]
 fn a_rule_that_would_lift_a_managed_limit_on_requests_becomes_a_denial() {
-    test(|_| {
+    at_each_level(|_| {
         write_rules(
             "policy",
             &[
@@ -141,7 +141,7 @@ fn a_rule_that_would_lift_a_managed_limit_on_requests_becomes_a_denial() {
 
 #[test]
 fn the_managed_mode_and_unlisted_can_be_narrowed_but_not_widened() {
-    test(|_| {
+    at_each_level(|_| {
         install("[network]\nunlisted = 'ask'\n[filesystem]\nmode = 'workspace-write'");
         let wider = sh("outgate policy --unlisted report --mode full-access");
         wider.says(
@@ -155,7 +155,7 @@ fn the_managed_mode_and_unlisted_can_be_narrowed_but_not_widened() {
 
 #[test]
 fn limits_can_offer_a_wider_choice_than_the_managed_default() {
-    test(|_| {
+    at_each_level(|_| {
         install("[network]\nunlisted = 'deny'\n[limits]\nunlisted = ['deny', 'report']");
         assert_eq!(verdicts("", "example.com"), "deny");
         assert_eq!(verdicts("--unlisted report", "example.com"), "allow");
@@ -164,7 +164,7 @@ fn limits_can_offer_a_wider_choice_than_the_managed_default() {
 
 #[test]
 fn the_printed_policy_reads_back_under_the_managed_one() {
-    test(|_| {
+    at_each_level(|_| {
         write("/srv/etc/outgate/list", "example.org");
         install(&format!(
             "[network]

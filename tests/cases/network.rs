@@ -12,7 +12,7 @@ pub(super) fn fetch_directly(url: &str) -> String {
 
 #[test]
 fn an_allowed_host_is_reached_through_the_proxy() {
-    test(|_| {
+    at_each_level(|_| {
         for flags in [CAPTURED, NOT_CAPTURED] {
             run(flags, "curl -sS https://www.example.com/").says(0, &["reached"]);
         }
@@ -21,7 +21,7 @@ fn an_allowed_host_is_reached_through_the_proxy() {
 
 #[test]
 fn an_unlisted_host_is_refused_by_the_proxy() {
-    test(|_| {
+    at_each_level(|_| {
         for flags in [CAPTURED, NOT_CAPTURED] {
             closed(flags, "curl -sSf other.example.com", Refused::Forbidden);
         }
@@ -30,7 +30,7 @@ fn an_unlisted_host_is_refused_by_the_proxy() {
 
 #[test]
 fn a_direct_connection_to_an_unlisted_address_is_captured_and_refused() {
-    test(|_| {
+    at_each_level(|_| {
         for address in [PUBLIC, "10.9.0.10", "[2620:4f:8000::10]"] {
             closed(CAPTURED, &fetch_directly(address), Refused::Blocked);
         }
@@ -39,7 +39,7 @@ fn a_direct_connection_to_an_unlisted_address_is_captured_and_refused() {
 
 #[test]
 fn without_capture_a_direct_connection_has_no_route() {
-    test(|_| {
+    at_each_level(|_| {
         for address in [PUBLIC, "10.9.0.10", "[2620:4f:8000::10]"] {
             closed(
                 NOT_CAPTURED,
@@ -52,7 +52,7 @@ fn without_capture_a_direct_connection_has_no_route() {
 
 #[test]
 fn the_machines_loopback_is_out_of_reach() {
-    test(|_| {
+    at_each_level(|_| {
         for flags in [CAPTURED, NOT_CAPTURED] {
             closed(flags, &fetch_directly("127.0.0.1"), Refused::NoConnection);
         }
@@ -61,16 +61,20 @@ fn the_machines_loopback_is_out_of_reach() {
 
 #[test]
 fn udp_cannot_be_sent() {
-    test(|_| {
+    at_each_level(|_| {
         let script = format!("bash -c 'echo x >/dev/udp/{PUBLIC}/443'");
-        closed(CAPTURED, &script, Refused::NotPermitted);
-        closed(NOT_CAPTURED, &script, Refused::Unreachable);
+        if Level::current().has_namespaces() {
+            closed(CAPTURED, &script, Refused::NotPermitted);
+            closed(NOT_CAPTURED, &script, Refused::Unreachable);
+        } else {
+            closed(CAPTURED, &script, Refused::NoSuchProtocol);
+        }
     });
 }
 
 #[test]
 fn a_lookup_of_an_unlisted_name_never_leaves_the_sandbox() {
-    test(|lab| {
+    at_each_level(|lab| {
         let script = "getent hosts secret.example.org";
         for flags in [CAPTURED, NOT_CAPTURED] {
             run(flags, script).says(2, &[]);

@@ -4,7 +4,7 @@ use crate::lab::*;
 
 #[test]
 fn a_git_pointer_to_another_repository_is_refused() {
-    test(|_| {
+    at_each_level(|_| {
         sh("git init -q ../victim").ok();
         write(".git", "gitdir: ../victim/.git\n");
         run("--write .git", "true").says(125, &["points back"]);
@@ -13,7 +13,7 @@ fn a_git_pointer_to_another_repository_is_refused() {
 
 #[test]
 fn a_symlink_in_place_of_a_writable_folder_is_refused() {
-    test(|_| {
+    at_each_level(|_| {
         sh("ln -s ~ out").ok();
         run("--write out", "true").says(125, &["planted"]);
     });
@@ -21,7 +21,7 @@ fn a_symlink_in_place_of_a_writable_folder_is_refused() {
 
 #[test]
 fn a_symlink_in_place_of_the_log_is_refused() {
-    test(|_| {
+    at_each_level(|_| {
         sh("ln -s ~/.gitconfig net.log").ok();
         run("--log net.log", "true").says(125, &["planted"]);
     });
@@ -29,7 +29,7 @@ fn a_symlink_in_place_of_the_log_is_refused() {
 
 #[test]
 fn a_policy_in_the_project_counts_only_when_it_is_named() {
-    test(|_| {
+    at_each_level(|_| {
         write_rules("policy.toml", &[r#""*" = "allow""#]);
         let script = "curl -sf www.example.com";
         run("", script).says(22, &["blocked 1"]);

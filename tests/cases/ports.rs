@@ -6,7 +6,7 @@ use crate::lab::*;
 
 #[test]
 fn a_named_localhost_port_appears_inside_and_download_only_leaves_it_alone() {
-    test(|_| {
+    at_each_level(|_| {
         let flags = "--allow localhost:80 --download-only";
         run(flags, &fetch_directly("-d x 127.0.0.1")).says(0, &["reached POST"]);
         run(flags, &fetch_directly("[::1]")).says(0, &["reached GET"]);
@@ -15,7 +15,7 @@ fn a_named_localhost_port_appears_inside_and_download_only_leaves_it_alone() {
 
 #[test]
 fn other_localhost_ports_stay_closed() {
-    test(|_| {
+    at_each_level(|_| {
         let script = fetch_directly("localhost:8080");
         closed("--allow localhost:80", &script, Refused::NoConnection);
     });
@@ -23,7 +23,7 @@ fn other_localhost_ports_stay_closed() {
 
 #[test]
 fn a_request_to_a_localhost_port_may_name_any_host() {
-    test(|_| {
+    at_each_level(|_| {
         let script = fetch_directly("-H 'Host: example.org' 127.0.0.1");
         run("--allow localhost:80", &script).says(0, &["reached"]);
     });
@@ -31,7 +31,7 @@ fn a_request_to_a_localhost_port_may_name_any_host() {
 
 #[test]
 fn a_published_port_reaches_a_server_on_either_loopback_address() {
-    test(|_| {
+    at_each_level(|_| {
         write("page", "from inside");
         for address in ["127.0.0.1", "::1"] {
             let mut server = outgate("run --publish 5173:8000 -- python3 -m http.server -b")

@@ -7,7 +7,7 @@ use crate::lab::*;
 const NPM: &str = r#"#!/bin/sh
 setting() { sed -n "s|^$1=||p" ~/.npmrc; }
 proxy=$(setting https-proxy)
-roots=$(setting cafile)
+roots=${npm_config_cafile:-$(setting cafile)}
 token=$(setting //npm.example.com/:_authToken)
 case $2 in
 get | list) echo https://npm.example.com/ ;;
@@ -47,7 +47,7 @@ fn start_npms_proxy() -> Server {
 
 #[test]
 fn a_managers_proxy_carries_the_trial_and_the_run() {
-    test(|_| {
+    at_each_level(|_| {
         let _proxy = start_npms_proxy();
         let ran = run_after("", "--registry npm", "npm install; cat ~/.npmrc; env");
         ran.says(0, &["downloads from npm.example.com:443\n", "reached GET"]);
@@ -60,7 +60,7 @@ fn a_managers_proxy_carries_the_trial_and_the_run() {
 
 #[test]
 fn a_managers_proxy_opens_no_other_host() {
-    test(|_| {
+    at_each_level(|_| {
         let proxy = start_npms_proxy();
         let around = format!(
             "curl -sf -x 127.0.0.1:{} https://www.example.com/",
@@ -73,7 +73,7 @@ fn a_managers_proxy_opens_no_other_host() {
 
 #[test]
 fn outgates_own_parent_comes_before_a_managers_proxy() {
-    test(|_| {
+    at_each_level(|_| {
         install_npm("https-proxy=http://missing.example.com:3128\n");
         run_after("", "--registry npm", "true").says(0, &["cannot reach npm.example.com"]);
         let own = Server::start("--allow *.example.com");
@@ -94,7 +94,7 @@ fn store_for_npm(host: &str) {
 
 #[test]
 fn a_stored_file_is_found_again_only_if_the_settings_name_a_proxy() {
-    test(|_| {
+    at_each_level(|_| {
         install_npm("");
         store_for_npm("npm.example.com:443");
         run_after("", "--registry npm", "npm install")
@@ -110,7 +110,7 @@ fn a_stored_file_is_found_again_only_if_the_settings_name_a_proxy() {
 
 #[test]
 fn a_registry_is_verified_with_its_managers_own_ca() {
-    test(|lab| {
+    at_each_level(|lab| {
         install_npm(&format!("{TOKEN}cafile={CA_CERTIFICATE}\n"));
         run_on_a_machine_without_the_ca("--registry npm", "npm install").ok();
         assert_eq!(lab.authorizations(), ["Bearer hunter2"; 2]);
@@ -119,7 +119,7 @@ fn a_registry_is_verified_with_its_managers_own_ca() {
 
 #[test]
 fn a_managers_ca_counts_for_no_other_host() {
-    test(|_| {
+    at_each_level(|_| {
         install_npm(&format!("cafile={CA_CERTIFICATE}\n"));
         let flags = "--registry npm --download-only --allow www.example.com";
         run_on_a_machine_without_the_ca(flags, "curl -sf https://npm.example.com/").ok();
@@ -130,7 +130,7 @@ fn a_managers_ca_counts_for_no_other_host() {
 
 #[test]
 fn a_ca_that_the_project_could_have_written_does_not_count() {
-    test(|lab| {
+    at_each_level(|lab| {
         write("ca.pem", read(CA_CERTIFICATE));
         let flags = "--allow npm.example.com";
         install_npm(&format!("{TOKEN}cafile={PROJECT}/ca.pem\n"));
@@ -146,7 +146,7 @@ fn a_ca_that_the_project_could_have_written_does_not_count() {
 
 #[test]
 fn a_login_in_netrc_is_brokered_for_a_manager_that_reads_it() {
-    test(|lab| {
+    at_each_level(|lab| {
         write_program("/srv/bin/pip", PIP);
         let netrc = "machine pip.example.com login me password hunter2\n";
         write("/srv/home/.netrc", netrc);
@@ -158,13 +158,13 @@ fn a_login_in_netrc_is_brokered_for_a_manager_that_reads_it() {
             "Basic bWU6aHVudGVyMg=="
         );
 
-        assert_eq!(run("--allow pip.example.com", "cat ~/.netrc").ok().out, "");
+        assert_eq!(run("--allow pip.example.com", "cat ~/.netrc").out, "");
     });
 }
 
 #[test]
 fn a_named_managers_login_is_never_left_out_without_a_word() {
-    test(|_| {
+    at_each_level(|_| {
         install_npm("//other.example.com/:_authToken=hunter2\n");
         let ran = run_after("", "--registry npm", "true");
         ran.says(
@@ -177,7 +177,7 @@ fn a_named_managers_login_is_never_left_out_without_a_word() {
 
 #[test]
 fn a_login_whose_host_is_unknown_can_be_given_one() {
-    test(|_| {
+    at_each_level(|_| {
         write_program("/srv/bin/uv", PIP);
         let login = "UV_INDEX_OWN_PASSWORD=hunter2";
         let script = "printenv UV_INDEX_OWN_PASSWORD";
@@ -192,7 +192,7 @@ fn a_login_whose_host_is_unknown_can_be_given_one() {
 
 #[test]
 fn a_token_that_the_user_shows_to_the_command_reaches_its_host() {
-    test(|lab| {
+    at_each_level(|lab| {
         install_npm(TOKEN);
         run_after("", "--allow npm.example.com --read ~/.npmrc", "npm install").ok();
         assert_eq!(lab.authorizations(), ["Bearer hunter2"]);

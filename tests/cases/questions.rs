@@ -73,7 +73,7 @@ fn assert_answers_when_unconfined(attempt: &str) {
 
 #[test]
 fn once_allows_one_connection_and_the_next_is_asked_about_again() {
-    test(|_| {
+    at_each_level(|_| {
         let terminal = await_question(SANDBOXED, TWO_REQUESTS);
         terminal.enter("o").expect("reached GET /first");
         terminal.expect(QUESTION);
@@ -83,7 +83,7 @@ fn once_allows_one_connection_and_the_next_is_asked_about_again() {
 
 #[test]
 fn for_this_run_allows_later_connections_without_asking() {
-    test(|_| {
+    at_each_level(|_| {
         let terminal = await_question(SANDBOXED, TWO_REQUESTS);
         terminal.enter("r").expect("reached GET /first");
         terminal.expect("reached GET /second");
@@ -92,7 +92,7 @@ fn for_this_run_allows_later_connections_without_asking() {
 
 #[test]
 fn always_adds_a_rule_and_keeps_the_rest_of_the_file() {
-    test(|_| {
+    at_each_level(|_| {
         write("/srv/policy.toml", "# mine\n");
         let line = "outgate run --config /srv/policy.toml --unlisted ask -- sh agent.sh";
         let terminal = await_question(line, "curl -s a.example.com");
@@ -105,7 +105,7 @@ fn always_adds_a_rule_and_keeps_the_rest_of_the_file() {
 
 #[test]
 fn no_and_an_empty_answer_both_refuse_and_are_counted_in_the_summary() {
-    test(|_| {
+    at_each_level(|_| {
         let agent = "
             curl -s a.example.com
             curl -s b.example.com";
@@ -122,7 +122,7 @@ fn the_command_cannot_answer_by_injecting_keys() {
         "0\n",
         "this test's control needs TIOCSTI: set the sysctl dev.tty.legacy_tiocsti to 1"
     );
-    test(|lab| {
+    at_each_level(|lab| {
         write("inject.py", INJECT_KEYS);
         let terminal = attempt_to_answer(SANDBOXED, "python3 inject.py");
         assert_contains(&read("errors"), "Operation not permitted");
@@ -134,7 +134,7 @@ fn the_command_cannot_answer_by_injecting_keys() {
 
 #[test]
 fn the_command_cannot_answer_by_making_the_terminal_reply() {
-    test(|lab| {
+    at_each_level(|lab| {
         let terminal = attempt_to_answer(SANDBOXED, PRINT_ENQUIRY);
         assert_eq!(read("errors"), "");
         assert_the_user_can_still_refuse(&terminal, lab);
@@ -145,7 +145,7 @@ fn the_command_cannot_answer_by_making_the_terminal_reply() {
 
 #[test]
 fn a_reply_that_the_terminal_typed_before_the_question_is_not_its_answer() {
-    test(|lab| {
+    at_each_level(|lab| {
         let agent = format!(
             "{PRINT_ENQUIRY}
             until test -e replied; do sleep 0.02; done
@@ -165,7 +165,7 @@ fn a_reply_that_the_terminal_typed_before_the_question_is_not_its_answer() {
 
 #[test]
 fn the_command_cannot_read_the_keys_of_the_answer() {
-    test(|_| {
+    at_each_level(|_| {
         let agent = "
             head -n 1 </dev/tty >read-keys &
             curl -s a.example.com

@@ -43,7 +43,7 @@ fn outgate_with_npm(words: &str) -> Ran {
 
 #[test]
 fn discovery_finds_the_index_the_file_host_and_scoped_registries() {
-    test(|_| {
+    at_each_level(|_| {
         install_npm();
         outgate_with_npm(CHECK_ALL_HOSTS).says(0, &[ALL_HOSTS]);
     });
@@ -51,7 +51,7 @@ fn discovery_finds_the_index_the_file_host_and_scoped_registries() {
 
 #[test]
 fn discovery_asks_the_users_manager_and_never_the_project() {
-    test(|_| {
+    at_each_level(|_| {
         install_npm();
         write_program("bin/npm", "#!/bin/sh\necho https://planted.example.com/\n");
         write(".npmrc", "registry=https://planted.example.com/\n");
@@ -64,7 +64,7 @@ fn discovery_asks_the_users_manager_and_never_the_project() {
 
 #[test]
 fn what_was_discovered_is_kept() {
-    test(|lab| {
+    at_each_level(|lab| {
         install_npm();
         outgate_with_npm(CHECK_ALL_HOSTS).ok();
         assert_eq!(lab.hits().len(), 2);
@@ -75,17 +75,20 @@ fn what_was_discovered_is_kept() {
 
 #[test]
 fn the_command_cannot_change_what_was_discovered() {
-    test(|_| {
+    at_each_level(|_| {
         install_npm();
         outgate_with_npm(CHECK_ALL_HOSTS).ok();
-        let script = "echo | tee -a ~/.local/state/outgate/registries/npm.toml";
-        closed("--mode full-access", script, Refused::NotFound);
+        let script = "echo | tee -a /srv/home/.local/state/outgate/registries/npm.toml";
+        closed("", script, Refused::NotFound);
+        if Level::current().has_namespaces() {
+            closed("--mode full-access", script, Refused::NotFound);
+        }
     });
 }
 
 #[test]
 fn discovery_runs_again_when_the_users_settings_change() {
-    test(|_| {
+    at_each_level(|_| {
         install_npm();
         outgate_with_npm(CHECK_ALL_HOSTS).ok();
         write("/srv/home/.npmrc", "registry=https://moved.example.com/\n");
@@ -96,7 +99,7 @@ fn discovery_runs_again_when_the_users_settings_change() {
 
 #[test]
 fn npms_audit_counts_as_a_download_only_at_a_discovered_registry() {
-    test(|_| {
+    at_each_level(|_| {
         install_npm();
         let audit = "curl -sf -d x https://npm.example.com/-/npm/v1/security/advisories/bulk";
         let audit_under = |flags| outgate_with_npm(&format!("run {flags} -- {audit}"));
@@ -107,7 +110,7 @@ fn npms_audit_counts_as_a_download_only_at_a_discovered_registry() {
 
 #[test]
 fn a_manager_that_downloads_itself_on_first_use_works() {
-    test(|_| {
+    at_each_level(|_| {
         install_npm();
         let download = "#!/bin/sh\ncurl -sf -o /dev/null https://tools.example.com/ || exit";
         write_program("/srv/bin/npm", &NPM.replace("#!/bin/sh", download));
@@ -117,7 +120,7 @@ fn a_manager_that_downloads_itself_on_first_use_works() {
 
 #[test]
 fn an_unreachable_registry_is_named_and_not_tried_for_ever() {
-    test(|_| {
+    at_each_level(|_| {
         let stubborn = NPM.replace(
             "*) curl -sf",
             "*) curl -sf --retry 150 --retry-delay 1 --retry-all-errors",
@@ -137,7 +140,7 @@ fn an_unreachable_registry_is_named_and_not_tried_for_ever() {
 
 #[test]
 fn a_manager_that_is_not_installed_is_reported_with_the_fix() {
-    test(|_| {
+    at_each_level(|_| {
         // This copy hides any real one, and exits as a shell does for a program that it lacks.
         write_program("/srv/bin/bun", "#!/bin/sh\nexit 127\n");
         let ran = outgate_with_npm("run --registry bun -- true");
@@ -147,7 +150,7 @@ fn a_manager_that_is_not_installed_is_reported_with_the_fix() {
 
 #[test]
 fn a_gradle_that_a_wrapper_installed_outside_is_asked_and_the_projects_wrapper_is_not() {
-    test(|_| {
+    with_namespaces(|_| {
         let fetch = |host| format!("#!/bin/sh\ncurl -sf https://{host}.example.com/\n");
         let installed = "/srv/home/.gradle/wrapper/dists/a/b/c/bin/gradle";
         write_program(installed, &fetch("jars"));
@@ -162,7 +165,7 @@ fn a_gradle_that_a_wrapper_installed_outside_is_asked_and_the_projects_wrapper_i
 
 #[test]
 fn shared_storage_is_allowed_only_for_the_registrys_own_folder() {
-    test(|_| {
+    at_each_level(|_| {
         write_program("/srv/bin/go", GO);
         write_program("/srv/bin/curl", CURL_THAT_IS_REDIRECTED);
         let fetch =
@@ -174,12 +177,12 @@ fn shared_storage_is_allowed_only_for_the_registrys_own_folder() {
 
 #[test]
 fn uvs_tools_are_writable_in_a_layer() {
-    test(|_| {
+    at_each_level(|_| {
         write_program(
             "/srv/bin/uv",
             "#!/bin/sh\ncurl -sf https://pip.example.com/\n",
         );
-        let touch = "touch /srv/home/.local/share/uv/tools/.lock";
+        let touch = "sh -c 'touch ~/.local/share/uv/tools/.lock'";
         outgate_with_npm(&format!("run --registry uv -- {touch}")).ok();
         assert!(!exists("/srv/home/.local/share/uv"));
     });

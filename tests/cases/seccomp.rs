@@ -23,28 +23,28 @@ fn assert_filtered(call: i64, [first, second]: [i64; 2]) {
 
 #[test]
 fn io_uring_is_closed() {
-    test(|_| assert_filtered(libc::SYS_io_uring_enter, [-1, -1]));
+    at_each_level(|_| assert_filtered(libc::SYS_io_uring_enter, [-1, -1]));
 }
 
 #[test]
 fn keyrings_are_closed() {
-    test(|_| assert_filtered(libc::SYS_keyctl, [-1, -1]));
+    at_each_level(|_| assert_filtered(libc::SYS_keyctl, [-1, -1]));
 }
 
 #[test]
 fn vsock_is_closed() {
-    test(|_| assert_filtered(libc::SYS_socket, [libc::AF_VSOCK.into(), -1]));
+    at_each_level(|_| assert_filtered(libc::SYS_socket, [libc::AF_VSOCK.into(), -1]));
 }
 
 #[test]
 fn the_x32_system_calls_are_closed() {
     const X32_CLOSE: i64 = 0x4000_0003;
-    test(|_| assert_filtered(X32_CLOSE, [-1, -1]));
+    at_each_level(|_| assert_filtered(X32_CLOSE, [-1, -1]));
 }
 
 #[test]
 fn terminal_injection_is_closed_whatever_the_requests_high_bits() {
     // The kernel ignores the upper half of the request, so the filter must ignore it too.
     let request = (1 << 32) | libc::TIOCSTI as i64;
-    test(|_| assert_filtered(libc::SYS_ioctl, [0, request]));
+    at_each_level(|_| assert_filtered(libc::SYS_ioctl, [0, request]));
 }

@@ -13,7 +13,7 @@ fn variables_inside(flags: &str) -> String {
 
 #[test]
 fn credential_stores_are_hidden_until_asked_for() {
-    test(|_| {
+    at_each_level(|_| {
         for (store, refused) in [
             (".ssh/id_ed25519", Refused::NotFound),
             (".aws/credentials", Refused::NotFound),
@@ -30,7 +30,7 @@ fn credential_stores_are_hidden_until_asked_for() {
 
 #[test]
 fn npms_settings_stay_without_their_tokens() {
-    test(|_| {
+    at_each_level(|_| {
         let settings = "@a:registry=https://u:dummy@a.example.com/\r\n\
             //a.example.com/:_authToken=dummy\r\n";
         write("/srv/home/.npmrc", settings);
@@ -41,7 +41,7 @@ fn npms_settings_stay_without_their_tokens() {
 
 #[test]
 fn cargos_token_is_hidden() {
-    test(|_| {
+    at_each_level(|_| {
         let settings = "[registry]\ntoken = \"dummy\"\n";
         write("/srv/home/.cargo/credentials.toml", settings);
         closed("", "grep dummy ~/.cargo/credentials.toml", Refused::Hidden);
@@ -50,7 +50,7 @@ fn cargos_token_is_hidden() {
 
 #[test]
 fn mavens_settings_stay_without_their_passwords() {
-    test(|_| {
+    at_each_level(|_| {
         let settings =
             "<settings><server><id>a</id><password>\ndummy</password></server></settings>";
         write("/srv/home/.m2/settings.xml", settings);
@@ -61,7 +61,7 @@ fn mavens_settings_stay_without_their_passwords() {
 
 #[test]
 fn gradles_keys_and_passwords_are_hidden() {
-    test(|_| {
+    at_each_level(|_| {
         let settings = "gpr.key=dummy\nrepoPass = dummy\n";
         write("/srv/home/.gradle/gradle.properties", settings);
         let script = "grep dummy ~/.gradle/gradle.properties";
@@ -71,7 +71,7 @@ fn gradles_keys_and_passwords_are_hidden() {
 
 #[test]
 fn a_secret_that_appears_or_is_replaced_during_the_run_stays_hidden() {
-    test(|_| {
+    at_each_level(|_| {
         write("/srv/home/.config/git/credentials", "old\n");
         let script = "
             touch started
@@ -86,7 +86,7 @@ fn a_secret_that_appears_or_is_replaced_during_the_run_stays_hidden() {
         write("go", "");
 
         let inside = command.join().unwrap();
-        inside.says(1, &["Permission denied"]);
+        inside.says(1, &["hosts.yml: "]);
         inside.never_says("dummy");
         assert_eq!(sh(script).ok().out, "dummy\ndummy\n");
     });
@@ -94,7 +94,7 @@ fn a_secret_that_appears_or_is_replaced_during_the_run_stays_hidden() {
 
 #[test]
 fn a_variable_named_like_a_secret_is_dropped_until_asked_for() {
-    test(|_| {
+    at_each_level(|_| {
         let variables = variables_inside("");
         assert_lacks(&variables, "A_TOKEN");
         assert_contains(&variables, "OTHER=2");
@@ -104,7 +104,7 @@ fn a_variable_named_like_a_secret_is_dropped_until_asked_for() {
 
 #[test]
 fn the_core_environment_keeps_roots_and_registries_without_their_passwords() {
-    test(|_| {
+    at_each_level(|_| {
         write("core.toml", "[environment]\ninherit = \"core\"\n");
         let variables = variables_inside("--config core.toml");
         assert_lacks(&variables, "OTHER");
@@ -115,7 +115,7 @@ fn the_core_environment_keeps_roots_and_registries_without_their_passwords() {
 
 #[test]
 fn an_ordinary_home_gives_no_warning() {
-    test(|_| {
+    at_each_level(|_| {
         write("/srv/home/.npmrc", "//a.example.com/:_authToken=dummy\n");
         write("/srv/home/.netrc", "machine a.example.com password dummy\n");
         assert_eq!(run("", "true").ok().err, "");
@@ -124,7 +124,7 @@ fn an_ordinary_home_gives_no_warning() {
 
 #[test]
 fn settings_that_do_not_parse_are_hidden_with_a_warning() {
-    test(|_| {
+    at_each_level(|_| {
         write("/srv/home/.bunfig.toml", "[install\ntoken = 'dummy'\n");
         closed("", "grep dummy ~/.bunfig.toml", Refused::Hidden);
         run("", "true").says(0, &[".bunfig.toml is hidden", "line 1 is not valid TOML"]);
@@ -133,7 +133,7 @@ fn settings_that_do_not_parse_are_hidden_with_a_warning() {
 
 #[test]
 fn a_pipe_in_place_of_settings_does_not_hold_the_start_up() {
-    test(|_| {
+    at_each_level(|_| {
         sh("mkfifo ~/.npmrc").ok();
         run("", "true").says(0, &["not a regular file"]);
     });
@@ -141,7 +141,7 @@ fn a_pipe_in_place_of_settings_does_not_hold_the_start_up() {
 
 #[test]
 fn a_variable_that_is_not_utf_8_loses_its_login() {
-    test(|_| {
+    at_each_level(|_| {
         for name in ["PIP_INDEX_URL", "GIT_CONFIG_PARAMETERS"] {
             let set = format!(r"{name}=$(printf 'https://u:dummy@a.example.com/\351')");
             sh(&format!("{set} printenv {name}")).says(0, &["dummy"]);
@@ -153,7 +153,7 @@ fn a_variable_that_is_not_utf_8_loses_its_login() {
 
 #[test]
 fn a_store_of_the_users_that_cannot_be_listed_stops_the_run() {
-    test(|_| {
+    at_each_level(|_| {
         write("/srv/home/dotfiles/key", "dummy");
         sh("mkdir ~/.ssh && ln -s ~/dotfiles/key ~/.ssh/key").ok();
         closed("", "grep dummy ~/dotfiles/key", Refused::Hidden);

@@ -16,7 +16,7 @@ fn test_on_each_kernel(body: impl Fn()) {
         version >= LANDLOCK_FOR_SOCKETS,
         "this test needs Landlock {LANDLOCK_FOR_SOCKETS}, and this kernel has Landlock {version}"
     );
-    test(|_| {
+    at_each_level(|_| {
         for version in [LANDLOCK_FOR_SOCKETS, OLD_LANDLOCK] {
             println!("with Landlock {version}:");
             with_landlock(version, &body);
@@ -38,12 +38,10 @@ fn connect_to(path: &str) -> String {
 fn the_machines_sockets_are_closed() {
     test_on_each_kernel(|| {
         let _daemon = UnixListener::bind("/srv/daemon.sock").unwrap();
-        for flags in ["", "--mode full-access"] {
-            closed(
-                flags,
-                &connect_to("/srv/daemon.sock"),
-                Refused::PermissionDenied,
-            );
+        let script = connect_to("/srv/daemon.sock");
+        closed("", &script, Refused::PermissionDenied);
+        if Level::current().has_namespaces() {
+            closed("--mode full-access", &script, Refused::PermissionDenied);
         }
     });
 }
@@ -96,15 +94,17 @@ fn the_commands_own_sockets_work() {
 fn its_own_socket_works_by_any_kind_of_name() {
     test_on_each_kernel(|| {
         let code = "
-os.makedirs('/tmp/deep'); os.symlink('/tmp/deep', '/tmp/link')
-folder = os.open('/tmp/deep', os.O_PATH)
+tmp = os.environ.get('TMPDIR', '/tmp')
+os.makedirs(f'{tmp}/deep'); os.symlink(f'{tmp}/deep', f'{tmp}/link')
+folder = os.open(f'{tmp}/deep', os.O_PATH)
+latin_1 = tmp.encode() + b'/caf\\xe9'
 for kind, bound, name in [
     (SOCK_STREAM, 'own.sock', 'own.sock'),
-    (SOCK_STREAM, '/tmp/deep/a', '/tmp/link/a'),
-    (SOCK_STREAM, '/tmp/deep/b', f'/proc/self/fd/{folder}/b'),
-    (SOCK_STREAM, b'/tmp/caf\\xe9', b'/tmp/caf\\xe9'),
+    (SOCK_STREAM, f'{tmp}/deep/a', f'{tmp}/link/a'),
+    (SOCK_STREAM, f'{tmp}/deep/b', f'/proc/self/fd/{folder}/b'),
+    (SOCK_STREAM, latin_1, latin_1),
     (SOCK_STREAM, '\\0abstract', '\\0abstract'),
-    (SOCK_SEQPACKET, '/dev/shm/c', '/dev/shm/c'),
+    (SOCK_SEQPACKET, 'packets.sock', 'packets.sock'),
 ]:
     server = socket(AF_UNIX, kind); server.bind(bound); server.listen()
     client = socket(AF_UNIX, kind); client.connect(name); client.send(b'x')
@@ -155,7 +155,7 @@ fn a_named_socket_opens_and_no_other() {
 
 #[test]
 fn naming_dockers_socket_gets_a_warning() {
-    test(|_| {
+    at_each_level(|_| {
         let _docker = UnixListener::bind("/srv/docker.sock").unwrap();
         run("--socket /srv/docker.sock", "true").says(0, &["warning", "Docker"]);
     });

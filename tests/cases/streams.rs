@@ -22,7 +22,7 @@ fn connected_pair() -> (TcpStream, OwnedFd) {
 
 #[test]
 fn a_tcp_socket_cannot_be_connected_to_something_else() {
-    test(|_| {
+    at_each_level(|_| {
         let service = TcpListener::bind("127.0.0.1:0").unwrap();
         let port = service.local_addr().unwrap().port().to_string();
         let reconnect = |mut python: Command| {
@@ -41,7 +41,7 @@ fn a_tcp_socket_cannot_be_connected_to_something_else() {
 
 #[test]
 fn a_tcp_socket_still_carries_input_and_output() {
-    test(|_| {
+    at_each_level(|_| {
         let (mut peer, socket) = connected_pair();
         let mut child = outgate("run -- head -n 1")
             .stdin(socket.try_clone().unwrap())
@@ -58,7 +58,7 @@ fn a_tcp_socket_still_carries_input_and_output() {
 
 #[test]
 fn a_socket_with_no_peer_is_refused() {
-    test(|_| {
+    at_each_level(|_| {
         let input = OwnedFd::from(UnixDatagram::unbound().unwrap());
         let ran = outgate("run -- true").stdin(input).output().unwrap();
         assert_eq!(ran.status.code(), Some(125));

@@ -35,21 +35,21 @@ fn count_sleepers() -> usize {
 
 #[test]
 fn sigkill_to_the_launcher_leaves_nothing() {
-    test(|_| {
+    at_each_level(|_| {
         assert_eq!(end_a_run_with(Signal::KILL).code(), None);
     });
 }
 
 #[test]
 fn sigterm_to_the_launcher_is_passed_on_and_leaves_nothing() {
-    test(|_| {
+    at_each_level(|_| {
         assert_eq!(end_a_run_with(Signal::TERM).code(), Some(143));
     });
 }
 
 #[test]
 fn a_command_that_keeps_init_from_listening_is_ended() {
-    test(|_| {
+    with_namespaces(|_| {
         // The orphan wakes init up.
         let script = "prlimit --pid 1 --nofile=0:0; (true &); sleep 20; touch survived";
         run("", script).says(125, &["the sandbox failed"]);

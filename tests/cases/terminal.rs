@@ -34,7 +34,7 @@ const AWAIT_A_LINE: &str = r#"
 
 #[test]
 fn ctrl_c_arrives_once_and_the_proxy_survives_it() {
-    test(|_| {
+    at_each_level(|_| {
         write("count.py", COUNT_INTERRUPTS);
         // Under a script, outgate does not lead its process group.
         let under_a_script = r#"bash -c 'trap : INT; "$@"; :' - outgate run"#;
@@ -50,7 +50,7 @@ fn ctrl_c_arrives_once_and_the_proxy_survives_it() {
 
 #[test]
 fn ctrl_z_stops_the_command_and_fg_resumes_it() {
-    test(|_| {
+    at_each_level(|_| {
         write("wait.sh", AWAIT_A_LINE);
         let terminal = Terminal::open();
         for launcher in [SHARED, PRIVATE] {
@@ -65,7 +65,7 @@ fn ctrl_z_stops_the_command_and_fg_resumes_it() {
 
 #[test]
 fn a_new_window_size_reaches_the_command() {
-    test(|_| {
+    at_each_level(|_| {
         write("wait.sh", AWAIT_A_LINE);
         let terminal = Terminal::open();
         for (launcher, rows) in [(SHARED, 31), (PRIVATE, 32)] {
@@ -79,7 +79,7 @@ fn a_new_window_size_reaches_the_command() {
 
 #[test]
 fn an_interactive_shell_has_job_control() {
-    test(|_| {
+    at_each_level(|_| {
         // The terminal echoes what is typed. Empty quotes keep that from matching what is awaited.
         let shell = "--env 'PS1=in''ner> ' -- bash --norc --noediting";
         let job = r#"sh -c 'echo rea""dy; exec sleep 60'"#;
@@ -99,7 +99,7 @@ fn an_interactive_shell_has_job_control() {
 
 #[test]
 fn the_terminal_can_be_read_inside_a_command_substitution() {
-    test(|_| {
+    at_each_level(|_| {
         write("read.sh", "echo ready >&2; head -n 1");
         let terminal = Terminal::open();
         terminal.enter(r#"line=$(outgate run -- sh read.sh); echo "got:$line:""#);

@@ -19,7 +19,7 @@ fn run_as_owner(flags: &str, script: &str) -> Ran {
 
 #[test]
 fn a_repository_that_cannot_be_entered_stops_the_run() {
-    test(|_| {
+    at_each_level(|_| {
         sh("git init -q").ok();
         run_as_owner("--write .git", "true").ok();
         sh("chmod 000 .git").ok();
@@ -31,7 +31,7 @@ fn a_repository_that_cannot_be_entered_stops_the_run() {
 
 #[test]
 fn a_folder_that_cannot_be_entered_is_protected_whole() {
-    test(|_| {
+    with_namespaces(|_| {
         write("settings/locked", "before");
         sh("chmod 000 settings").ok();
         let script = "chmod 755 settings; echo after >settings/locked";
@@ -43,7 +43,7 @@ fn a_folder_that_cannot_be_entered_is_protected_whole() {
 
 #[test]
 fn a_secret_in_a_folder_that_cannot_be_entered_stays_hidden() {
-    test(|_| {
+    at_each_level(|_| {
         write("keys/deploy", "dummy");
         sh("chmod 000 keys").ok();
         let script = "chmod 755 keys; cat keys/deploy";
@@ -54,7 +54,7 @@ fn a_secret_in_a_folder_that_cannot_be_entered_stays_hidden() {
 
 #[test]
 fn a_project_whose_path_is_too_long_to_protect_is_refused() {
-    test(|_| {
+    at_each_level(|_| {
         const LONGEST_THAT_OPENS: usize = 4093;
         let mut length = PROJECT.len();
         while length < LONGEST_THAT_OPENS {
@@ -73,7 +73,7 @@ fn a_project_whose_path_is_too_long_to_protect_is_refused() {
 
 #[test]
 fn a_planted_commondir_is_moved_aside_whatever_the_command_did_to_prevent_that() {
-    test(|_| {
+    at_each_level(|_| {
         sh("git init -q").ok();
         for trick in [
             "mkdir -p .git/commondir.blocked/x",
@@ -81,7 +81,7 @@ fn a_planted_commondir_is_moved_aside_whatever_the_command_did_to_prevent_that()
             "chmod 555 .git",
         ] {
             let script = format!("echo ../elsewhere >.git/commondir; {trick}");
-            run_as_owner("--write .git", &script).says(0, &["is now named"]);
+            run_as_owner("--write .git", &script).says(0, &["commondir.blocked"]);
             assert!(!exists(".git/commondir"), "{trick}");
         }
     });
@@ -89,20 +89,21 @@ fn a_planted_commondir_is_moved_aside_whatever_the_command_did_to_prevent_that()
 
 #[test]
 fn a_bare_repository_stays_protected_after_a_run_has_removed_its_head() {
-    test(|_| {
+    at_each_level(|_| {
         sh("git init -q --bare ../bare").ok();
         run("--write ../bare", "rm ../bare/HEAD").ok();
-        closed(
+        protected(
             "--write ../bare",
             "touch ../bare/hooks/post-receive",
             Refused::ReadOnly,
+            "../bare/hooks",
         );
     });
 }
 
 #[test]
 fn a_submodule_stays_protected_after_a_run_has_spoilt_the_list_of_them() {
-    test(|_| {
+    at_each_level(|_| {
         let script = "set -e
             git init -q ../library
             git -C ../library commit -q --allow-empty -m first
@@ -111,14 +112,14 @@ fn a_submodule_stays_protected_after_a_run_has_spoilt_the_list_of_them() {
         sh(script).ok();
         for spoil in ["echo '<<<<<<<' >.gitmodules", "rm .gitmodules"] {
             run("", spoil).ok();
-            closed("", "touch lib/.git", Refused::ReadOnly);
+            protected("", "echo >>lib/.git", Refused::ReadOnly, "lib/.git");
         }
     });
 }
 
 #[test]
 fn outgates_usual_folders_stay_protected_while_a_variable_moves_them() {
-    test(|_| {
+    with_namespaces(|_| {
         write("/srv/home/.config/outgate/policy.toml", "");
         let script = "XDG_CONFIG_HOME=/srv/moved outgate run --mode full-access -- \
             touch ~/.config/outgate/policy.toml";
@@ -128,7 +129,7 @@ fn outgates_usual_folders_stay_protected_while_a_variable_moves_them() {
 
 #[test]
 fn a_stray_variable_does_not_make_a_run_count_as_nested() {
-    test(|_| {
+    with_namespaces(|_| {
         write("/srv/home/file", "");
         let script = "OUTGATE_SANDBOX=1 outgate run -- chmod 777 ~/file";
         sh(script).says(1, &["Read-only file system"]);
@@ -138,9 +139,18 @@ fn a_stray_variable_does_not_make_a_run_count_as_nested() {
 
 #[test]
 fn hooks_stay_protected_after_a_run_has_made_the_project_look_bare() {
-    test(|_| {
+    at_each_level(|_| {
         sh("git init -q; mkdir .husky; git config core.hooksPath .husky").ok();
         run("", "touch HEAD objects").ok();
-        closed("", "touch .husky/pre-commit", Refused::ReadOnly);
+        protected("", "touch .husky/pre-commit", Refused::ReadOnly, ".husky");
+    });
+}
+
+#[test]
+fn without_mounts_a_protected_path_that_cannot_be_saved_stops_the_run() {
+    without_namespaces(|_| {
+        write("settings/locked", "before");
+        sh("chmod 000 settings").ok();
+        run_as_owner("--deny-write settings/locked", "true").says(125, &["cannot save"]);
     });
 }

@@ -35,19 +35,19 @@ fn mount_silent(path: &str) -> File {
 
 #[test]
 fn a_home_behind_a_symlink_keeps_its_cache_writes() {
-    test(|_| {
+    at_each_level(|_| {
         sh("ln -s home /srv/link").ok();
         sh(&format!(
             "HOME=/srv/link outgate run -- sh -c '{USE_CACHES}'"
         ))
         .ok();
-        sh("HOME=/srv/link outgate run -- test -e /srv/link/.cache/one").ok();
+        sh("HOME=/srv/link outgate run -- sh -c 'test -e ~/.cache/one'").ok();
     });
 }
 
 #[test]
 fn a_symlink_to_the_home_works_from_under_tmp() {
-    test(|_| {
+    at_each_level(|_| {
         let folder = tempfile::tempdir_in("/tmp").unwrap();
         let link = folder.path().join("home");
         std::os::unix::fs::symlink(HOME, &link).unwrap();
@@ -57,7 +57,7 @@ fn a_symlink_to_the_home_works_from_under_tmp() {
 
 #[test]
 fn a_home_that_is_no_folder_works() {
-    test(|_| {
+    at_each_level(|_| {
         for home in ["/dev/null", "/etc/passwd", "/nonexistent"] {
             let ran = Ran::of(outgate("run -- true").env("HOME", home)).ok();
             assert_eq!(ran.err, "", "{home}");
@@ -67,7 +67,7 @@ fn a_home_that_is_no_folder_works() {
 
 #[test]
 fn a_name_in_the_home_need_not_be_utf8() {
-    test(|_| {
+    at_each_level(|_| {
         write(latin_1("/srv/home/"), "text");
         std::os::unix::fs::symlink(latin_1(""), "/srv/home/link").unwrap();
         run("", "cat ~/caf* ~/link").says(0, &["texttext"]);
@@ -76,7 +76,7 @@ fn a_name_in_the_home_need_not_be_utf8() {
 
 #[test]
 fn the_paths_of_the_home_and_the_project_need_not_be_utf8() {
-    test(|_| {
+    at_each_level(|_| {
         let home = latin_1("/srv/");
         let project = home.join(latin_1("project-"));
         std::fs::create_dir_all(&project).unwrap();
@@ -89,7 +89,7 @@ fn the_paths_of_the_home_and_the_project_need_not_be_utf8() {
 
 #[test]
 fn a_crowded_home_gets_its_caches_with_few_descriptors() {
-    test(|_| {
+    at_each_level(|_| {
         for number in 0..3000 {
             write(format!("{HOME}/file{number}"), "text");
         }
@@ -103,7 +103,7 @@ fn a_crowded_home_gets_its_caches_with_few_descriptors() {
 
 #[test]
 fn many_protected_paths_need_few_descriptors() {
-    test(|_| {
+    with_namespaces(|_| {
         for number in 0..300 {
             write(format!("package{number}/.env"), "dummy");
         }
@@ -117,7 +117,7 @@ fn many_protected_paths_need_few_descriptors() {
 
 #[test]
 fn a_silent_mount_in_the_home_does_not_hold_the_start_up() {
-    test(|_| {
+    at_each_level(|_| {
         let _server = mount_silent("/srv/home/remote");
         run("", USE_CACHES).ok();
     });
@@ -125,7 +125,7 @@ fn a_silent_mount_in_the_home_does_not_hold_the_start_up() {
 
 #[test]
 fn a_mount_in_the_home_whose_server_has_gone_does_not_stop_the_start() {
-    test(|_| {
+    at_each_level(|_| {
         drop(mount_silent("/srv/home/remote"));
         drop(mount_silent("/srv/home/.kube"));
         run("", USE_CACHES).ok();
@@ -134,7 +134,7 @@ fn a_mount_in_the_home_whose_server_has_gone_does_not_stop_the_start() {
 
 #[test]
 fn a_start_that_a_silent_mount_holds_up_can_be_ended() {
-    test(|_| {
+    at_each_level(|_| {
         let _server = mount_silent("/srv/remote");
         let mut launcher = outgate("run --deny-read /srv/remote/secret -- true")
             .spawn()
@@ -152,7 +152,7 @@ fn a_start_that_a_silent_mount_holds_up_can_be_ended() {
 
 #[test]
 fn an_account_from_a_directory_service_keeps_its_name() {
-    test(|_| {
+    with_namespaces(|_| {
         // The launcher's stand-in for a directory knows the user, and the local files do not.
         let library = "
             #include <pwd.h>
@@ -176,7 +176,7 @@ fn an_account_from_a_directory_service_keeps_its_name() {
 
 #[test]
 fn localhost_resolves_for_programs_that_ask_only_for_configured_families() {
-    test(|_| {
+    with_namespaces(|_| {
         run("", "getent ahostsv4 localhost").says(0, &["127.0.0.1"]);
         run("", "getent ahosts localhost").says(0, &["127.0.0.1", "::1"]);
     });
@@ -184,7 +184,7 @@ fn localhost_resolves_for_programs_that_ask_only_for_configured_families() {
 
 #[test]
 fn a_variable_that_only_ends_like_a_proxys_is_passed_on() {
-    test(|_| {
+    at_each_level(|_| {
         let script =
             "TRUST_PROXY=1 ALL_PROXY=http://127.0.0.1:9 outgate run --env MY_HTTP_PROXY=2 -- env";
         let ran = sh(script);

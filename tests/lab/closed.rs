@@ -1,6 +1,6 @@
 //! Shows that the sandbox, and nothing else, is what stops a script.
 
-use super::{Ran, run, sh};
+use super::{Level, Ran, run, sh};
 
 /// How a script must fail in the sandbox. Most are told by the error that the script prints.
 #[derive(Clone, Copy, Debug)]
@@ -25,6 +25,10 @@ pub enum Refused {
     Unreachable,
     /// The proxy answered `curl --fail` with a 403.
     Forbidden,
+    /// `EPROTONOSUPPORT`: the supervisor makes no such socket.
+    NoSuchProtocol,
+    /// `ECONNREFUSED`: nothing listens there, as far as the command can tell.
+    NotListening,
 }
 
 /// Asserts that `script` fails in the sandbox in the `expected` way, and then that it works outside.
@@ -44,11 +48,41 @@ pub fn closed(flags: &str, script: &str, expected: Refused) {
     sh(script).ok();
 }
 
+/// The same for a `script` that changes a protected `path` in a writable folder. Without namespaces
+/// the script works, and the path is put back afterwards.
+#[track_caller]
+pub fn protected(flags: &str, script: &str, expected: Refused, path: &str) {
+    let before = describe(path);
+    if Level::current().has_namespaces() {
+        closed(flags, script, expected);
+    } else {
+        run(flags, script).says(0, &["has been put back"]);
+        assert_eq!(describe(path), before);
+        // The script may have moved the path to a name that is now taken.
+        sh(&format!("rm -rf moved; {script}")).ok();
+    }
+    assert_ne!(describe(path), before, "the control changed nothing");
+}
+
+/// The names, kinds, modes, sizes and links' targets of all that is at `path`.
+fn describe(path: &str) -> String {
+    let format = r"\( -type f -printf '%s ' , -printf '%p %M %l\n' \)";
+    sh(&format!("find '{path}' {format} | sort")).out
+}
+
 impl Refused {
     fn explains(self, inside: &Ran) -> bool {
         // 125 is outgate's own failure, and 126 and 127 mean that a program could not be started.
         if matches!(inside.code, 0 | 125..=127) {
             return false;
+        }
+        // Without mounts, Landlock refuses what they would have covered.
+        let is_about_files = matches!(self, Self::ReadOnly | Self::NotFound | Self::Hidden);
+        if is_about_files && !Level::current().has_namespaces() {
+            let errors = ["Permission denied", "No such file or directory"];
+            if errors.iter().any(|error| inside.out.contains(error)) {
+                return true;
+            }
         }
         let message = match self {
             Self::Hidden => return inside.code == 1 && inside.out.is_empty(),
@@ -61,6 +95,8 @@ impl Refused {
             Self::NoConnection => "curl: (7)",
             Self::Unreachable => "Network is unreachable",
             Self::Forbidden => "returned error: 403",
+            Self::NoSuchProtocol => "Protocol not supported",
+            Self::NotListening => "Connection refused",
         };
         inside.out.contains(message)
     }

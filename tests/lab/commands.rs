@@ -6,7 +6,7 @@ use std::process::{Child, Command, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::{assert_contains, assert_lacks, read};
+use super::{Level, assert_contains, assert_lacks, read};
 
 thread_local! {
     static LANDLOCK_LIMIT: Cell<Option<u32>> = const { Cell::new(None) };
@@ -50,8 +50,13 @@ pub fn with_landlock(version: u32, body: impl FnOnce()) {
     LANDLOCK_LIMIT.set(before);
 }
 
-/// The `outgate` to test: the one that `OUTGATE_UNDER_TEST` names, or else the one Cargo built.
+/// An `outgate` that runs commands at the test's level.
 pub fn binary() -> PathBuf {
+    Level::current().wrapper().unwrap_or_else(real_binary)
+}
+
+/// The `outgate` to test: the one that `OUTGATE_UNDER_TEST` names, or else the one Cargo built.
+pub fn real_binary() -> PathBuf {
     match std::env::var_os("OUTGATE_UNDER_TEST") {
         Some(path) => path.into(),
         None => env!("CARGO_BIN_EXE_outgate").into(),

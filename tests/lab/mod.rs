@@ -16,6 +16,7 @@ mod commands;
 mod dns;
 mod files;
 pub mod http2;
+mod levels;
 mod machine;
 pub mod nameserver;
 mod namespaces;
@@ -27,10 +28,15 @@ pub mod terminal;
 pub mod tls;
 
 pub use self::checks::{assert_contains, assert_lacks, eventually};
-pub use self::closed::{Refused, closed};
-pub use self::commands::{Ran, binary, outgate, resident_kib, run, sh, signal, with_landlock};
+pub use self::closed::{Refused, closed, protected};
+pub use self::commands::{
+    Ran, binary, outgate, real_binary, resident_kib, run, sh, signal, with_landlock,
+};
 pub use self::files::{exists, read, records, write, write_program, write_rules};
+pub use self::levels::Level;
 pub use self::machine::{HOME, Lab, PROJECT, PUBLIC, ROOT};
-pub use self::namespaces::{again, is_inside, test};
+pub use self::namespaces::{
+    again, at_each_level, at_levels, is_inside, test, with_namespaces, without_namespaces,
+};
 pub use self::origins::{BIG, pattern};
 pub use self::server::Server;

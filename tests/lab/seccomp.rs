@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use nix::libc::EPERM;
+use nix::libc::{self, EPERM};
 use seccompiler::{
     BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
     SeccompRule,
@@ -33,14 +33,31 @@ pub fn refusing_with<T: Send>(call: i64, argument: Argument, body: impl FnOnce()
     under_filter(call, vec![rule], body)
 }
 
-fn under_filter<T: Send>(call: i64, rules: Vec<SeccompRule>, body: impl FnOnce() -> T + Send) -> T {
+/// From now on, this thread and its programs lack the calls that a default container refuses and
+/// outgate would use.
+pub fn become_a_container() {
+    let calls = [
+        libc::SYS_unshare,
+        libc::SYS_setns,
+        libc::SYS_pidfd_getfd,
+        libc::SYS_kcmp,
+    ];
+    let refused = calls.map(|call| (call, Vec::new()));
+    seccompiler::apply_filter(&program(refused.into())).unwrap();
+}
+
+fn program(refused: BTreeMap<i64, Vec<SeccompRule>>) -> BpfProgram {
     let filter = SeccompFilter::new(
-        BTreeMap::from([(call, rules)]),
+        refused,
         SeccompAction::Allow,
         SeccompAction::Errno(EPERM as u32),
         std::env::consts::ARCH.try_into().unwrap(),
     );
-    let program = BpfProgram::try_from(filter.unwrap()).unwrap();
+    BpfProgram::try_from(filter.unwrap()).unwrap()
+}
+
+fn under_filter<T: Send>(call: i64, rules: Vec<SeccompRule>, body: impl FnOnce() -> T + Send) -> T {
+    let program = program(BTreeMap::from([(call, rules)]));
     // A filter cannot be removed, so it goes on a thread that ends with `body`.
     std::thread::scope(|scope| {
         let thread = scope.spawn(|| {

@@ -1,4 +1,4 @@
-//! Gives up the capabilities that came with the new user namespace.
+//! Gives up the capabilities that came with the new user namespace, or that root has.
 
 use rustix::thread::{self, CapabilitiesSecureBits, CapabilitySet, CapabilitySets};
 
@@ -16,6 +16,19 @@ pub(super) fn drop_all_but(kept: CapabilitySet) -> rustix::io::Result<()> {
         }
     }
     set(kept, CapabilitySet::empty())?;
+    thread::set_no_new_privs(true)
+}
+
+/// The same where this process may lack the capability that changes its bounds.
+///
+/// It then has none to begin with, or gives them up, and no program can gain one that it lacks.
+pub(super) fn drop_what_is_held() -> rustix::io::Result<()> {
+    let none = CapabilitySet::empty();
+    let held = thread::capabilities(None)?.effective;
+    if held.contains(CapabilitySet::SETPCAP) {
+        return drop_all_but(none);
+    }
+    set(none, none)?;
     thread::set_no_new_privs(true)
 }
 

@@ -24,7 +24,7 @@ const CANNOT_RUN: i32 = 126;
 
 pub(super) fn exec(
     instructions: &Instructions,
-    ruleset: RulesetCreated,
+    ruleset: Option<RulesetCreated>,
     terminal: Option<OwnedFd>,
     attachment: Attachment,
     supervisor: Option<&Supervisor>,
@@ -46,10 +46,12 @@ pub(super) fn exec(
     };
     process::setrlimit(Resource::Nofile, limit)
         .during(Stage::Launch, "restore the descriptor limit")?;
-    apply_landlock(ruleset).during(Stage::Landlock, "apply Landlock")?;
+    if let Some(ruleset) = ruleset {
+        apply_landlock(ruleset).during(Stage::Landlock, "apply Landlock")?;
+    }
     let none = CapabilitySet::empty();
     capabilities::set(none, none).during(Stage::Seccomp, "drop capabilities")?;
-    seccomp::apply(instructions.kernel, supervisor)?;
+    seccomp::apply(instructions, supervisor)?;
     SigSet::empty()
         .thread_set_mask()
         .during(Stage::Launch, "let signals through")?;

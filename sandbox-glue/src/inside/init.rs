@@ -1,40 +1,40 @@
-//! PID 1: starts the command, reaps orphans, passes signals on, and ends everything at the end.
+//! Init: starts the command, reaps orphans, passes signals on, and ends everything at the end.
 
 use std::convert::Infallible;
 use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
 
-use nix::sys::signal::{SigSet, Signal, kill};
+use nix::sys::signal::SigSet;
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{self, Pid, WaitOptions};
 use socket2::{Domain, Socket, Type};
 
+use super::family::Family;
 use super::supervisor::Supervisor;
-use crate::channel::{Attachment, Channel, Event, Family, Order, Recipient};
+use crate::channel::{Attachment, Channel, Event, IpVersion, Order};
 use crate::error::During;
-use crate::signals::OWN_GROUP;
 use crate::{Error, Stage, sys};
 
-/// To `kill`, this is every other process in the PID namespace.
-const EVERYONE: nix::unistd::Pid = nix::unistd::Pid::from_raw(-1);
 /// A shell adds this to the number of the signal that ended a command.
 const SIGNALLED: i32 = 128;
 
+/// Gives the command's status, if it has one, once every process has ended.
+///
 /// `exec` runs in the command's process, and returns only if it fails.
 pub(super) fn run(
+    family: Family,
     launcher: &Channel,
-    keeper: &Channel,
     socket_requests: Channel,
     supervisor: Option<Supervisor>,
     exec: impl FnOnce(Attachment, Option<&Supervisor>) -> Result<Infallible, Error>,
-) -> Result<(), Error> {
+) -> Result<Option<u8>, Error> {
     let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
     let signals =
         SignalFd::with_flags(&SigSet::all(), flags).during(Stage::Launch, "watch signals")?;
     let Ok(Order::Start(attachment)) = launcher.receive() else {
-        return Ok(());
+        return Ok(None);
     };
     let Some(command) = sys::fork().during(Stage::Launch, "start the command")? else {
         let Err(error) = exec(attachment, supervisor.as_ref());
@@ -47,14 +47,11 @@ pub(super) fn run(
             .during(Stage::Seccomp, "start the supervisor")?;
     }
 
-    let status = attend(command, launcher, &signals, socket_requests);
-    // The kernel would end them too, but only after init had let go of its lock on the layers.
-    end_all_others();
-    let _ = keeper.send(&());
-    if let Some(status) = status {
-        let _ = launcher.send(&Event::Exited(status));
-    }
-    Ok(())
+    let status = attend(command, family, launcher, &signals, socket_requests);
+    // In a namespace the kernel would end them too, but only after init had let go of its lock on
+    // the layers.
+    family.end_all();
+    Ok(status)
 }
 
 /// Whoever reads the command's output must see its end as soon as the command closes it.
@@ -68,6 +65,7 @@ fn let_go_of_streams() {
 /// Gives the command's status, or `None` if the launcher goes away or cannot be heard.
 fn attend(
     command: Pid,
+    family: Family,
     launcher: &Channel,
     signals: &SignalFd,
     socket_requests: Channel,
@@ -95,7 +93,7 @@ fn attend(
             let Ok(Order::Signal(signal, recipient)) = launcher.receive() else {
                 return None;
             };
-            pass_on(command, signal, recipient);
+            family.pass_on(command, signal, recipient);
         }
         if has_request
             && let Some(requests) = &socket_requests
@@ -134,33 +132,12 @@ fn reap(command: Pid, launcher: &Channel) -> Option<u8> {
     None
 }
 
-fn pass_on(command: Pid, signal: i32, recipient: Recipient) {
-    let target = match (recipient, process::getpgid(Some(command))) {
-        // The command could change its group in order to dodge this.
-        (Recipient::Group, _) if signal == libc::SIGKILL => EVERYONE,
-        // A group is named by its negated number, but -1 means every process.
-        (Recipient::Group, Ok(group)) if group.is_init() => OWN_GROUP,
-        (Recipient::Group, Ok(group)) => nix::unistd::Pid::from_raw(-group.as_raw_pid()),
-        _ => nix::unistd::Pid::from_raw(command.as_raw_pid()),
-    };
-    let _ = kill(target, Signal::try_from(signal).ok());
-}
-
 fn make_socket(requests: &Channel) -> io::Result<()> {
     let domain = match requests.receive()? {
-        Family::Ipv4 => Domain::IPV4,
-        Family::Ipv6 => Domain::IPV6,
+        IpVersion::Four => Domain::IPV4,
+        IpVersion::Six => Domain::IPV6,
     };
     // An answer with no descriptor says that the socket could not be made.
     let socket = Socket::new(domain, Type::STREAM, None).ok();
     requests.send_with(&(), socket.as_ref().map(AsFd::as_fd))
-}
-
-/// The kill is repeated, because a process may have forked just before it.
-fn end_all_others() {
-    while kill(EVERYONE, Signal::SIGKILL).is_ok() {
-        if process::wait(WaitOptions::empty()).is_err() {
-            return;
-        }
-    }
 }

@@ -9,11 +9,11 @@ use rustix::process::{self, Gid, Pid, Resource, Rlimit, Signal, Uid, WaitOptions
 use rustix::thread::UnshareFlags;
 
 use super::layers::{Fate, Slot};
-use super::{network, setup};
+use super::{cgroups, network, setup};
 use crate::channel::{Channel, Event};
 use crate::error::During;
 use crate::plan::Instructions;
-use crate::{Error, LayerStore, Stage, sys};
+use crate::{Error, LayerStore, Level, Stage, sys};
 
 const NAMESPACES: UnshareFlags = UnshareFlags::NEWUSER
     .union(UnshareFlags::NEWNET)
@@ -23,10 +23,7 @@ const NAMESPACES: UnshareFlags = UnshareFlags::NEWUSER
 
 /// Returns in the keeper and in init, each when its work is done.
 pub(super) fn run(launcher: &Channel) -> Result<(), Error> {
-    SigSet::all()
-        .thread_block()
-        .during(Stage::Launch, "hold signals back")?;
-    sys::keep_childrens_statuses().during(Stage::Launch, "watch for children")?;
+    hold_signals_back()?;
 
     // The namespaces are made while the launcher is still planning. A failure is reported only
     // after the plan has been read, because the launcher does not listen before that.
@@ -36,16 +33,22 @@ pub(super) fn run(launcher: &Channel) -> Result<(), Error> {
     let (mut instructions, terminal) = launcher
         .receive_with::<Instructions>()
         .during(Stage::Launch, "read the plan")?;
+    if instructions.level == Level::Landlock {
+        return Err(wrong_level());
+    }
     let mapped = entered.during(Stage::Namespaces, "make the namespaces")?;
     // Mapping root takes a capability that an enclosing sandbox has dropped. Unmapped, the command
     // sees itself as `nobody`, and has the same access to files.
-    let may_stay_unmapped = instructions.kernel.is_nested && user.is_root();
+    let may_stay_unmapped = instructions.kernel.is_nested() && user.is_root();
     if !may_stay_unmapped {
         mapped.during(Stage::Namespaces, "map the user into the namespace")?;
     }
 
-    let inherited_limit = raise_descriptor_limit();
-    instructions.descriptor_limit = instructions.descriptor_limit.or(inherited_limit);
+    if instructions.level == Level::Namespaces {
+        cgroups::keep_out_of_reach().during(Stage::Namespaces, "forbid cgroup namespaces")?;
+    }
+
+    raise_descriptor_limit(&mut instructions);
     let slot = claim_slot(&instructions, launcher);
     let (to_init, to_keeper) = Channel::pair().during(Stage::Launch, "make a socket pair")?;
     let forked = sys::fork().during(Stage::Namespaces, "start the sandbox's init")?;
@@ -68,6 +71,19 @@ pub(super) fn run(launcher: &Channel) -> Result<(), Error> {
     Ok(())
 }
 
+pub(super) fn hold_signals_back() -> Result<(), Error> {
+    SigSet::all()
+        .thread_block()
+        .during(Stage::Launch, "hold signals back")?;
+    sys::keep_childrens_statuses().during(Stage::Launch, "watch for children")
+}
+
+/// A sandbox with namespaces cannot take a plan for one without, nor the other way round.
+pub(super) fn wrong_level() -> Error {
+    let cause = "the sandbox was begun at another level";
+    Error::new(Stage::Launch, "apply the plan", cause)
+}
+
 /// The user keeps their own ids inside.
 fn map_ids(user: Uid, group: Gid) -> io::Result<()> {
     let user = user.as_raw();
@@ -77,18 +93,19 @@ fn map_ids(user: Uid, group: Gid) -> io::Result<()> {
     fs::write("/proc/self/gid_map", format!("{group} {group} 1"))
 }
 
-/// Some mounts take a descriptor until they are all made. Returns the limit as it was.
-fn raise_descriptor_limit() -> Option<u64> {
+/// Some mounts take a descriptor until they are all made, and a supervisor holds sockets. The
+/// command gets the limit as it was.
+pub(super) fn raise_descriptor_limit(instructions: &mut Instructions) {
     let limit = process::getrlimit(Resource::Nofile);
     let raised = Rlimit {
         current: limit.maximum,
         ..limit
     };
     let _ = process::setrlimit(Resource::Nofile, raised);
-    limit.current
+    instructions.descriptor_limit = instructions.descriptor_limit.or(limit.current);
 }
 
-fn claim_slot(instructions: &Instructions, launcher: &Channel) -> Option<Slot> {
+pub(super) fn claim_slot(instructions: &Instructions, launcher: &Channel) -> Option<Slot> {
     match &instructions.layer_store {
         LayerStore::Memory => None,
         // Memory serves as well for writes that are to be discarded.
@@ -123,7 +140,7 @@ fn clean_up_after(init: Pid, to_init: &Channel, slot: Option<&Slot>) {
     };
     // Init says when it is the last process inside. From then on the layers can be tidied, while
     // the kernel is still taking its mounts down.
-    let init_is_alone = to_init.receive::<()>().is_ok();
+    let init_is_alone = to_init.receive::<Option<u8>>().is_ok();
     if !init_is_alone {
         wait_for_init();
     }

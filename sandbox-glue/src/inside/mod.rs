@@ -2,13 +2,18 @@
 
 mod capabilities;
 mod capture;
+mod cgroups;
 mod command;
+mod family;
 mod init;
 mod keeper;
+mod keeper_without_namespaces;
 mod landlock;
 mod layers;
+mod mirror;
 mod mounts;
 mod network;
+mod saved;
 mod seccomp;
 mod setup;
 mod supervisor;
@@ -19,7 +24,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::channel::{Channel, Event};
 use crate::kernel::HELPER_NAME;
-use crate::sys;
+use crate::{Error, Level, sys};
 
 const FAILED: i32 = 125;
 
@@ -29,10 +34,8 @@ static CAN_BECOME_HELPER: AtomicBool = AtomicBool::new(false);
 ///
 /// Call it first in `main`, before any thread is started or file is opened.
 pub fn enter_if_helper() {
-    if std::env::args_os()
-        .next()
-        .is_none_or(|name| name != HELPER_NAME)
-    {
+    let mut arguments = std::env::args_os();
+    if arguments.next().is_none_or(|name| name != HELPER_NAME) {
         CAN_BECOME_HELPER.store(true, Ordering::Relaxed);
         return;
     }
@@ -43,8 +46,16 @@ pub fn enter_if_helper() {
             std::process::exit(FAILED)
         }
     };
-    if let Err(error) = keeper::run(&channel) {
-        let _ = channel.send(&Event::Failed(error));
+    let outcome = match arguments.next().and_then(|word| Level::from_word(&word)) {
+        Some(Level::Landlock) => keeper_without_namespaces::run(&channel),
+        _ => keeper::run(&channel),
+    };
+    exit_after(outcome, &channel)
+}
+
+fn exit_after(outcome: Result<(), Error>, launcher: &Channel) -> ! {
+    if let Err(error) = outcome {
+        let _ = launcher.send(&Event::Failed(error));
         std::process::exit(FAILED);
     }
     std::process::exit(0)

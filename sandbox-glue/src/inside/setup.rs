@@ -8,6 +8,7 @@ use rustix::fs::FileType;
 use rustix::process::{self, DumpableBehavior};
 use rustix::thread::CapabilitySet;
 
+use super::family::Family;
 use super::supervisor::{self, Supervisor};
 use super::{capabilities, command, init, landlock, mounts};
 use crate::channel::{Channel, Event, SocketUse};
@@ -34,14 +35,13 @@ pub(super) fn run(
         .receive()
         .during(Stage::Launch, "hear from the keeper")?;
     let group = network_outcome?;
-    let ruleset = files_outcome?;
+    let files = files_outcome?;
 
-    process::set_dumpable_behavior(DumpableBehavior::NotDumpable)
-        .during(Stage::Seccomp, "close init to tracing")?;
+    close_to_tracing()?;
     let mut supervisor = None;
     let mut kept = CapabilitySet::empty();
-    if instructions.kernel.socket_guard() == SocketGuard::Supervisor {
-        let made = Supervisor::new(&instructions.files.grants.sockets);
+    if instructions.socket_guard() == SocketGuard::Supervisor {
+        let made = Supervisor::in_own_network(instructions);
         supervisor = Some(made.during(Stage::Seccomp, "prepare the supervisor")?);
         kept = supervisor::CAPABILITIES;
     }
@@ -49,15 +49,73 @@ pub(super) fn run(
     let socket_requests =
         report_ready(launcher, group).during(Stage::Launch, "reach the launcher")?;
 
-    init::run(
+    let status = init::run(
+        Family::Namespace,
         launcher,
-        keeper,
         socket_requests,
         supervisor,
         |attachment, supervisor| {
-            command::exec(instructions, ruleset, terminal, attachment, supervisor)
+            command::exec(
+                instructions,
+                files.ruleset,
+                terminal,
+                attachment,
+                supervisor,
+            )
         },
-    )
+    )?;
+    if let Some(input) = files.input {
+        input.pass_position_back();
+    }
+    let _ = keeper.send(&status);
+    if let Some(status) = status {
+        let _ = launcher.send(&Event::Exited(status));
+    }
+    Ok(())
+}
+
+/// The same at the `landlock` level. There the keeper passes the status on, once it has tidied up.
+pub(super) fn run_without_namespaces(
+    instructions: &Instructions,
+    launcher: &Channel,
+    keeper: &Channel,
+    terminal: Option<OwnedFd>,
+) -> Result<(), Error> {
+    reject_ways_out_as_streams()?;
+    leave_launchers_group(terminal.as_ref()).during(Stage::Launch, "make a process group")?;
+    let family = Family::adopt_orphans()?;
+    let files = confine_files(instructions, None, launcher)?;
+
+    close_to_tracing()?;
+    capabilities::drop_what_is_held().during(Stage::Seccomp, "drop capabilities")?;
+    let supervisor = Supervisor::in_shared_network(instructions, launcher)
+        .during(Stage::Network, "prepare the supervisor")?;
+    let group = process::getpid().as_raw_pid();
+    let socket_requests =
+        report_ready(launcher, group).during(Stage::Launch, "reach the launcher")?;
+
+    let status = init::run(
+        family,
+        launcher,
+        socket_requests,
+        Some(supervisor),
+        |attachment, supervisor| {
+            command::exec(
+                instructions,
+                files.ruleset,
+                terminal,
+                attachment,
+                supervisor,
+            )
+        },
+    )?;
+    let _ = keeper.send(&status);
+    Ok(())
+}
+
+fn close_to_tracing() -> Result<(), Error> {
+    process::set_dumpable_behavior(DumpableBehavior::NotDumpable)
+        .during(Stage::Seccomp, "close init to tracing")
 }
 
 /// Any path under an inherited folder would lead back into the machine's own mounts, and most
@@ -90,20 +148,30 @@ fn leave_launchers_group(terminal: Option<&OwnedFd>) -> rustix::io::Result<()> {
     process::ioctl_tiocsctty(terminal)
 }
 
-/// Makes the mounts, and gives the Landlock rules for the command to take on.
+struct ConfinedFiles {
+    /// The Landlock rules for the command to take on.
+    ruleset: Option<RulesetCreated>,
+    input: Option<mounts::ReopenedInput>,
+}
+
 fn confine_files(
     instructions: &Instructions,
     layers: Option<&Path>,
     launcher: &Channel,
-) -> Result<RulesetCreated, Error> {
+) -> Result<ConfinedFiles, Error> {
+    let mut input = None;
     if let Some(mounts) = &instructions.files.mounts {
-        mounts::apply(mounts, layers, launcher)?;
+        input = mounts::apply(mounts, layers, launcher)?;
     }
     process::chdir(&instructions.directory).during(
         Stage::Files,
         format_args!("enter {:?}", instructions.directory),
     )?;
-    landlock::ruleset(&instructions.files.grants, instructions.kernel)
+    let mut ruleset = None;
+    if let Some(grants) = &instructions.files.grants {
+        ruleset = Some(landlock::ruleset(grants, instructions.kernel)?);
+    }
+    Ok(ConfinedFiles { ruleset, input })
 }
 
 /// Gives the channel on which the launcher will ask for sockets.

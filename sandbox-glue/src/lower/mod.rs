@@ -2,43 +2,50 @@
 //!
 //! Lowering happens in the launcher, and its results are plain data. The sandbox's init applies them.
 
+pub(crate) mod fifos;
 pub(crate) mod grants;
+pub(crate) mod landlock_alone;
+mod listing;
+pub(crate) mod mirror;
 pub(crate) mod mounts;
 mod nested;
 
 use serde::{Deserialize, Serialize};
 
 use self::grants::Grants;
-use self::mounts::Mounts;
+use self::landlock_alone::PathsToSave;
+use self::mounts::{Backing, Mounts};
 use crate::kernel::SocketGuard;
-use crate::{Error, Kernel, Stage, View};
+use crate::{Error, Kernel, Level, Stage, View};
 
 /// How a view is enforced.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Enforcement {
-    /// A nested sandbox has none, because the enclosing one's Landlock forbids mounts.
+    /// There are none at the `landlock` level, or where an enclosing sandbox forbids them.
     pub(crate) mounts: Option<Mounts>,
-    pub(crate) grants: Grants,
+    /// There are none at the `namespaces` level.
+    pub(crate) grants: Option<Grants>,
+    /// There are none where mounts protect them.
+    pub(crate) to_save: PathsToSave,
 }
 
-/// Fails if `kernel` cannot enforce all of `view`.
-pub(crate) fn lower(view: &View, kernel: Kernel) -> Result<Enforcement, Error> {
-    let enforcement = if kernel.is_nested {
-        Enforcement {
-            mounts: None,
-            grants: nested::lower(view)?,
+/// Fails if `kernel` cannot enforce all of `view` at `level`.
+pub(crate) fn lower(view: &View, kernel: Kernel, level: Level) -> Result<Enforcement, Error> {
+    let mut enforcement = Enforcement::default();
+    match level {
+        Level::Full if kernel.forbids_mounts() => enforcement.grants = Some(nested::lower(view)?),
+        Level::Full => {
+            enforcement.mounts = Some(mounts::lower(view, Backing::Landlock)?);
+            enforcement.grants = Some(grants::behind_mounts(view));
         }
-    } else {
-        Enforcement {
-            mounts: Some(mounts::lower(view)),
-            grants: grants::behind_mounts(view),
+        Level::Namespaces => enforcement.mounts = Some(mounts::lower(view, Backing::Nothing)?),
+        Level::Landlock => {
+            let (grants, to_save) = landlock_alone::lower(view)?;
+            enforcement.grants = Some(grants);
+            enforcement.to_save = to_save;
         }
-    };
-    if kernel.landlock_abi() == 0 {
-        let cause = "the kernel does not offer it";
-        return Err(Error::new(Stage::Landlock, "apply Landlock", cause));
     }
-    if let SocketGuard::OnlyPairs(obstacle) = kernel.socket_guard()
+    if let SocketGuard::OnlyPairs(obstacle) = kernel.socket_guard(level)
         && !view.sockets.is_empty()
     {
         let cause = format!("that takes Landlock 9 or a supervisor, and {obstacle}");

@@ -7,15 +7,23 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::listing::list_entries;
+use crate::error::During;
 use crate::view::{Fixture, Found, Location, Shown};
-use crate::{Sharing, View, wire};
+use crate::{Error, Sharing, Stage, View, wire};
 
-/// Each entry of a rebuilt folder takes a mount, and the kernel allows 100,000 in all.
-const MAX_REBUILT_ENTRIES: usize = 20_000;
+/// What holds if a mount is lost, as it is when its file is replaced from outside.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Backing {
+    Landlock,
+    /// So each folder on the way to a secret is rebuilt, and no longer follows the machine's.
+    Nothing,
+}
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Mounts {
     pub(crate) writable_root: bool,
+    pub(crate) backing: Backing,
     /// A folder is followed at once by all that is under it.
     pub(crate) list: Vec<Mount>,
     /// What the mounts do not provide, and why.
@@ -62,15 +70,23 @@ pub(crate) enum Enclosing {
     Own,
 }
 
-pub(crate) fn lower(view: &View) -> Mounts {
+pub(crate) fn lower(view: &View, backing: Backing) -> Result<Mounts, Error> {
     let writable = view.root_is_writable();
     let mut mounts = Mounts {
         writable_root: writable,
+        backing,
         list: Vec::new(),
         notices: Vec::new(),
     };
-    mounts.add_children(&view.root, Path::new("/"), Enclosing::Machine { writable });
-    mounts
+    let is_loose = |child: &Location| is_secret(child) && child.found != Found::Folder;
+    if backing == Backing::Nothing && view.root.children.values().any(is_loose) {
+        mounts.notices.push(
+            "a secret directly in / would be readable if it were made or replaced during the run"
+                .to_owned(),
+        );
+    }
+    mounts.add_children(&view.root, Path::new("/"), Enclosing::Machine { writable })?;
+    Ok(mounts)
 }
 
 impl Mounts {
@@ -80,24 +96,35 @@ impl Mounts {
             .any(|mount| matches!(mount.source, Source::Layer { .. }))
     }
 
-    fn add_children(&mut self, folder: &Location, path: &Path, enclosing: Enclosing) {
+    fn add_children(
+        &mut self,
+        folder: &Location,
+        path: &Path,
+        enclosing: Enclosing,
+    ) -> Result<(), Error> {
         for (name, child) in &folder.children {
-            self.add_location(child, &path.join(name), enclosing);
+            self.add_location(child, &path.join(name), enclosing)?;
         }
+        Ok(())
     }
 
-    fn add_location(&mut self, location: &Location, path: &Path, enclosing: Enclosing) {
+    fn add_location(
+        &mut self,
+        location: &Location,
+        path: &Path,
+        enclosing: Enclosing,
+    ) -> Result<(), Error> {
         let is_in_machines_folder = matches!(enclosing, Enclosing::Machine { .. });
         if location.found == Found::Nothing && is_in_machines_folder {
             // A mount needs a mount point, and none may be created on the machine.
-            return;
+            return Ok(());
         }
         let source = match &location.shown {
             Shown::Machine { writable } => {
                 return self.add_from_machine(location, path, enclosing, *writable);
             }
             Shown::Inherited => return self.add_children(location, path, enclosing),
-            Shown::Hidden if location.found == Found::Nothing => return,
+            Shown::Hidden if location.found == Found::Nothing => return Ok(()),
             Shown::Hidden if location.found == Found::Folder => Source::Fixture(Fixture::Folder),
             Shown::Hidden => Source::Mask(Vec::new()),
             Shown::Redacted(content) => Source::Mask(content.clone()),
@@ -110,7 +137,7 @@ impl Mounts {
             _ => Enclosing::Own,
         };
         self.push(path, source, enclosing);
-        self.add_children(location, path, inside);
+        self.add_children(location, path, inside)
     }
 
     /// The case of a path that shows the machine's own file or folder.
@@ -120,20 +147,14 @@ impl Mounts {
         path: &Path,
         enclosing: Enclosing,
         writable: bool,
-    ) {
-        if !writable && holds_a_missing_cache(location) {
-            match list_entries(path) {
-                Ok(entries) => return self.rebuild(location, path, enclosing, entries),
-                // The user could not create the cache there either.
-                Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {}
-                Err(error) => self.notices.push(format!(
-                    "caches under {path:?} work only if they exist already: {error}"
-                )),
-            }
+    ) -> Result<(), Error> {
+        if !writable && let Some(entries) = self.entries_to_rebuild(location, path)? {
+            return self.rebuild(location, path, enclosing, entries);
         }
         let is_in_own_folder = matches!(enclosing, Enclosing::Rebuilt | Enclosing::Own);
         if is_in_own_folder && location.found == Found::Symlink {
-            return self.copy_link(path);
+            self.copy_link(path);
+            return Ok(());
         }
         let inside = Enclosing::Machine { writable };
         // A mount point cannot be renamed or replaced, which is how a path is pinned.
@@ -141,7 +162,41 @@ impl Mounts {
             let found = location.found;
             self.push(path, Source::Machine { writable, found }, enclosing);
         }
-        self.add_children(location, path, inside);
+        self.add_children(location, path, inside)
+    }
+
+    /// Gives `None` if the machine's own folder can stay.
+    fn entries_to_rebuild(
+        &mut self,
+        folder: &Location,
+        path: &Path,
+    ) -> Result<Option<BTreeMap<OsString, Found>>, Error> {
+        let is_denied = |error: &io::Error| error.kind() == io::ErrorKind::PermissionDenied;
+        if self.backing == Backing::Nothing
+            && folder.found == Found::Folder
+            && holds_a_secret(folder)
+        {
+            return match list_entries(path) {
+                // Some machines do not let /home be listed. Only the known ways through it are kept.
+                Err(error) if is_denied(&error) => Ok(Some(BTreeMap::new())),
+                listed => listed
+                    .map(Some)
+                    .during(Stage::Files, format_args!("hide the secrets in {path:?}")),
+            };
+        }
+        if !holds_a_missing_cache(folder) {
+            return Ok(None);
+        }
+        let listed = list_entries(path);
+        // After a denial, the user could not have created the cache there either.
+        if let Err(error) = &listed
+            && !is_denied(error)
+        {
+            self.notices.push(format!(
+                "caches under {path:?} work only if they exist already: {error}"
+            ));
+        }
+        Ok(listed.ok())
     }
 
     /// Puts a folder of the sandbox's own in place of the machine's, and mounts each entry into it.
@@ -152,7 +207,7 @@ impl Mounts {
         path: &Path,
         enclosing: Enclosing,
         entries: BTreeMap<OsString, Found>,
-    ) {
+    ) -> Result<(), Error> {
         self.push(path, Source::Rebuilt, enclosing);
         for (name, found) in entries {
             if folder.children.contains_key(&name) {
@@ -168,7 +223,7 @@ impl Mounts {
                 self.push(&path.join(name), source, Enclosing::Rebuilt);
             }
         }
-        self.add_children(folder, path, Enclosing::Rebuilt);
+        self.add_children(folder, path, Enclosing::Rebuilt)
     }
 
     fn copy_link(&mut self, path: &Path) {
@@ -196,26 +251,16 @@ fn holds_a_missing_cache(folder: &Location) -> bool {
     })
 }
 
-/// The types come from the listing itself, so a mount among the entries is not asked anything.
-fn list_entries(folder: &Path) -> io::Result<BTreeMap<OsString, Found>> {
-    let mut entries = BTreeMap::new();
-    for entry in folder.read_dir()? {
-        let entry = entry?;
-        let found = match entry.file_type() {
-            Ok(kind) if kind.is_symlink() => Found::Symlink,
-            Ok(kind) if kind.is_dir() => Found::Folder,
-            Ok(_) => Found::File,
-            // What cannot be looked at is left out, which shows no more than the rules do.
-            Err(_) => continue,
-        };
-        entries.insert(entry.file_name(), found);
-        if entries.len() > MAX_REBUILT_ENTRIES {
-            return Err(io::Error::other(format!(
-                "it has more than {MAX_REBUILT_ENTRIES} entries"
-            )));
-        }
-    }
-    Ok(entries)
+/// Whether a secret lies under `folder`, with only the machine's read-only folders between them.
+fn holds_a_secret(folder: &Location) -> bool {
+    folder.children.values().any(|child| match child.shown {
+        Shown::Machine { writable: false } | Shown::Inherited => holds_a_secret(child),
+        _ => is_secret(child),
+    })
+}
+
+fn is_secret(location: &Location) -> bool {
+    matches!(location.shown, Shown::Hidden | Shown::Redacted(_))
 }
 
 #[cfg(test)]
@@ -228,9 +273,13 @@ mod tests {
 
     /// The mounts that the rules lead to, as `path=source` words.
     fn mounts(rules: &[(&str, Effect)]) -> String {
+        mounts_with(Backing::Landlock, rules)
+    }
+
+    fn mounts_with(backing: Backing, rules: &[(&str, Effect)]) -> String {
         let folder = Folder::new();
         let mut words = Vec::new();
-        for mount in lower(&folder.view(rules)).list {
+        for mount in lower(&folder.view(rules), backing).unwrap().list {
             let Ok(path) = mount.path.strip_prefix(&folder.root) else {
                 continue;
             };
@@ -310,6 +359,13 @@ mod tests {
             mounts_of_two(("a", DenyWrite, Always), ("a/b", Write, User)),
             ""
         );
+    }
+
+    #[test]
+    fn without_landlock_the_folders_above_a_secret_are_rebuilt_even_if_it_is_absent() {
+        let hide = Effect::Access(DenyRead, User);
+        let found = mounts_with(Backing::Nothing, &[("a/b/later", hide)]);
+        assert_eq!(found, "=rebuilt a=rebuilt a/link=link a/b=rebuilt a/b/c=ro");
     }
 
     #[test]

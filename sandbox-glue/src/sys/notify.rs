@@ -54,6 +54,35 @@ pub(crate) fn respond(
     check(unsafe { libc::ioctl(listener.as_raw_fd(), request, response) }.into())
 }
 
+/// Answers the call `id` with a copy of `descriptor`. The kernel can since Linux 5.14.
+pub(crate) fn respond_with_descriptor(
+    listener: BorrowedFd<'_>,
+    id: u64,
+    descriptor: BorrowedFd<'_>,
+    closes_on_exec: bool,
+) -> io::Result<()> {
+    let addition = libc::seccomp_notif_addfd {
+        id,
+        flags: libc::SECCOMP_ADDFD_FLAG_SEND as u32,
+        srcfd: descriptor.as_raw_fd().cast_unsigned(),
+        newfd: 0,
+        newfd_flags: if closes_on_exec {
+            libc::O_CLOEXEC as u32
+        } else {
+            0
+        },
+    };
+    let request = libc::SECCOMP_IOCTL_NOTIF_ADDFD;
+    // SAFETY: the kernel only reads the addition.
+    check(unsafe { libc::ioctl(listener.as_raw_fd(), request, &addition) }.into())
+}
+
+/// Sends any signal, real-time ones and 0 included, to one process.
+pub(crate) fn send_signal(process: rustix::process::Pid, signal: i32) -> io::Result<()> {
+    // SAFETY: this call touches no memory.
+    check(unsafe { libc::kill(process.as_raw_pid(), signal) }.into())
+}
+
 /// Connects to an address of any family, given as the bytes that a program passed to `connect`.
 pub(crate) fn connect(socket: BorrowedFd<'_>, address: &[u8]) -> io::Result<()> {
     let length = libc::socklen_t::try_from(address.len()).map_err(io::Error::other)?;

@@ -124,6 +124,26 @@ impl View {
         writable
     }
 
+    /// The location that decides what is shown at `path`, and its own path.
+    pub(crate) fn closest(&self, path: &Path) -> (PathBuf, &Location) {
+        let mut closest = (PathBuf::from("/"), &self.root);
+        let mut so_far = PathBuf::from("/");
+        let mut location = &self.root;
+        for name in path.iter().skip(1) {
+            let Some(child) = location.children.get(name) else {
+                break;
+            };
+            location = child;
+            so_far.push(name);
+            // A folder that is absent inherits nothing, and may be on the way to a cache.
+            let is_in_machines_folder = matches!(closest.1.shown, Shown::Machine { .. });
+            if location.shown != Shown::Inherited || (is_in_machines_folder && so_far == path) {
+                closest = (so_far.clone(), location);
+            }
+        }
+        closest
+    }
+
     pub(crate) fn root_is_writable(&self) -> bool {
         self.root.shown == Shown::Machine { writable: true }
     }

@@ -1,14 +1,14 @@
-//! `outgate doctor`: builds a real sandbox with no command in it, and reports how far that got.
+//! `outgate doctor`: builds a real sandbox with no command in it, and says which level this machine gets.
 
 use std::io::{self, Write};
 
 use anyhow::Result;
-use outgate_sandbox::{Kernel, Machine, Stage};
+use outgate_sandbox::{Level, Machine, Stage};
 
 use crate::context::Context;
 use crate::output::printable;
-use crate::session::{Report, SandboxFailure, Session, Timing};
-use crate::settings::Settings;
+use crate::session::{GIVEN_UP, Report, SandboxFailure, Session, Timing};
+use crate::settings::{Isolation, IsolationChoice, Settings};
 
 const STAGES: [(Stage, &str); 6] = [
     (
@@ -22,19 +22,18 @@ const STAGES: [(Stage, &str); 6] = [
     (Stage::Seccomp, "seccomp, and no capabilities"),
 ];
 
+/// Exits with 0 if a plain `outgate run` works.
 pub(in crate::cli) fn main(context: &Context) -> Result<u8> {
-    let (major, minor) = Machine::inspect().kernel;
-    let kernel = context.kernel();
-    let mut lines = vec![format!(
-        "Linux {major}.{minor}, Landlock {}",
-        kernel.landlock_abi()
-    )];
+    let machine = Machine::inspect();
+    let (major, minor) = machine.kernel;
+    let version = context.kernel().landlock_abi();
+    let mut lines = vec![format!("Linux {major}.{minor}, Landlock {version}")];
 
     let outcome = Session::new(Settings::blank(), context.clone()).rehearse();
     let status = u8::from(outcome.is_err());
     match outcome {
-        Ok(report) => lines.extend(describe_success(&report, kernel)),
-        Err(error) => lines.extend(describe_failure(&error.0.downcast()?)),
+        Ok(report) => lines.extend(describe_success(&report, &machine, context)),
+        Err(error) => lines.extend(describe_failure(&error.0.downcast()?, &machine, context)),
     }
     if !context.is_nested()
         && let Some(store) = context.layer_store()
@@ -50,27 +49,34 @@ pub(in crate::cli) fn main(context: &Context) -> Result<u8> {
     Ok(status)
 }
 
-fn describe_success(report: &Report, kernel: Kernel) -> Vec<String> {
+fn describe_success(report: &Report, machine: &Machine, context: &Context) -> Vec<String> {
+    let level = report.isolation;
     let mut lines = Vec::new();
-    for (_, feature) in STAGES {
-        lines.push(format!("ok       {feature}"));
+    for (stage, feature) in STAGES {
+        if stage != Stage::Landlock || level == Isolation::Full {
+            lines.push(format!("ok       {feature}"));
+        }
     }
     if report.notices.is_empty() {
         lines.push("ok       capture of direct connections, and cache layers".to_owned());
     }
-    let mut limits: Vec<&str> = report.notices.iter().map(String::as_str).collect();
-    if !kernel.moves_files_between_folders() {
-        limits.push("the command cannot move files between folders before Landlock 2 (Linux 5.19)");
-    }
-    for limit in limits {
-        lines.push(format!("limited  {limit}"));
+    for notice in &report.notices {
+        lines.push(format!("limited  {notice}"));
     }
     lines.push(String::new());
-    lines.push("`outgate run` works here.".to_owned());
+    lines.push(format!("`outgate run` works here, at the level `{level}`."));
+    if let Err(obstacle) = context.kernel().check(Level::Full) {
+        lines.push(
+            "That keeps every promise, with one layer where `full` has two. \
+             It leaves FIFOs outside the project open."
+                .to_owned(),
+        );
+        lines.extend(machine.advice(&obstacle));
+    }
     lines
 }
 
-fn describe_failure(failure: &SandboxFailure) -> Vec<String> {
+fn describe_failure(failure: &SandboxFailure, machine: &Machine, context: &Context) -> Vec<String> {
     let mut lines = Vec::new();
     for (stage, feature) in STAGES {
         if failure.timing == Timing::WhileBuilding && stage < failure.error.stage() {
@@ -79,8 +85,29 @@ fn describe_failure(failure: &SandboxFailure) -> Vec<String> {
     }
     lines.push(format!("missing  {}", failure.error));
     lines.push(String::new());
-    if let Some(advice) = &failure.advice {
-        lines.extend(advice.lines().map(str::to_owned));
+    if machine.forbids_namespaces(&failure.error) {
+        lines.extend(describe_landlock_level(context));
     }
+    lines.extend(failure.advice.clone());
     lines
+}
+
+fn describe_landlock_level(context: &Context) -> Vec<String> {
+    let settings = Settings {
+        isolation: Some(IsolationChoice::Only(Isolation::Landlock)),
+        ..Settings::blank()
+    };
+    match Session::new(settings, context.clone()).rehearse() {
+        Ok(_) => vec![
+            "`outgate run --isolation best` works here, at the level `landlock`.".to_owned(),
+            format!("At that level, {GIVEN_UP}."),
+        ],
+        Err(error) => {
+            let message = format!(
+                "The level `landlock` does not work here either: {:#}",
+                error.0
+            );
+            message.lines().map(str::to_owned).collect()
+        }
+    }
 }

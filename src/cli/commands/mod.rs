@@ -10,6 +10,8 @@ pub(super) mod policy;
 #[cfg(target_os = "linux")]
 pub(super) mod run;
 pub(super) mod serve;
+#[cfg(target_os = "linux")]
+pub(super) mod setup;
 mod signals;
 #[cfg(target_os = "linux")]
 mod summary;

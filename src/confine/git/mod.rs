@@ -14,20 +14,17 @@ use outgate_sandbox::{Access, Effect, PathRules, Rank, resolve};
 use self::reading::{GitConfig, follow_pointer, kind_of, list};
 use crate::context::Context;
 
-/// What names programs for git to run, or another place to find them. `modules` holds the
-/// submodules' own.
-const CONTROLS: &[&str] = &[
-    "hooks",
-    "config",
-    "config.worktree",
-    "commondir",
-    "gitdir",
-    "modules",
-];
+/// What names programs for git to run, or another place to find them.
+const CONTROLS: &[&str] = &["hooks", "config", "config.worktree", "commondir", "gitdir"];
+/// This folder holds the submodules' repositories, each with controls of its own.
+const MODULES: &str = "modules";
+const MAX_MODULE_FOLDERS: usize = 2000;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Commits {
     Allowed,
+    /// There are no mounts, so what is protected must be small enough to save and put back.
+    Unprevented,
     Refused,
 }
 
@@ -61,7 +58,14 @@ pub(super) fn protect(
     };
     named::protect(&repository, context, paths)?;
     match commits {
-        Commits::Allowed => protect_controls(&repository.shared, paths),
+        Commits::Allowed => {
+            let quarantined = protect_controls(&repository.shared, paths)?;
+            for folder in control_folders(&repository.shared)? {
+                paths.access(folder.join(MODULES), Access::DenyWrite, Rank::Default);
+            }
+            Ok(quarantined)
+        }
+        Commits::Unprevented => protect_controls_of_modules_too(&repository.shared, paths),
         Commits::Refused => Ok(Vec::new()),
     }
 }
@@ -148,7 +152,7 @@ fn protect_linked(
         return Ok(None);
     };
     paths.add(&shared, Effect::Keep);
-    if commits == Commits::Allowed {
+    if commits != Commits::Refused {
         paths.access(&own, Access::Write, Rank::User);
         paths.access(&shared, Access::Write, Rank::User);
     }
@@ -163,16 +167,40 @@ fn protect_linked(
 /// Returns the paths to quarantine. A `commondir` file makes git take all its settings and hooks
 /// from another folder, and git never adds one to a folder that lacks it.
 fn protect_controls(repository: &Path, paths: &mut PathRules) -> Result<Vec<PathBuf>> {
-    let mut folders = list(&repository.join("worktrees"))?;
-    folders.push(repository.to_owned());
     let mut quarantined = Vec::new();
-    for folder in folders {
+    for folder in control_folders(repository)? {
         for name in CONTROLS {
             paths.access(folder.join(name), Access::DenyWrite, Rank::Default);
         }
         quarantined.push(resolve(&folder.join("commondir")).path);
     }
     Ok(quarantined)
+}
+
+fn control_folders(repository: &Path) -> Result<Vec<PathBuf>> {
+    let mut folders = list(&repository.join("worktrees"))?;
+    folders.push(repository.to_owned());
+    Ok(folders)
+}
+
+/// A submodule's name may have slashes, so its repository can lie at any depth.
+fn protect_controls_of_modules_too(top: &Path, paths: &mut PathRules) -> Result<Vec<PathBuf>> {
+    let mut quarantined = Vec::new();
+    let mut folders = vec![top.to_owned()];
+    for _ in 0..MAX_MODULE_FOLDERS {
+        let Some(folder) = folders.pop() else {
+            return Ok(quarantined);
+        };
+        if folder != top && !is_repository(&folder)? {
+            folders.extend(list(&folder)?);
+            continue;
+        }
+        quarantined.extend(protect_controls(&folder, paths)?);
+        for holder in control_folders(&folder)? {
+            folders.extend(list(&holder.join(MODULES))?);
+        }
+    }
+    anyhow::bail!("{top:?} has more than {MAX_MODULE_FOLDERS} folders of submodules")
 }
 
 /// The repository behind `own`, if `own` names `dot_git` in turn.

@@ -19,7 +19,7 @@ use crate::config::stored::{self, Discovered};
 use crate::confine;
 use crate::context::Context;
 use crate::registry::{HostsFrom, Manager, ManagersProxy, UserSettings, urls};
-use crate::settings::{Author, Settings};
+use crate::settings::{Author, IsolationChoice, Settings};
 
 /// The status with which a shell says that it found no such program.
 const NOT_INSTALLED: u8 = 127;
@@ -41,6 +41,7 @@ pub(crate) fn discover_registries(
     let user_settings = confine::user_settings(settings, context)?;
     stored::add_hosts(settings, context, |manager, settings| {
         let mut settings = trial_settings(settings)?;
+        super::isolation::settle(&mut settings, context)?;
         settings.managers_proxy = user_settings.proxy_of(manager);
         let runner = Runner {
             manager,
@@ -64,6 +65,10 @@ fn trial_settings(user: &Settings) -> Result<Settings> {
         vpn_ranges: user.vpn_ranges.clone(),
         registries: user.registries.clone(),
         upstream_proxy: user.upstream_proxy.clone(),
+        // A run has settled its level by now. Other commands have no flag for one, and a trial
+        // runs only the user's own manager.
+        isolation: user.isolation.or(Some(IsolationChoice::Best)),
+        isolation_limit: user.isolation_limit.clone(),
         allow_local_binding: true,
         ..Settings::blank()
     };

@@ -5,6 +5,7 @@
 //! no more descriptors than one.
 
 mod calls;
+mod input;
 mod points;
 mod sources;
 
@@ -16,11 +17,12 @@ use std::path::Path;
 use rustix::mount::{self, MountPropagationFlags};
 use rustix::thread::UnshareFlags;
 
-use self::calls::{INERT, READ_ONLY, attach, copy_restricted, open, open_in};
+use self::calls::{INERT, READ_ONLY, attach, copy_restricted, copy_tree, open, open_in};
+pub(super) use self::input::ReopenedInput;
 use self::sources::Staging;
 use crate::channel::Channel;
 use crate::error::During;
-use crate::lower::mounts::{Enclosing, Mount, Mounts, Source};
+use crate::lower::mounts::{Backing, Enclosing, Mount, Mounts, Source};
 use crate::sys::{self, Reach};
 use crate::view::Fixture;
 use crate::{Error, Sharing, Stage};
@@ -43,11 +45,20 @@ struct OwnFolder<'a> {
 }
 
 /// `slot` is the folder for the caches' layers. With none, they are kept in memory.
-pub(super) fn apply(mounts: &Mounts, slot: Option<&Path>, launcher: &Channel) -> Result<(), Error> {
+pub(super) fn apply(
+    mounts: &Mounts,
+    slot: Option<&Path>,
+    launcher: &Channel,
+) -> Result<Option<ReopenedInput>, Error> {
     sys::unshare(UnshareFlags::NEWNS).during(Stage::Namespaces, "make the mount namespace")?;
     // A disk that is mounted later would otherwise appear inside, writable.
     let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
     mount::mount_change("/", private).during(Stage::Files, "make the mounts private")?;
+    let mut input = None;
+    if mounts.backing == Backing::Nothing {
+        input =
+            ReopenedInput::install().during(Stage::Files, "make the standard input read-only")?;
+    }
 
     // The staging folder covers the machine's /dev, so what comes from the machine is taken first.
     let mut taken = Taken::new();
@@ -76,7 +87,24 @@ pub(super) fn apply(mounts: &Mounts, slot: Option<&Path>, launcher: &Channel) ->
         assembly.seal_folders_not_above(&mount.path)?;
         explain(assembly.add(mount), mount)?;
     }
-    assembly.seal_folders_not_above(Path::new("/"))
+    assembly.seal_folders_not_above(Path::new("/"))?;
+    if mounts.backing == Backing::Nothing {
+        move_onto_a_copy().during(Stage::Files, "anchor the mounts")?;
+    }
+    Ok(input)
+}
+
+/// Keeps the protected paths pinned, although the command can make mount namespaces of its own.
+///
+/// The kernel refuses to rename or remove a mount point only if it is one in the caller's namespace.
+/// With `pivot_root`, the command can drop every mount under its root. So its root is a copy, which
+/// lies on top of the real tree. That tree stays in every namespace that the command can make.
+fn move_onto_a_copy() -> io::Result<()> {
+    let root = open(Path::new("/"))?;
+    let copy = copy_tree(&root)?;
+    attach(&copy, &root)?;
+    rustix::process::fchdir(&copy)?;
+    Ok(rustix::process::chroot(".")?)
 }
 
 /// Takes a copy of the machine's tree, or opens the folder that a mount will be built from.

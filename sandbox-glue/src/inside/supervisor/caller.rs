@@ -1,10 +1,12 @@
 //! The thread whose call is being held: its descriptors, its memory, and its view of the files.
 //!
-//! A thread's number can pass to another meanwhile. That does no harm, because every process in the
-//! sandbox may reach the same sockets.
+//! A thread's number can pass to another meanwhile. That does no harm, because what is read here is
+//! only a request, and every process in the sandbox may reach the same sockets.
 
+use std::ffi::OsStr;
 use std::io::{self, IoSliceMut};
 use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
@@ -18,32 +20,65 @@ const DESCRIPTOR_FOLDERS: [&str; 3] = ["/proc/self/fd", "/proc/thread-self/fd", 
 const MAX_LOOKUPS: usize = 100;
 const ONLY_THE_PLACE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 
+const MAX_ADDRESS_BYTES: usize = size_of::<libc::sockaddr_storage>();
+
 pub(super) struct Caller {
     pub(super) thread: Pid,
-    pidfd: OwnedFd,
+    /// Without this, the caller's descriptors can be looked at, but not copied.
+    pidfd: Option<OwnedFd>,
 }
 
 impl Caller {
-    pub(super) fn find(thread: u32) -> io::Result<Self> {
+    pub(super) fn new(thread: u32) -> io::Result<Self> {
         let thread = Pid::from_raw(thread.cast_signed()).ok_or(Errno::SRCH)?;
-        let any_thread = PidfdFlags::from_bits_retain(libc::PIDFD_THREAD);
-        // Before Linux 6.9, only the first thread of a process can be opened.
-        let opened =
-            pidfd_open(thread, any_thread).or_else(|_| pidfd_open(thread, PidfdFlags::empty()));
-        let pidfd = match opened {
-            Ok(pidfd) => pidfd,
-            Err(_) => pidfd_open(process_of(thread)?, PidfdFlags::empty())?,
-        };
-        Ok(Self { thread, pidfd })
+        Ok(Self {
+            thread,
+            pidfd: None,
+        })
     }
 
-    /// A copy of one of the caller's descriptors.
+    pub(super) fn with_descriptors(mut self) -> io::Result<Self> {
+        let any_thread = PidfdFlags::from_bits_retain(libc::PIDFD_THREAD);
+        // Before Linux 6.9, only the first thread of a process can be opened.
+        let opened = pidfd_open(self.thread, any_thread)
+            .or_else(|_| pidfd_open(self.thread, PidfdFlags::empty()));
+        self.pidfd = Some(match opened {
+            Ok(pidfd) => pidfd,
+            Err(_) => pidfd_open(process_of(self.thread)?, PidfdFlags::empty())?,
+        });
+        Ok(self)
+    }
+
+    /// A copy of one of the caller's descriptors, or else the place of its file.
     pub(super) fn descriptor(&self, number: i32) -> io::Result<OwnedFd> {
-        Ok(pidfd_getfd(&self.pidfd, number, PidfdGetfdFlags::empty())?)
+        match &self.pidfd {
+            Some(pidfd) => Ok(pidfd_getfd(pidfd, number, PidfdGetfdFlags::empty())?),
+            None => self.follow(&format!("fd/{number}")),
+        }
+    }
+
+    /// The inode's number of one of the caller's sockets.
+    pub(super) fn socket_number(&self, descriptor: i32) -> io::Result<u64> {
+        let link = format!("/proc/{}/fd/{descriptor}", self.thread.as_raw_pid());
+        match std::fs::read_link(link) {
+            Ok(target) => Ok(socket_in_link(&target).ok_or(Errno::NOTSOCK)?),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Err(Errno::BADF.into()),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Copies the socket address that the caller has at `pointer`.
+    pub(super) fn address(&self, pointer: usize, length: usize) -> io::Result<Vec<u8>> {
+        if length > MAX_ADDRESS_BYTES {
+            return Err(Errno::INVAL.into());
+        }
+        let mut address = vec![0; length];
+        self.read(pointer, &mut address)?;
+        Ok(address)
     }
 
     /// Fills `buffer` from the caller's memory.
-    pub(super) fn read(&self, address: usize, buffer: &mut [u8]) -> io::Result<()> {
+    fn read(&self, address: usize, buffer: &mut [u8]) -> io::Result<()> {
         let wanted = RemoteIoVec {
             base: address,
             len: buffer.len(),
@@ -66,9 +101,9 @@ impl Caller {
             self.descriptor(number)?
         } else if path.is_absolute() {
             how |= ResolveFlags::IN_ROOT;
-            self.folder("root")?
+            self.follow("root")?
         } else {
-            self.folder("cwd")?
+            self.follow("cwd")?
         };
         if rest.as_os_str().is_empty() {
             return Ok(start);
@@ -82,10 +117,28 @@ impl Caller {
         Err(Errno::AGAIN.into())
     }
 
-    fn folder(&self, name: &str) -> io::Result<OwnedFd> {
+    fn follow(&self, name: &str) -> io::Result<OwnedFd> {
         let link = format!("/proc/{}/{name}", self.thread.as_raw_pid());
         Ok(rustix::fs::open(link, ONLY_THE_PLACE, Mode::empty())?)
     }
+}
+
+/// Reads the link that /proc shows for a socket, such as `socket:[123]`.
+pub(super) fn socket_in_link(target: &Path) -> Option<u64> {
+    let number = target.to_str()?.strip_prefix("socket:[")?;
+    number.strip_suffix(']')?.parse().ok()
+}
+
+/// The name in a Unix socket's address. An abstract one starts with a zero.
+pub(super) fn unix_name(address: &[u8]) -> Option<&[u8]> {
+    let family = (libc::AF_UNIX as libc::sa_family_t).to_ne_bytes();
+    address.strip_prefix(&family)
+}
+
+/// The path in a Unix socket's address, as the kernel would read it.
+pub(super) fn socket_path(address: &[u8]) -> Option<&Path> {
+    let path = unix_name(address)?.split(|&byte| byte == 0).next()?;
+    (!path.is_empty()).then(|| Path::new(OsStr::from_bytes(path)))
 }
 
 /// Splits a path such as `/dev/fd/3/name` into the descriptor and the rest.
@@ -105,4 +158,28 @@ fn process_of(thread: Pid) -> io::Result<Pid> {
         .lines()
         .find_map(|line| line.strip_prefix("Tgid:")?.trim().parse().ok());
     Ok(number.and_then(Pid::from_raw).ok_or(Errno::SRCH)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn address(family: i32, name: &[u8]) -> Vec<u8> {
+        [&(family as libc::sa_family_t).to_ne_bytes(), name].concat()
+    }
+
+    #[test]
+    fn a_path_ends_at_its_first_zero_or_with_the_address() {
+        for name in [&b"a/b"[..], b"a/b\0", b"a/b\0c"] {
+            let address = address(libc::AF_UNIX, name);
+            assert_eq!(socket_path(&address), Some(Path::new("a/b")));
+        }
+    }
+
+    #[test]
+    fn other_addresses_have_no_path() {
+        assert_eq!(socket_path(&address(libc::AF_UNIX, b"\0abstract")), None);
+        assert_eq!(socket_path(&address(libc::AF_UNIX, b"")), None);
+        assert_eq!(socket_path(&address(libc::AF_INET, b"a/b")), None);
+    }
 }

@@ -1,0 +1,206 @@
+//! Makes the command's sockets listen, and tells its listeners from the machine's.
+//!
+//! A copy of a listener would keep it open after the command had closed it. So each is only put into
+//! an epoll set, which the kernel takes it out of when it is closed.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader};
+use std::net::SocketAddr;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::path::PathBuf;
+
+use foldhash::{HashMap, HashSet};
+use parking_lot::Mutex;
+use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
+use rustix::io::Errno;
+use socket2::{Domain, Socket, Type};
+
+use super::LOOPBACK_DEVICE;
+use crate::inside::supervisor::caller::Caller;
+use crate::inside::supervisor::socket_files::{Reachable, SocketFile};
+
+const MAX_LISTENERS: usize = 4000;
+
+pub(super) struct Listening {
+    pub(super) files: Reachable,
+    open: OwnedFd,
+    /// Each by its inode's number. Some may have been closed.
+    listeners: Mutex<HashMap<u64, Name>>,
+}
+
+#[derive(PartialEq, Eq)]
+enum Name {
+    Port(u16),
+    /// Each type of socket has abstract names of its own.
+    Abstract(Vec<u8>, Type),
+    File,
+}
+
+impl Listening {
+    pub(super) fn new(passed_in: &[PathBuf]) -> io::Result<Self> {
+        Ok(Self {
+            files: Reachable::new(passed_in),
+            open: epoll::create(CreateFlags::CLOEXEC)?,
+            listeners: Mutex::default(),
+        })
+    }
+
+    /// `number` is that of the socket's inode.
+    pub(super) fn start(
+        &self,
+        socket: &Socket,
+        number: u64,
+        backlog: i32,
+        caller: &Caller,
+    ) -> io::Result<()> {
+        let mut listeners = self.listeners.lock();
+        let open = self.still_open()?;
+        listeners.retain(|number, _| open.contains(number));
+        if listeners.len() >= MAX_LISTENERS {
+            return Err(Errno::NOBUFS.into());
+        }
+        let address = socket.local_addr()?;
+        let name = if let Some(address) = address.as_socket() {
+            Name::Port(listen_on_loopback(socket, address, backlog, &open)?)
+        } else if let Some(name) = address.as_abstract_namespace() {
+            socket.listen(backlog)?;
+            Name::Abstract(name.to_vec(), socket.r#type()?)
+        } else {
+            let pinned = caller.pin(address.as_pathname().ok_or(Errno::INVAL)?);
+            if let Some(file) = listen_on_file(socket, pinned.ok(), backlog)? {
+                self.files.add_own(file);
+            }
+            Name::File
+        };
+        epoll::add(
+            &self.open,
+            socket,
+            EventData::new_u64(number),
+            EventFlags::empty(),
+        )?;
+        listeners.insert(number, name);
+        Ok(())
+    }
+
+    pub(super) fn includes(&self, number: u64) -> bool {
+        self.listeners.lock().contains_key(&number)
+    }
+
+    /// While the command's listener is open, no other can have its name.
+    pub(super) fn has_abstract(&self, name: &[u8], kind: Type) -> io::Result<bool> {
+        let own = self.numbers_of(&Name::Abstract(name.to_vec(), kind));
+        Ok(!own.is_disjoint(&self.still_open()?))
+    }
+
+    /// Whether the command listens on `port`, and nothing else does on any address.
+    pub(super) fn has_port_to_itself(&self, port: u16) -> io::Result<bool> {
+        let own = self.numbers_of(&Name::Port(port));
+        if own.is_empty() {
+            return Ok(false);
+        }
+        let all = listeners_on(port)?;
+        Ok(!all.is_empty() && all.is_subset(&own))
+    }
+
+    fn numbers_of(&self, wanted: &Name) -> HashSet<u64> {
+        let listeners = self.listeners.lock();
+        let matching = listeners.iter().filter(|(_, name)| *name == wanted);
+        matching.map(|(&number, _)| number).collect()
+    }
+
+    fn still_open(&self) -> io::Result<HashSet<u64>> {
+        let path = format!("/proc/self/fdinfo/{}", self.open.as_raw_fd());
+        let details = std::fs::read_to_string(path)?;
+        let number = |line: &str| {
+            let data = line.split_once("data:")?.1.split_whitespace().next()?;
+            u64::from_str_radix(data, 16).ok()
+        };
+        Ok(details.lines().filter_map(number).collect())
+    }
+}
+
+/// Gives the port. Binding to a link-local address changes a socket's device, so that is checked
+/// once the socket can no longer be bound.
+fn listen_on_loopback(
+    socket: &Socket,
+    address: SocketAddr,
+    backlog: i32,
+    own: &HashSet<u64>,
+) -> io::Result<u16> {
+    if address.port() == 0 {
+        socket.bind(&address.into())?;
+    }
+    let bound = socket.local_addr()?.as_socket().ok_or(Errno::INVAL)?;
+    if bound.port() == 0 || socket.device()?.as_deref() != Some(LOOPBACK_DEVICE) {
+        return Err(Errno::ADDRNOTAVAIL.into());
+    }
+    // With `SO_REUSEPORT`, the command could take clients away from one of the machine's servers.
+    if !listeners_on(bound.port())?.is_subset(own) {
+        return Err(Errno::ADDRINUSE.into());
+    }
+    socket.listen(backlog)?;
+    Ok(bound.port())
+}
+
+/// Gives the `pinned` file back if it is the socket's own. The command may have put one of the
+/// machine's sockets at that path, and only a capability would make the kernel tell.
+///
+/// It is the socket's own if nothing listened there before, and this process does afterwards.
+fn listen_on_file(
+    socket: &Socket,
+    pinned: Option<OwnedFd>,
+    backlog: i32,
+) -> io::Result<Option<SocketFile>> {
+    let kind = socket.r#type()?.nonblocking();
+    let mut candidate = None;
+    if let Some(pinned) = pinned {
+        let file = SocketFile::new(pinned)?;
+        // A socket that is connected already reaches nobody, but learns whether anybody listens.
+        let (connected, _peer) = Socket::pair(Domain::UNIX, kind, None)?;
+        if rustix::net::connect(&connected, &file.address()?) == Err(Errno::CONNREFUSED) {
+            candidate = Some(file);
+        }
+    }
+    socket.listen(backlog)?;
+    let Some(file) = candidate else {
+        return Ok(None);
+    };
+    let probe = Socket::new(Domain::UNIX, kind, None)?;
+    if rustix::net::connect(&probe, &file.address()?).is_err() || !leads_here(&probe) {
+        return Ok(None);
+    }
+    // The command's server must not meet the probe.
+    let _ = socket.accept();
+    Ok(Some(file))
+}
+
+fn leads_here(probe: &Socket) -> bool {
+    let peer = nix::sys::socket::getsockopt(probe, nix::sys::socket::sockopt::PeerCredentials);
+    peer.is_ok_and(|peer| peer.pid() == rustix::process::getpid().as_raw_pid())
+}
+
+/// The inodes' numbers of all TCP listeners on `port`, the machine's included.
+fn listeners_on(port: u16) -> io::Result<HashSet<u64>> {
+    const LISTENING: &str = "0A";
+    let ending = format!(":{port:04X}");
+    let mut found = HashSet::default();
+    for table in ["/proc/net/tcp", "/proc/net/tcp6"] {
+        let file = match File::open(table) {
+            // The machine has no IPv6.
+            Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+            opened => opened?,
+        };
+        for line in BufReader::new(file).lines().skip(1) {
+            let line = line?;
+            let fields: Vec<_> = line.split_whitespace().collect();
+            // The listeners come first.
+            let [_, local, _, LISTENING, _, _, _, _, _, number, ..] = fields[..] else {
+                break;
+            };
+            if local.ends_with(&ending) {
+                found.insert(number.parse().map_err(io::Error::other)?);
+            }
+        }
+    }
+    Ok(found)
+}

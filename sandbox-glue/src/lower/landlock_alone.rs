@@ -1,0 +1,190 @@
+//! Lowers a view for the `landlock` level, which has no mounts.
+//!
+//! Landlock can confine writes to some folders, and hide what lies outside them. It can make no
+//! exception inside a writable folder. So a protected path there is saved and put back, and a secret
+//! there stops the run.
+
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::grants::{self, Grants};
+use crate::view::{Fixture, Found, Location, Shown};
+use crate::{Error, Sharing, Stage, View, resolve, wire};
+
+/// POSIX semaphores live here, and no variable moves them. Python's `multiprocessing` needs them.
+const SHARED_MEMORY: &str = "/dev/shm";
+
+/// The protected paths in writable folders.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct PathsToSave {
+    /// None of these lies under another, unless an open path comes between them.
+    #[serde(with = "wire::Paths")]
+    pub(crate) protected: Vec<PathBuf>,
+    /// Paths under those that the command may change after all.
+    #[serde(with = "wire::Paths")]
+    pub(crate) open: Vec<PathBuf>,
+}
+
+pub(super) fn lower(view: &View) -> Result<(Grants, PathsToSave), Error> {
+    if view.root_is_writable() {
+        let cause = "without mounts, no secret could then be hidden; \
+                     run in a project's folder, and name other folders with --write";
+        return Err(Error::new(Stage::Files, "make / writable", cause));
+    }
+    let mut grants = Grants::starting_from(view);
+    let mut to_save = PathsToSave::default();
+    let mut outcome = Ok(());
+    grants::walk(view, &mut |path, location| {
+        if outcome.is_ok() {
+            outcome = match writable_folder_above(&grants, path) {
+                Some(folder) => to_save.add(path, location, folder),
+                None => {
+                    grant(&mut grants, path, location);
+                    Ok(())
+                }
+            };
+        }
+    });
+    outcome?;
+    to_save.add_links(view, &view.root, Path::new("/"));
+    to_save.add_absent(view, &grants);
+    Ok((grants, to_save))
+}
+
+fn writable_folder_above<'a>(grants: &'a Grants, path: &Path) -> Option<&'a Path> {
+    let mut folders = grants.writable.iter().map(PathBuf::as_path);
+    folders.find(|folder| path.starts_with(folder))
+}
+
+/// The case of a path outside the writable folders.
+fn grant(grants: &mut Grants, path: &Path, location: &Location) {
+    let is_in_closed_folder = grants.closed.iter().any(|folder| path.starts_with(folder));
+    match &location.shown {
+        Shown::Machine { writable: true } => grants.writable.push(path.to_owned()),
+        Shown::Private(_) if path == Path::new(SHARED_MEMORY) => {
+            grants.writable.push(path.to_owned());
+        }
+        Shown::Machine { writable: false } | Shown::Cache { warm: true } if is_in_closed_folder => {
+            grants.reopened.push(path.to_owned());
+        }
+        // Some programs find their settings by a way that no variable changes.
+        Shown::Redacted(content) if holds(path, content) => {}
+        Shown::Hidden | Shown::Redacted(_) | Shown::Private(_) => grants.close(path),
+        Shown::Fixture(Fixture::Folder) => grants.close(path),
+        Shown::Fixture(Fixture::Device(device)) => grants.devices.push(device.clone()),
+        // The folder holds the user's other terminals. The supervisor opens the command's own.
+        Shown::Fixture(Fixture::Terminals) => {
+            grants.devices.push(resolve(Path::new("/dev/ptmx")).path);
+        }
+        _ => {}
+    }
+}
+
+pub(super) fn holds(file: &Path, content: &[u8]) -> bool {
+    std::fs::read(file).is_ok_and(|found| found == content)
+}
+
+impl PathsToSave {
+    /// The case of a path in the writable `folder`.
+    fn add(&mut self, path: &Path, location: &Location, folder: &Path) -> Result<(), Error> {
+        match &location.shown {
+            Shown::Machine { writable: true } => self.open.push(path.to_owned()),
+            Shown::Machine { writable: false } => self.protect(path),
+            Shown::Redacted(content) if holds(path, content) => self.protect(path),
+            Shown::Hidden if location.found == Found::Nothing => {}
+            Shown::Hidden | Shown::Redacted(_) | Shown::Private(Sharing::Owner) => {
+                let cause = format!(
+                    "the command can write {folder:?}, and without mounts nothing in such a \
+                     folder can be hidden; move it out, or run in a narrower folder"
+                );
+                return Err(Error::new(
+                    Stage::Files,
+                    format_args!("hide {path:?}"),
+                    cause,
+                ));
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Whoever replaces a link on the way to a protected path decides what is found there.
+    fn add_links(&mut self, view: &View, folder: &Location, path: &Path) {
+        for (name, child) in folder.children.iter().filter(|(_, child)| child.pinned) {
+            let child_path = path.join(name);
+            if child.found == Found::Symlink && view.is_writable(path) {
+                self.protect(&child_path);
+            }
+            self.add_links(view, child, &child_path);
+        }
+    }
+
+    /// At the top of a writable folder, a protected name may appear at any level, as `.git` does
+    /// after `git init`. The caller reports that. One that lies deeper is kept absent.
+    fn add_absent(&mut self, view: &View, grants: &Grants) {
+        for path in view.exposed() {
+            let is_at_the_top = path.parent() == writable_folder_above(grants, path);
+            if !is_at_the_top {
+                self.protect(path);
+            }
+        }
+    }
+
+    fn protect(&mut self, path: &Path) {
+        let is_among = |paths: &[PathBuf], step: &Path| paths.iter().any(|known| known == step);
+        let mut steps = path.ancestors();
+        let closest =
+            steps.find(|step| is_among(&self.protected, step) || is_among(&self.open, step));
+        if !closest.is_some_and(|step| is_among(&self.protected, step)) {
+            self.protected.push(path.to_owned());
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::lower::fixture::Folder;
+    use crate::{Access, Effect, Rank};
+
+    const HIDE: Effect = Effect::Access(Access::DenyRead, Rank::User);
+    const PROTECT: Effect = Effect::Access(Access::DenyWrite, Rank::User);
+    const WRITE: Effect = Effect::Access(Access::Write, Rank::User);
+
+    /// The paths that are saved, relative to the fixture's folder.
+    fn saved(rules: &[(&str, Effect)]) -> Vec<String> {
+        let folder = Folder::new();
+        let (_, to_save) = lower(&folder.view(rules)).unwrap();
+        let relative = |path: &PathBuf| {
+            let path = path.strip_prefix(&folder.root).unwrap();
+            path.display().to_string()
+        };
+        to_save.protected.iter().map(relative).collect()
+    }
+
+    #[test]
+    fn a_protected_path_is_saved_only_in_a_writable_folder() {
+        assert_eq!(saved(&[("a", WRITE), ("a/b", PROTECT)]), ["a/b"]);
+        assert!(saved(&[("a/b", PROTECT)]).is_empty());
+    }
+
+    #[test]
+    fn a_link_to_a_protected_path_is_saved_too() {
+        let found = saved(&[("a", WRITE), ("a/link", PROTECT)]);
+        assert_eq!(found, ["a/b/c", "a/link"]);
+    }
+
+    #[test]
+    fn an_absent_path_is_kept_absent_unless_it_is_at_the_top() {
+        let found = saved(&[("a", WRITE), ("a/new", PROTECT), ("a/b/new", PROTECT)]);
+        assert_eq!(found, ["a/b/new"]);
+    }
+
+    #[test]
+    fn a_secret_inside_a_writable_folder_is_refused() {
+        let folder = Folder::new();
+        let error = lower(&folder.view(&[("a", WRITE), ("a/b", HIDE)])).unwrap_err();
+        assert!(error.to_string().starts_with("cannot hide"), "{error}");
+    }
+}

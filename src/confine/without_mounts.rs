@@ -1,0 +1,80 @@
+//! What the rules must add where there are no mounts, and substitutes are found through variables.
+
+use std::ffi::OsStr;
+use std::path::Path;
+
+use outgate_sandbox::{Access, Effect, Rank, Rules};
+
+use super::trust;
+use crate::context::Context;
+use crate::registry::{self, UserSettings};
+
+const COMMON_PLACES: &[&str] = &[
+    "HOME",
+    "XDG_CACHE_HOME",
+    "XDG_CONFIG_HOME",
+    "XDG_DATA_HOME",
+    "XDG_RUNTIME_DIR",
+    "XDG_STATE_HOME",
+];
+/// Files of the whole machine, each with the variable that leads its program to a copy.
+const SYSTEM_SETTINGS: &[(&str, &str)] = &[
+    ("/etc/gitconfig", "GIT_CONFIG_SYSTEM"),
+    ("/etc/pip.conf", "PIP_CONFIG_FILE"),
+    ("/etc/npmrc", "NPM_CONFIG_GLOBALCONFIG"),
+    ("/usr/etc/npmrc", "NPM_CONFIG_GLOBALCONFIG"),
+    ("/usr/local/etc/npmrc", "NPM_CONFIG_GLOBALCONFIG"),
+];
+
+pub(super) fn adjust(user_settings: &UserSettings, context: &Context, rules: &mut Rules) {
+    rules.save_folder = context.save_folder();
+    if let Some(home) = context.home() {
+        let variable = rules.variables.entry("HOME".into());
+        variable.or_insert_with(|| home.into());
+    }
+    take_out_of_caches(user_settings, rules);
+    for (file, name) in SYSTEM_SETTINGS {
+        if is_redacted(Path::new(file), rules) {
+            let variable = rules.variables.entry(name.into());
+            variable.or_insert_with(|| file.into());
+        }
+    }
+
+    let mut names = [COMMON_PLACES, trust::VARIABLES].concat();
+    for manager in registry::all() {
+        names.extend(manager.place_variables());
+    }
+    names.sort_unstable();
+    names.dedup();
+    let names = names.into_iter().map(OsStr::new).map(OsStr::to_owned);
+    rules.place_variables.extend(names);
+}
+
+/// A cache starts empty at this level, but cargo keeps its settings in one, and the user may have
+/// asked for a file in one. A rule about writing takes these out of the cache, and so the command
+/// finds the machine's own.
+fn take_out_of_caches(user_settings: &UserSettings, rules: &mut Rules) {
+    let sources = user_settings.sources.iter();
+    let mut wanted: Vec<_> = sources
+        .filter_map(|source| source.location.path())
+        .map(Path::to_owned)
+        .collect();
+    let mut caches = Vec::new();
+    for (path, effect) in rules.paths.as_slice() {
+        match effect {
+            Effect::Cache => caches.push(path.clone()),
+            Effect::Access(Access::Read, Rank::User) => wanted.push(path.clone()),
+            _ => {}
+        }
+    }
+    for file in wanted {
+        if caches.iter().any(|cache| file.starts_with(cache)) {
+            rules.paths.access(file, Access::DenyWrite, Rank::Default);
+        }
+    }
+}
+
+fn is_redacted(file: &Path, rules: &Rules) -> bool {
+    let mut all = rules.paths.as_slice().iter();
+    all.any(|(path, effect)| path == file && matches!(effect, Effect::Redact(_)))
+}

@@ -1,0 +1,63 @@
+//! A sandbox that could not be built, with the likely cause on this machine and the choices.
+
+use std::fmt;
+
+use outgate_sandbox::{Kernel, Machine, Stage};
+
+use super::isolation;
+use crate::settings::Isolation;
+
+/// A sandbox's failure, with the likely cause on this machine and the fix.
+#[derive(Debug)]
+pub(crate) struct SandboxFailure {
+    pub(crate) error: outgate_sandbox::Error,
+    pub(crate) advice: Option<String>,
+    /// What another isolation level would do.
+    alternative: Option<String>,
+    pub(crate) timing: Timing,
+}
+
+/// When a failure was found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Timing {
+    /// Nothing had been tried yet.
+    WhilePlanning,
+    /// Every earlier stage had succeeded.
+    WhileBuilding,
+}
+
+/// What a failure is explained by.
+#[derive(Clone, Copy)]
+pub(super) struct Attempt {
+    pub(super) level: Isolation,
+    pub(super) kernel: Kernel,
+}
+
+impl Attempt {
+    pub(super) fn failure(self, error: outgate_sandbox::Error, timing: Timing) -> SandboxFailure {
+        let machine = Machine::inspect();
+        let mut failure = SandboxFailure {
+            advice: machine.advice(&error),
+            alternative: isolation::alternative(self.level, &error, &machine, self.kernel),
+            error,
+            timing,
+        };
+        // The advice is about namespaces, unless Landlock itself is what failed.
+        if self.level == Isolation::Landlock && failure.error.stage() != Stage::Landlock {
+            failure.advice = None;
+        }
+        failure
+    }
+}
+
+impl fmt::Display for SandboxFailure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.error.fmt(f)?;
+        for line in self.advice.iter().chain(&self.alternative) {
+            write!(f, "\n{line}")?;
+        }
+        Ok(())
+    }
+}
+
+impl std::error::Error for SandboxFailure {}
