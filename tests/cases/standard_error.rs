@@ -79,6 +79,14 @@ fn handles_sigterm(child: &Child) -> bool {
 }
 
 #[test]
+fn a_full_standard_error_does_not_hold_the_bridge_up() {
+    test(|_| {
+        let (_reader, writer) = full_pipe();
+        bridge_with(writer);
+    });
+}
+
+#[test]
 fn a_closed_standard_error_does_not_end_the_bridge() {
     test(|_| {
         let (reader, writer) = std::io::pipe().unwrap();
