@@ -66,6 +66,8 @@ const STORES: &[&str] = &[
     "~/.psql_history|~/.mysql_history",
 ];
 
+const MACHINES_SETTINGS: &str = "/etc";
+
 /// `shown` are the real paths of the managers' stores that the command sees with placeholders.
 pub(super) fn hide_stores(
     context: &Context,
@@ -98,6 +100,10 @@ pub(super) fn hide_stores(
     let is_in_a_home = |path: &Path| homes.iter().flatten().any(|home| path.starts_with(home));
     let mut listings = Listings::default();
     for store in stores {
+        // Hiding one path there takes a rule or a mount for each of its hundreds of neighbours.
+        if store.starts_with(MACHINES_SETTINGS) && holds_nothing(&store) {
+            continue;
+        }
         paths.access(&store, Access::DenyRead, Rank::Default);
         if homes
             .iter()
@@ -120,6 +126,13 @@ pub(super) fn hide_stores(
         }
     }
     Ok(())
+}
+
+fn holds_nothing(store: &Path) -> bool {
+    match store.read_dir() {
+        Ok(mut entries) => entries.next().is_none(),
+        Err(error) => error.kind() == io::ErrorKind::NotFound,
+    }
 }
 
 /// A link whose target cannot be looked at counts as one to a file.

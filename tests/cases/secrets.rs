@@ -177,3 +177,14 @@ fn tokens_in_the_accounts_home_are_left_out_while_home_names_another() {
         assert_eq!(run("--read /srv/account/.npmrc", script).out, settings);
     });
 }
+
+#[test]
+fn a_login_in_the_machines_settings_is_hidden() {
+    at_each_level(|_| {
+        let login = "machine a.example.com login me password dummy\n";
+        write("/srv/etc/apt/auth.conf.d/a.conf", login);
+        rustix::mount::mount_bind("/srv/etc", "/etc").unwrap();
+        let script = "grep dummy /etc/apt/auth.conf.d/a.conf";
+        closed("", script, Refused::NotFound);
+    });
+}
