@@ -25,6 +25,15 @@
 //! Warnings are [`tracing`] events. Sessions need Linux. To embed the proxy without a sandbox, use
 //! the `outgate-proxy` crate.
 
+#![cfg_attr(
+    not(target_os = "linux"),
+    allow(
+        dead_code,
+        unused_imports,
+        reason = "only sessions use much of the portable code, and they need Linux"
+    )
+)]
+
 mod ask;
 mod cli;
 mod config;

@@ -42,10 +42,10 @@ pub(crate) fn prepare_listener(listener: &Socket) -> io::Result<()> {
     listener.set_nonblocking(true)?;
     if let Some(address) = listener.local_addr()?.as_socket() {
         tune(listener)?;
-        // Congestion control that paces its packets halves the throughput on loopback. Reno never
-        // paces, and every kernel has it.
-        #[cfg(target_os = "linux")]
         if address.ip().is_loopback() {
+            // Congestion control that paces its packets halves the throughput on loopback. Reno
+            // never paces, and every Linux has it.
+            #[cfg(target_os = "linux")]
             let _ = listener.set_tcp_congestion(b"reno");
         }
     }
