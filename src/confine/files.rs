@@ -1,6 +1,7 @@
 //! What the command may read and write by default.
 
 use std::ffi::{OsStr, OsString};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result};
@@ -64,7 +65,7 @@ pub(super) fn add_project(
             "the current folder holds your home, so the command can change your dotfiles; \
              run it in a project"
         ),
-        Mode::WorkspaceWrite => {}
+        Mode::WorkspaceWrite => warn_if_root_loses_access(project),
     }
     // In read-only mode this ties with the denial above. The project is then shown, but not writable.
     paths.access(project, Access::Write, Rank::Default);
@@ -83,6 +84,30 @@ pub(super) fn holds_the_home(folder: &Path, context: &Context) -> bool {
     context
         .home()
         .is_some_and(|home| resolve(home).path.starts_with(folder))
+}
+
+/// In a container, root often works in another user's folder. A bare EACCES would puzzle them.
+fn warn_if_root_loses_access(project: &Path) {
+    if !rustix::process::geteuid().is_root() {
+        return;
+    }
+    // The sandbox reports a project that cannot be looked at.
+    let Ok(folder) = project.metadata() else {
+        return;
+    };
+    let owner = folder.uid();
+    if root_needs_capabilities(owner, folder.mode()) {
+        tracing::warn!(
+            "the current folder belongs to user {owner}, and the command has none of root's \
+             capabilities, so it cannot write there; run outgate as that user"
+        );
+    }
+}
+
+/// Whether a folder is closed to root's writes, whatever groups root is in.
+fn root_needs_capabilities(owner: u32, mode: u32) -> bool {
+    let others_can_write = mode & 0o022 != 0;
+    owner != 0 && !others_can_write
 }
 
 fn protect_folders(
@@ -176,5 +201,18 @@ fn copy_ssh_settings(paths: &mut PathRules) {
         if let Ok(content) = std::fs::read(entry.path()) {
             paths.add(entry.path(), Effect::Replace(content));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn root_needs_capabilities_only_in_a_folder_that_another_user_keeps_to_themselves() {
+        assert!(root_needs_capabilities(1000, 0o755));
+        assert!(!root_needs_capabilities(1000, 0o775));
+        assert!(!root_needs_capabilities(1000, 0o757));
+        assert!(!root_needs_capabilities(0, 0o755));
     }
 }
