@@ -149,6 +149,15 @@ fn a_manager_that_is_not_installed_is_reported_with_the_fix() {
 }
 
 #[test]
+fn a_manager_that_fails_outside_the_project_is_reported_with_the_fix() {
+    at_each_level(|_| {
+        write_program("/srv/bin/pip", "#!/bin/sh\nexit 1\n");
+        let ran = outgate_with_npm("run --registry pip -- true");
+        ran.says(125, &["status 1.", "virtual environment", "--allow"]);
+    });
+}
+
+#[test]
 fn a_gradle_that_a_wrapper_installed_outside_is_asked_and_the_projects_wrapper_is_not() {
     with_namespaces(|_| {
         let fetch = |host| format!("#!/bin/sh\ncurl -sf https://{host}.example.com/\n");

@@ -21,6 +21,7 @@ pub(super) const PIP: Manager = Manager {
     role,
     root_variables: PYTHON_ROOTS,
     caches: &["$PIP_CACHE_DIR"],
+    if_missing: "A virtual environment in the project cannot be asked. ",
     prelude: r#"export PIP_RETRIES=0; command -v pip >/dev/null || pip() { python3 -m pip "$@"; }"#,
     ask: "pip config list >all && { grep -E 'index-url|find-links' all; true; }",
     // A wheel in a local folder would hide the host that the index keeps its files on.

@@ -132,7 +132,9 @@ fn check_that_it_runs(manager: &Manager, asked: &Transcript) -> Result<()> {
             asked.explanation()
         ),
         status => bail!(
-            "{name} does not run outside the project, and exits with status {status}:\n{}",
+            "{name} does not run outside the project, and exits with status {status}. {}\
+             Make it run there, or name its hosts with --allow in place of --registry {name}.\n{}",
+            manager.if_missing,
             asked.explanation()
         ),
     }
