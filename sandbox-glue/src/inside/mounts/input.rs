@@ -8,7 +8,7 @@ use std::io::{self, Seek, SeekFrom};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 
-use rustix::fs::{Access, OFlags};
+use rustix::fs::{Access, OFlags, StatVfsMountFlags};
 
 use super::calls::{READ_ONLY, copy_restricted, open};
 
@@ -52,6 +52,11 @@ fn could_gain_writing(input: &File) -> io::Result<bool> {
     let holds_data = metadata.is_file() || metadata.file_type().is_block_device();
     // A shell's here-document is a file that has been removed already.
     if !holds_data || metadata.nlink() == 0 {
+        return Ok(false);
+    }
+    // An enclosing sandbox has done this already, and its mount has no path.
+    let mount_flags = rustix::fs::fstatvfs(input)?.f_flag;
+    if metadata.is_file() && mount_flags.contains(StatVfsMountFlags::RDONLY) {
         return Ok(false);
     }
     let is_read_only = rustix::fs::fcntl_getfl(input)? & OFlags::RWMODE == OFlags::RDONLY;
