@@ -48,3 +48,13 @@ fn terminal_injection_is_closed_whatever_the_requests_high_bits() {
     let request = (1 << 32) | libc::TIOCSTI as i64;
     at_each_level(|_| assert_filtered(libc::SYS_ioctl, [0, request]));
 }
+
+#[test]
+fn btrfs_snapshots_are_closed() {
+    const SNAP_CREATE: i64 = 0x5000_9401;
+    const SNAP_CREATE_V2: i64 = 0x5000_9417;
+    at_each_level(|_| {
+        assert_filtered(libc::SYS_ioctl, [-1, SNAP_CREATE]);
+        assert_filtered(libc::SYS_ioctl, [-1, SNAP_CREATE_V2]);
+    });
+}

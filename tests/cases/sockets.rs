@@ -69,16 +69,31 @@ fn a_link_does_not_open_the_machines_socket() {
 fn the_machines_datagram_sockets_are_closed() {
     test_on_each_kernel(|| {
         let _daemon = UnixDatagram::bind("log.sock").unwrap();
-        // One end of a pair can still send to any path, and a raw socket is a datagram socket.
+        // A raw socket is a datagram socket.
         for sender in [
             "socket(AF_UNIX, SOCK_DGRAM)",
             "socket(AF_UNIX, SOCK_RAW)",
-            "socketpair(AF_UNIX, SOCK_DGRAM)[0]",
+            "socketpair(AF_UNIX, SOCK_RAW)[0]",
         ] {
             let script = python(&format!("{sender}.sendto(b'x', 'log.sock')"));
             run("", &script).says(1, &["PermissionError"]);
             sh(&script).ok();
         }
+    });
+}
+
+#[test]
+fn one_end_of_a_datagram_pair_cannot_send_to_the_machines_socket() {
+    test_on_each_kernel(|| {
+        let daemon = UnixDatagram::bind("log.sock").unwrap();
+        daemon.set_nonblocking(true).unwrap();
+        let code = "
+print('started', flush=True)
+pair = socketpair(AF_UNIX, SOCK_DGRAM); pair[0].sendto(b'x', 'log.sock')";
+        assert_eq!(run("", &python(code)).out, "started\n");
+        assert!(daemon.recv(&mut [0]).is_err());
+        sh(&python(code)).ok();
+        assert_eq!(daemon.recv(&mut [0]).unwrap(), 1);
     });
 }
 

@@ -103,6 +103,43 @@ socket(AF_UNIX).connect('own.sock')",
 }
 
 #[test]
+fn a_datagram_pair_carries_whole_messages() {
+    test_supervised(|| {
+        let code = "
+left, right = socketpair(AF_UNIX, SOCK_DGRAM)
+left.send(b'one'); left.send(b'two'); right.send(b'back')
+assert [right.recv(9), right.recv(9), left.recv(9)] == [b'one', b'two', b'back']";
+        run("", &python(code)).ok();
+    });
+}
+
+#[test]
+fn a_datagram_pair_has_the_flags_that_were_asked_for() {
+    test_supervised(|| {
+        let code = "
+import ctypes
+for flags, is_plain in [(0, True), (SOCK_CLOEXEC | SOCK_NONBLOCK, False)]:
+    ends = (ctypes.c_int * 2)()
+    assert ctypes.CDLL(None).socketpair(AF_UNIX, SOCK_DGRAM | flags, 0, ends) == 0
+    for end in ends:
+        assert os.get_inheritable(end) == os.get_blocking(end) == is_plain";
+        run("", &python(code)).ok();
+    });
+}
+
+#[test]
+fn a_relative_path_can_leave_its_folder() {
+    test_supervised(|| {
+        let code = "
+server = socket(AF_UNIX); server.bind('/tmp/own.sock'); server.listen()
+os.symlink('/tmp/own.sock', 'link')
+socket(AF_UNIX).connect('link')
+socket(AF_UNIX).connect('../../tmp/own.sock')";
+        run("", &python(code)).ok();
+    });
+}
+
+#[test]
 fn hosts_are_still_filtered() {
     test_supervised(|| {
         let flags = "--allow www.example.com";

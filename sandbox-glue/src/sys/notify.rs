@@ -61,9 +61,31 @@ pub(crate) fn respond_with_descriptor(
     descriptor: BorrowedFd<'_>,
     closes_on_exec: bool,
 ) -> io::Result<()> {
+    let flags = libc::SECCOMP_ADDFD_FLAG_SEND as u32;
+    copy_to_caller(listener, id, descriptor, closes_on_exec, flags)?;
+    Ok(())
+}
+
+/// Gives the maker of the call `id` a copy of `descriptor`, and says its number there.
+pub(crate) fn add_descriptor(
+    listener: BorrowedFd<'_>,
+    id: u64,
+    descriptor: BorrowedFd<'_>,
+    closes_on_exec: bool,
+) -> io::Result<i32> {
+    copy_to_caller(listener, id, descriptor, closes_on_exec, 0)
+}
+
+fn copy_to_caller(
+    listener: BorrowedFd<'_>,
+    id: u64,
+    descriptor: BorrowedFd<'_>,
+    closes_on_exec: bool,
+    flags: u32,
+) -> io::Result<i32> {
     let addition = libc::seccomp_notif_addfd {
         id,
-        flags: libc::SECCOMP_ADDFD_FLAG_SEND as u32,
+        flags,
         srcfd: descriptor.as_raw_fd().cast_unsigned(),
         newfd: 0,
         newfd_flags: if closes_on_exec {
@@ -74,7 +96,9 @@ pub(crate) fn respond_with_descriptor(
     };
     let request = libc::SECCOMP_IOCTL_NOTIF_ADDFD;
     // SAFETY: the kernel only reads the addition.
-    check(unsafe { libc::ioctl(listener.as_raw_fd(), request, &addition) }.into())
+    let number = unsafe { libc::ioctl(listener.as_raw_fd(), request, &addition) };
+    check(number.into())?;
+    Ok(number)
 }
 
 /// Sends any signal, real-time ones and 0 included, to one process.

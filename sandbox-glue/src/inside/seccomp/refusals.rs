@@ -40,6 +40,11 @@ const TERMINAL_INJECTION: &[u64] = &[
     0x4b4d, // KDSETKEYCODE
     0x4bfb, // KDSKBDIACRUC
 ];
+/// The `ioctl` requests that copy a btrfs subvolume, with the files that are hidden in it.
+const SNAPSHOTS: [u64; 2] = [
+    0x5000_9401, // BTRFS_IOC_SNAP_CREATE
+    0x5000_9417, // BTRFS_IOC_SNAP_CREATE_V2
+];
 /// The socket families that a network namespace confines. vsock, for one, ignores it.
 const NETWORK_FAMILIES: [i32; 3] = [libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK];
 /// The bits of a socket's type that are not flags.
@@ -95,7 +100,7 @@ type Added = Result<(), BackendError>;
 pub(super) fn filter(instructions: &Instructions) -> Result<BpfProgram, BackendError> {
     let mut refusals = Refusals::default();
     refusals.add_for_every_level()?;
-    refusals.add_sockets(instructions.socket_guard())?;
+    refusals.add_sockets(instructions.socket_guard(), instructions.level)?;
     if instructions.level == Level::Landlock {
         refusals.add_for_shared_network()?;
         refusals.add_for_shared_processes(instructions.kernel)?;
@@ -126,7 +131,7 @@ impl Refusals {
         for &call in FORBIDDEN_CALLS {
             self.forbidden.insert(call, Vec::new());
         }
-        for &request in TERMINAL_INJECTION {
+        for &request in TERMINAL_INJECTION.iter().chain(&SNAPSHOTS) {
             self.forbid(libc::SYS_ioctl, [argument(1, Eq, request)?])?;
         }
         for (call, position, flag) in FRESH_MOUNT_NAMESPACES {
@@ -137,7 +142,7 @@ impl Refusals {
         Ok(())
     }
 
-    fn add_sockets(&mut self, guard: SocketGuard) -> Added {
+    fn add_sockets(&mut self, guard: SocketGuard, level: Level) -> Added {
         let with_unix = [&NETWORK_FAMILIES[..], &[libc::AF_UNIX]].concat();
         let for_sockets = match guard {
             SocketGuard::OnlyPairs(_) => &NETWORK_FAMILIES[..],
@@ -149,14 +154,20 @@ impl Refusals {
             return Ok(());
         }
         // A datagram socket can send to any path without `connect`, even as one end of a pair.
-        for call in [libc::SYS_socket, libc::SYS_socketpair] {
-            for kind in [libc::SOCK_DGRAM, libc::SOCK_RAW] {
-                let is_unix = argument(0, Eq, libc::AF_UNIX as u64)?;
-                let is_of_kind = argument(1, MaskedEq(SOCKET_TYPE_MASK), kind as u64)?;
-                self.forbid(call, [is_unix, is_of_kind])?;
-            }
+        self.forbid_unix(libc::SYS_socket, libc::SOCK_DGRAM)?;
+        self.forbid_unix(libc::SYS_socket, libc::SOCK_RAW)?;
+        self.forbid_unix(libc::SYS_socketpair, libc::SOCK_RAW)?;
+        let pairs_are_replaced = guard == SocketGuard::Supervisor && level != Level::Landlock;
+        if !pairs_are_replaced {
+            self.forbid_unix(libc::SYS_socketpair, libc::SOCK_DGRAM)?;
         }
         Ok(())
+    }
+
+    fn forbid_unix(&mut self, call: libc::c_long, kind: i32) -> Added {
+        let is_unix = argument(0, Eq, libc::AF_UNIX as u64)?;
+        let is_of_kind = argument(1, MaskedEq(SOCKET_TYPE_MASK), kind as u64)?;
+        self.forbid(call, [is_unix, is_of_kind])
     }
 
     /// The ways around a supervisor that takes `connect`.

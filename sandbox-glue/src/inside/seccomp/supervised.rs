@@ -27,6 +27,9 @@ pub(super) fn filter(instructions: &Instructions) -> BpfProgram {
     let new_listener = HasAnyOf(1, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER as u32);
     cases.add_if(libc::SYS_seccomp, new_listener, fail_with(libc::EBUSY));
     if instructions.level != Level::Landlock {
+        // Streams and packet sockets lack this bit.
+        let datagrams = HasAnyOf(1, libc::SOCK_DGRAM as u32);
+        cases.add_if(libc::SYS_socketpair, datagrams, HOLD);
         return cases.or_else_allow();
     }
 

@@ -39,10 +39,19 @@ impl<'a> Call<'a> {
         self.held.data.args[position] as i32
     }
 
+    pub(super) fn pointer(&self, position: usize) -> usize {
+        self.held.data.args[position] as usize
+    }
+
     /// A copy of the address that was given to `connect` or `bind`.
     pub(super) fn address(&self, caller: &Caller) -> io::Result<Vec<u8>> {
-        let pointer = self.held.data.args[1] as usize;
-        caller.address(pointer, self.int(2).cast_unsigned() as usize)
+        caller.address(self.pointer(1), self.int(2).cast_unsigned() as usize)
+    }
+
+    /// Gives the caller a copy of `descriptor`, and says its number. The call is still held.
+    pub(super) fn add_descriptor(&self, descriptor: BorrowedFd<'_>, flags: i32) -> io::Result<i32> {
+        let closes_on_exec = flags & libc::O_CLOEXEC != 0;
+        notify::add_descriptor(self.listener, self.held.id, descriptor, closes_on_exec)
     }
 
     /// Answers with a copy of `descriptor`. Of the `flags`, only `O_CLOEXEC` counts.

@@ -4,12 +4,12 @@
 //! only a request, and every process in the sandbox may reach the same sockets.
 
 use std::ffi::OsStr;
-use std::io::{self, IoSliceMut};
-use std::os::fd::OwnedFd;
+use std::io::{self, IoSlice, IoSliceMut};
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use nix::sys::uio::{RemoteIoVec, process_vm_readv};
+use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
@@ -91,36 +91,72 @@ impl Caller {
         Ok(())
     }
 
+    /// Copies `bytes` into the caller's memory.
+    ///
+    /// Only in a PID namespace is that safe, because the thread's number can pass to another.
+    pub(super) fn write(&self, address: usize, bytes: &[u8]) -> io::Result<()> {
+        let wanted = RemoteIoVec {
+            base: address,
+            len: bytes.len(),
+        };
+        let thread = nix::unistd::Pid::from_raw(self.thread.as_raw_pid());
+        let copied = process_vm_writev(thread, &[IoSlice::new(bytes)], &[wanted])?;
+        if copied < wanted.len {
+            return Err(Errno::FAULT.into());
+        }
+        Ok(())
+    }
+
     /// Opens what `path` leads to for the caller, with `O_PATH`.
     pub(super) fn pin(&self, path: &Path) -> io::Result<OwnedFd> {
-        // The links in /proc would lead to init's own descriptors.
-        let mut how = ResolveFlags::NO_MAGICLINKS;
-        let mut rest = path;
-        let start = if let Some((number, under)) = split_descriptor_path(path) {
-            rest = under;
-            self.descriptor(number)?
-        } else if path.is_absolute() {
-            how |= ResolveFlags::IN_ROOT;
-            self.follow("root")?
-        } else {
-            self.follow("cwd")?
-        };
-        if rest.as_os_str().is_empty() {
+        if let Some((number, rest)) = split_descriptor_path(path) {
+            return self.pin_from(self.descriptor(number)?, rest);
+        }
+        if path.is_absolute() {
+            return Ok(look_up(&self.follow("root")?, path, ResolveFlags::IN_ROOT)?);
+        }
+        self.pin_from(self.follow("cwd")?, path)
+    }
+
+    fn pin_from(&self, start: OwnedFd, path: &Path) -> io::Result<OwnedFd> {
+        if path.as_os_str().is_empty() {
             return Ok(start);
         }
-        for _ in 0..MAX_LOOKUPS {
-            match rustix::fs::openat2(&start, rest, ONLY_THE_PLACE, Mode::empty(), how) {
-                Err(Errno::AGAIN) => {}
-                outcome => return Ok(outcome?),
-            }
+        match look_up(&start, path, ResolveFlags::BENEATH) {
+            Err(Errno::XDEV) => {}
+            outcome => return Ok(outcome?),
         }
-        Err(Errno::AGAIN.into())
+        // The path leaves its folder, and an absolute link in it would start at init's root. In a
+        // sandbox of the command's own, that would lead to sockets which the caller cannot see.
+        let root = self.follow("root")?;
+        let start = path_of(&start)?;
+        let Ok(folder) = start.strip_prefix(path_of(&root)?) else {
+            return Err(Errno::ACCESS.into());
+        };
+        Ok(look_up(&root, &folder.join(path), ResolveFlags::IN_ROOT)?)
     }
 
     fn follow(&self, name: &str) -> io::Result<OwnedFd> {
         let link = format!("/proc/{}/{name}", self.thread.as_raw_pid());
         Ok(rustix::fs::open(link, ONLY_THE_PLACE, Mode::empty())?)
     }
+}
+
+fn look_up(start: &OwnedFd, path: &Path, scope: ResolveFlags) -> rustix::io::Result<OwnedFd> {
+    // The links in /proc would lead to init's own descriptors.
+    let how = scope | ResolveFlags::NO_MAGICLINKS;
+    for _ in 0..MAX_LOOKUPS {
+        match rustix::fs::openat2(start, path, ONLY_THE_PLACE, Mode::empty(), how) {
+            Err(Errno::AGAIN) => {}
+            outcome => return outcome,
+        }
+    }
+    Err(Errno::AGAIN)
+}
+
+/// Where `opened` is, from the top of the mount namespace that it is in.
+fn path_of(opened: &OwnedFd) -> io::Result<PathBuf> {
+    std::fs::read_link(format!("/proc/self/fd/{}", opened.as_raw_fd()))
 }
 
 /// Reads the link that /proc shows for a socket, such as `socket:[123]`.

@@ -8,6 +8,7 @@ mod call;
 mod caller;
 mod crew;
 mod own_network;
+mod pairs;
 mod shared_network;
 mod signals;
 mod socket_files;

@@ -15,6 +15,7 @@ use rustix::thread::CapabilitySet;
 
 use super::call::{Call, Reply};
 use super::caller::{Caller, socket_path};
+use super::pairs;
 use super::socket_files::{Reachable, SocketFile};
 use crate::inside::capabilities;
 use crate::sys::notify;
@@ -49,6 +50,9 @@ impl OwnNetwork {
     }
 
     pub(super) fn answer(&self, call: &Call<'_>) -> io::Result<Reply> {
+        if call.number() == libc::SYS_socketpair {
+            return pairs::make(call);
+        }
         let caller = call.caller().and_then(Caller::with_descriptors);
         if call.number() == libc::SYS_connect {
             self.connect(call, &caller?)?;
