@@ -37,6 +37,7 @@ mod cases {
     mod names;
     mod nesting;
     mod network;
+    mod own_mounts;
     mod parents;
     mod plain_http;
     mod planted;
