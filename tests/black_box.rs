@@ -17,6 +17,7 @@ mod cases {
     mod dns_records;
     mod download_only;
     mod draining;
+    mod every_level;
     mod exchanges;
     mod fail_closed;
     mod files;
@@ -28,6 +29,7 @@ mod cases {
     mod imported_files;
     mod imports;
     mod inspection;
+    mod levels;
     mod limits;
     mod listeners;
     mod lists;
@@ -54,6 +56,7 @@ mod cases {
     mod seccomp;
     mod secrets;
     mod settings;
+    mod setup;
     mod sockets;
     mod socks_parents;
     mod standard_error;

@@ -22,7 +22,7 @@ fn install_managed_policy() {
     install(MANAGED_POLICY);
 }
 
-fn install(policy: &str) {
+pub(super) fn install(policy: &str) {
     write("/srv/etc/outgate/managed.toml", policy);
     rustix::mount::mount_bind("/srv/etc", "/etc").unwrap();
 }

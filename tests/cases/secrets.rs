@@ -182,8 +182,9 @@ fn tokens_in_the_accounts_home_are_left_out_while_home_names_another() {
 fn a_login_in_the_machines_settings_is_hidden() {
     at_each_level(|_| {
         let login = "machine a.example.com login me password dummy\n";
-        write("/srv/etc/apt/auth.conf.d/a.conf", login);
-        rustix::mount::mount_bind("/srv/etc", "/etc").unwrap();
+        let flags = rustix::mount::MountFlags::empty();
+        rustix::mount::mount("lab", "/etc", "tmpfs", flags, None).unwrap();
+        write("/etc/apt/auth.conf.d/a.conf", login);
         let script = "grep dummy /etc/apt/auth.conf.d/a.conf";
         closed("", script, Refused::NotFound);
     });
