@@ -47,16 +47,20 @@ mod cases {
     mod ports;
     mod private_registries;
     mod processes;
+    mod profiles;
+    mod project;
     mod promises;
     mod questions;
     mod registries;
     mod relay;
     mod reloads;
+    mod reports;
     mod rules;
     mod seccomp;
     mod secrets;
     mod settings;
     mod setup;
+    mod shims;
     mod sockets;
     mod socks_parents;
     mod standard_error;
@@ -65,6 +69,7 @@ mod cases {
     mod supervisor;
     mod teardown;
     mod terminal;
+    mod trust;
     mod unix_clients;
     mod unlisted;
     mod unreadable;

@@ -7,6 +7,7 @@ use landlock::{
     ABI, Access, AccessFs, CompatLevel, Compatible, CreateRulesetError, Ruleset, RulesetAttr,
     RulesetCreated, RulesetError, Scope,
 };
+use rustix::process::Pid;
 use serde::{Deserialize, Serialize};
 
 use crate::supervision::Supervision;
@@ -195,6 +196,22 @@ fn accepts_landlock(version: u32) -> bool {
         })) => !matches!(source.raw_os_error(), Some(libc::EINVAL | libc::E2BIG)),
         _ => true,
     }
+}
+
+/// Whether this process is in a sandbox of outgate's, at any level.
+///
+/// Every process of a sandbox descends from its init, which adopts the orphans.
+pub fn is_inside_a_sandbox() -> bool {
+    /// A process that is nested more deeply counts as outside, and so gets a sandbox of its own.
+    const MAX_ANCESTORS: usize = 1000;
+    let parent = |child: &Pid| crate::inside::parent_of(*child).ok()?;
+    let ancestors = std::iter::successors(rustix::process::getppid(), parent);
+    enclosing_level().is_some() || ancestors.take(MAX_ANCESTORS).any(is_helper)
+}
+
+fn is_helper(process: Pid) -> bool {
+    let arguments = std::fs::read(format!("/proc/{}/cmdline", process.as_raw_pid()));
+    arguments.is_ok_and(|all| all.split(|&byte| byte == 0).next() == Some(HELPER_NAME.as_bytes()))
 }
 
 /// The answer comes from the kernel, because a variable can be stray. Only whoever makes a PID

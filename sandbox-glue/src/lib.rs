@@ -53,7 +53,7 @@ pub use deprecated::{Layout, Plan};
 pub use diagnosis::Machine;
 pub use error::{Error, Stage};
 pub use inside::enter_if_helper;
-pub use kernel::Kernel;
+pub use kernel::{Kernel, is_inside_a_sandbox};
 pub use launch::Sandbox;
 pub use level::Level;
 pub use listeners::{Connections, Destination, Inner, Listeners};

@@ -31,7 +31,7 @@ pub(super) enum Command {
     /// Run a command in a sandbox whose only way out is the proxy
     #[command(after_help = "\
 Exits with the command's status, 128+N after signal N, 125 if outgate itself fails, 126 if the command cannot be run \
-and 127 if it is not found.
+and 127 if it is not found. With --fail-on-block, 123 means that it succeeded and something was blocked.
 
 Examples:
   outgate run --registry npm --download-only -- npm ci
@@ -65,6 +65,22 @@ Examples:
   outgate policy --from-log run.jsonl > policy.toml
   outgate policy --codex ~/.codex/config.toml")]
     Policy(Print),
+    /// Look at this project's outgate.toml, and let it add to your policy
+    Trust(Trust),
+    /// Make plain commands such as `npm install` run confined
+    #[command(
+        subcommand,
+        after_help = "\
+Example:
+  outgate shim add npm npx uv cargo
+  export PATH=\"$(outgate shim path):$PATH\""
+    )]
+    Shim(Shim),
+    /// What a shim runs
+    #[command(hide = true)]
+    RunShim(RunShim),
+    /// Print the file that `run --report` wrote as Markdown
+    Report { file: PathBuf },
     /// Say which isolation level this machine gets, and how to raise it
     Doctor,
     /// As root, let this one binary use user namespaces where AppArmor restricts them
@@ -81,6 +97,9 @@ pub(super) struct PolicyFlags {
     /// Read a policy file, instead of the user's own
     #[arg(long, value_name = "FILE")]
     pub(super) config: Vec<PathBuf>,
+    /// Add a profile: one of your own, or the built-in claude or codex
+    #[arg(long, value_name = "NAME")]
+    pub(super) profile: Vec<String>,
     /// Read Codex's config.toml
     #[arg(long, value_name = "FILE")]
     pub(super) codex: Vec<PathBuf>,
@@ -125,6 +144,9 @@ pub(super) struct PolicyFlags {
 #[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Sandbox")]
 pub(super) struct SandboxFlags {
+    /// The writable folder [default: the closest one whose outgate.toml you trust, or the current one]
+    #[arg(long, value_name = "DIR")]
+    pub(super) project: Option<PathBuf>,
     /// How the command is confined [default: the strongest level that keeps every promise]
     #[arg(long, value_name = "LEVEL", ignore_case = true)]
     pub(super) isolation: Option<IsolationFlag>,
@@ -152,6 +174,34 @@ pub(super) struct SandboxFlags {
     /// Pass a device in
     #[arg(long, value_name = "PATH")]
     pub(super) device: Vec<String>,
+    /// Make a server inside appear on this machine's loopback
+    #[arg(long, value_name = "PORT[:INNER]")]
+    pub(super) publish: Vec<PublishedPort>,
+    /// Give a network only to programs that use the proxy variables
+    #[arg(long)]
+    pub(super) no_capture: bool,
+    /// Save the project first, so that `outgate undo` can take the command's changes back
+    #[arg(long)]
+    pub(super) snapshot: bool,
+    #[command(flatten)]
+    pub(super) output: OutputFlags,
+}
+
+#[derive(Args, Clone, Default)]
+#[command(next_help_heading = "At the end")]
+pub(super) struct OutputFlags {
+    /// Also list refused files, sockets, localhost ports and variables, each with the flag that opens it
+    #[arg(long)]
+    pub(super) explain: bool,
+    /// Exit with 123 if the command succeeded and something was blocked
+    #[arg(long)]
+    pub(super) fail_on_block: bool,
+    /// Write one JSON object about the run
+    #[arg(long, value_name = "FILE")]
+    pub(super) report: Option<PathBuf>,
+    /// Print no summary of what was blocked
+    #[arg(long, short)]
+    pub(super) quiet: bool,
 }
 
 #[derive(Args)]
@@ -163,15 +213,6 @@ pub(super) struct Run {
     pub(super) policy: PolicyFlags,
     #[command(flatten)]
     pub(super) sandbox: SandboxFlags,
-    /// Make a server inside appear on this machine's loopback
-    #[arg(long, value_name = "PORT[:INNER]", value_parser = parse_publish)]
-    pub(super) publish: Vec<PublishedPort>,
-    /// Give a network only to programs that use the proxy variables
-    #[arg(long)]
-    pub(super) no_capture: bool,
-    /// Print no summary of what was blocked
-    #[arg(long, short)]
-    pub(super) quiet: bool,
 }
 
 #[derive(Args)]
@@ -230,6 +271,44 @@ pub(super) struct Check {
     pub(super) resolve: bool,
     #[command(flatten)]
     pub(super) policy: PolicyFlags,
+}
+
+#[derive(Args)]
+pub(super) struct Trust {
+    /// Do not ask
+    #[arg(long, short)]
+    pub(super) yes: bool,
+    /// Stop trusting it
+    #[arg(long, conflicts_with = "yes")]
+    pub(super) revoke: bool,
+    /// Look for the file at and above DIR, instead of the current folder
+    #[arg(long, value_name = "DIR")]
+    pub(super) project: Option<PathBuf>,
+}
+
+#[derive(Subcommand)]
+pub(super) enum Shim {
+    /// Confine these programs, each with its registry and with the profile of its name
+    Add {
+        #[arg(required = true, value_name = "NAME")]
+        names: Vec<String>,
+    },
+    /// Remove these programs' shims
+    Remove {
+        #[arg(required = true, value_name = "NAME")]
+        names: Vec<String>,
+    },
+    /// List the shims, and what each runs
+    List,
+    /// Print the folder that must come first on PATH
+    Path,
+}
+
+#[derive(Args)]
+pub(super) struct RunShim {
+    pub(super) name: String,
+    #[arg(last = true)]
+    pub(super) arguments: Vec<OsString>,
 }
 
 #[derive(Args)]
@@ -298,16 +377,4 @@ fn parse_listen(text: &str) -> Result<Listen, &'static str> {
         Ok(address) => Ok(Listen::Tcp(address)),
         Err(_) => Err("write IP:PORT, like 127.0.0.1:3128, or unix:PATH"),
     }
-}
-
-fn parse_publish(text: &str) -> Result<PublishedPort, &'static str> {
-    let port = |text: &str| match text.parse() {
-        Ok(0) | Err(_) => Err("write PORT or PORT:INNER, each from 1 to 65535"),
-        Ok(port) => Ok(port),
-    };
-    let (outer, inner) = text.split_once(':').unwrap_or((text, text));
-    Ok(PublishedPort {
-        outer: port(outer)?,
-        inner: port(inner)?,
-    })
 }

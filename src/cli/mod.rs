@@ -30,7 +30,7 @@ pub fn main() -> ExitCode {
     outgate_sandbox::enter_if_helper();
     let wraps_a_command = std::env::args_os()
         .nth(1)
-        .is_some_and(|name| name == "run" || name == "bridge");
+        .is_some_and(|name| name == "run" || name == "run-shim" || name == "bridge");
     let failure = ExitCode::from(if wraps_a_command {
         OWN_FAILURE
     } else {
@@ -73,7 +73,7 @@ pub fn main() -> ExitCode {
 /// A command that no traffic depends on waits for its reader without limit, as any program does.
 fn patience_of(command: &Command) -> Option<Duration> {
     match command {
-        Command::Run(_) => Some(RUN_PATIENCE),
+        Command::Run(_) | Command::RunShim(_) => Some(RUN_PATIENCE),
         Command::Serve(_) | Command::Bridge(_) => Some(SERVE_PATIENCE),
         _ => None,
     }
@@ -87,15 +87,21 @@ fn dispatch(command: Command, context: Context) -> Result<u8> {
         Command::Doctor => commands::doctor::main(&context),
         #[cfg(target_os = "linux")]
         Command::Setup(arguments) => commands::setup::main(&arguments),
-        #[cfg(not(target_os = "linux"))]
-        Command::Run(_) | Command::Doctor | Command::Setup(_) => {
-            anyhow::bail!("the sandbox needs Linux 5.12 or later")
-        }
+        #[cfg(target_os = "linux")]
+        Command::Trust(arguments) => commands::trust::main(&arguments, &context),
+        #[cfg(target_os = "linux")]
+        Command::Shim(action) => commands::shim::main(&action, &context),
+        #[cfg(target_os = "linux")]
+        Command::RunShim(shim) => commands::shim::run::main(shim, context),
+        #[cfg(target_os = "linux")]
+        Command::Report { file } => commands::markdown::main(&file),
         Command::Serve(arguments) => commands::serve::main(&arguments, &context),
         Command::Bridge(arguments) => commands::bridge::main(arguments),
         Command::Check(arguments) => commands::check::main(&arguments, &context),
         Command::Policy(arguments) => commands::policy::main(&arguments, &context),
         Command::Completions { shell } => commands::manual::completions(shell),
         Command::Man { folder } => commands::manual::pages(folder.as_deref()),
+        #[cfg(not(target_os = "linux"))]
+        _ => anyhow::bail!("the sandbox needs Linux 5.12 or later"),
     }
 }

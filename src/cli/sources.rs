@@ -10,6 +10,7 @@ pub(super) fn from_flags(policy: &PolicyFlags, sandbox: &SandboxFlags) -> Source
     let sandbox = sandbox.clone();
     Sources {
         config: policy.config,
+        profile: policy.profile,
         codex: policy.codex,
         claude: policy.claude,
         allow: policy.allow,
@@ -32,7 +33,15 @@ pub(super) fn from_flags(policy: &PolicyFlags, sandbox: &SandboxFlags) -> Source
         env: sandbox.env,
         socket: sandbox.socket,
         device: sandbox.device,
-        ..Sources::default()
+        project: sandbox.project,
+        publish: sandbox.publish,
+        no_capture: sandbox.no_capture,
+        snapshot: sandbox.snapshot,
+        explain: sandbox.output.explain,
+        fail_on_block: sandbox.output.fail_on_block,
+        report: sandbox.output.report,
+        quiet: sandbox.output.quiet,
+        has_no_project: false,
     }
 }
 

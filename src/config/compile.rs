@@ -12,7 +12,7 @@ use crate::files::{Content, FileCache, Moment, Stamp, Stamps, decode};
 use crate::settings::Settings;
 
 /// Room for the most names that a list may have, in hosts-file form.
-const MAX_LIST_BYTES: u64 = 512 << 20;
+pub(super) const MAX_LIST_BYTES: u64 = 512 << 20;
 /// How many more lists than the last trusted policy a suspect one may name.
 const MAX_SUSPECT_LISTS: usize = 64;
 /// How many more bytes its lists may have in all.
@@ -110,6 +110,9 @@ impl Compiler {
         options.deny_lists = meter.read_all(&settings.deny_lists, &mut self.deny_lists, moment)?;
         options.allow_lists =
             meter.read_all(&settings.allow_lists, &mut self.allow_lists, moment)?;
+        for (list, stamp) in &settings.trusted_lists {
+            ensure!(Stamp::of(list) == *stamp, super::project::changed(list));
+        }
         self.last_compiled = Lists {
             deny: options.deny_lists.clone(),
             allow: options.allow_lists.clone(),

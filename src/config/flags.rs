@@ -11,10 +11,34 @@ pub(super) fn read(sources: &Sources, settings: &mut Settings) -> Result<()> {
     read_network(sources, settings)?;
     read_paths(sources, settings)?;
     read_variables(sources, settings)?;
-    settings.publish.extend(&sources.publish);
-    settings.no_capture |= sources.no_capture;
-    settings.log.clone_from(&sources.log);
+    read_options(sources, settings);
     Ok(())
+}
+
+fn read_options(sources: &Sources, settings: &mut Settings) {
+    settings.add_published(&sources.publish);
+    if sources.no_capture {
+        settings.capture = Some(false);
+    }
+    replace_if_given(&mut settings.log, &sources.log);
+    let output = &mut settings.output;
+    replace_if_given(&mut output.report, &sources.report);
+    for (is_given, setting) in [
+        (sources.quiet, &mut output.quiet),
+        (sources.explain, &mut output.explain),
+        (sources.fail_on_block, &mut output.fail_on_block),
+        (sources.snapshot, &mut settings.snapshot),
+    ] {
+        if is_given {
+            *setting = Some(true);
+        }
+    }
+}
+
+fn replace_if_given<T: Clone>(setting: &mut Option<T>, flag: &Option<T>) {
+    if flag.is_some() {
+        setting.clone_from(flag);
+    }
 }
 
 fn read_network(sources: &Sources, settings: &mut Settings) -> Result<()> {
@@ -56,10 +80,10 @@ fn read_network(sources: &Sources, settings: &mut Settings) -> Result<()> {
         });
     }
     settings.download_only |= sources.download_only;
-    settings.upstream_proxy.clone_from(&sources.upstream_proxy);
-    settings.ask_command.clone_from(&sources.ask_command);
+    replace_if_given(&mut settings.upstream_proxy, &sources.upstream_proxy);
+    replace_if_given(&mut settings.ask_command, &sources.ask_command);
     settings.unlisted = sources.unlisted.or(settings.unlisted);
-    if settings.unlisted.is_none() && sources.ask_command.is_some() {
+    if settings.unlisted.is_none() && settings.ask_command.is_some() {
         settings.unlisted = Some(Unlisted::Ask);
     }
     Ok(())
@@ -87,6 +111,7 @@ fn read_paths(sources: &Sources, settings: &mut Settings) -> Result<()> {
             ensure!(!path.is_empty(), "{flag}: a path cannot be empty");
             settings.paths.push(PathRule {
                 path: path.clone(),
+                start: None,
                 action,
                 origin: Origin::named(flag),
                 author: Author::Flag,

@@ -6,8 +6,8 @@ use anyhow::{Result, bail};
 use outgate_matcher::{Action, PathGlob, Pattern, Requests, Rule};
 
 use super::document::Document;
-use super::native;
 use super::node::Node;
+use super::{native, pins};
 use crate::context::Context;
 use crate::settings::{
     Author, Breadth, Choice, Environment, IsolationChoice, IsolationLimit, PathRule, Settings,
@@ -25,11 +25,15 @@ const LIMITS: &[&str] = &[
 pub(super) fn apply(file: &Document, context: &Context, user: &mut Settings) -> Result<()> {
     let mut managed = Settings::blank();
     for section in file.root.entries()? {
+        if section.key == "include" {
+            return Err(section.error("the managed policy cannot include other files"));
+        }
         if section.key != "limits" {
             native::read_section(section, &file.path, context, &mut managed)?;
         }
     }
     forget_copies(&managed, user);
+    pins::apply(&file.root, &managed, user);
     user.unlisted = user.unlisted.or(managed.unlisted);
     user.mode = user.mode.or(managed.mode);
     user.isolation = user.isolation.or(managed.isolation);

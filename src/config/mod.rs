@@ -1,7 +1,8 @@
 //! Turns files and flags into settings. It starts no process.
 //!
-//! The layers are the user's own policy or the named files, then the flags, then the administrator's
-//! policy. Nothing is read from the project unless the user names it.
+//! The layers are the user's own policy or the named files, the project's policy, the profiles, the
+//! flags, and the administrator's policy. Nothing in the project counts unless the user names it or
+//! has trusted it.
 
 mod claude;
 mod codex;
@@ -12,8 +13,13 @@ mod import;
 mod managed;
 mod native;
 mod node;
+mod options;
 mod path_entry;
+mod pins;
 mod print;
+pub(crate) mod profiles;
+pub(crate) mod project;
+mod reading;
 mod skipped;
 pub(crate) mod stored;
 
@@ -27,21 +33,14 @@ pub(crate) use self::compile::{
 use self::document::Document;
 pub(crate) use self::native::parse_range;
 pub(crate) use self::print::{add_allow, to_toml};
-use crate::context::{Context, MANAGED_POLICY};
+use self::reading::Reading;
+use crate::context::Context;
 use crate::error::Error;
 pub(crate) use crate::files::Moment;
 use crate::files::{Content, FileCache, into_text};
 use crate::settings::{PolicyText, Provenance, Settings, Sources};
 
 const MAX_POLICY_BYTES: u64 = 16 << 20;
-
-/// One reading of the configuration.
-struct Reading<'a> {
-    context: &'a Context,
-    moment: Moment<'a>,
-    texts: &'a mut FileCache<PolicyText>,
-    settings: Settings,
-}
 
 impl Settings {
     /// Reads the files that `sources` names, adds its rules, and applies the administrator's policy.
@@ -95,12 +94,7 @@ impl Provenance {
     }
 
     fn read(&mut self, moment: Moment<'_>) -> Result<Settings> {
-        let mut reading = Reading {
-            context: &self.context,
-            moment,
-            texts: &mut self.texts,
-            settings: Settings::blank(),
-        };
+        let mut reading = Reading::new(&self.context, moment, &mut self.texts);
         reading.read_layers(&self.sources)?;
         let mut settings = reading.settings;
         settings.files = self.texts.stamps().keys().cloned().collect();
@@ -112,52 +106,6 @@ impl Settings {
     /// The files whose change calls for a reload. A confined command must not change them.
     pub(crate) fn watched_files(&self) -> Vec<PathBuf> {
         [&self.files[..], &self.deny_lists, &self.allow_lists].concat()
-    }
-}
-
-impl Reading<'_> {
-    fn read_layers(&mut self, sources: &Sources) -> Result<()> {
-        if !sources.names_a_file()
-            && let Some(path) = self.context.user_policy()
-            && let Some(file) = self.read_if_present(&path)?
-        {
-            native::read(&file, self.context, &mut self.settings)?;
-        }
-        for path in &sources.config {
-            let file = Document::toml(path, &self.read(path)?)?;
-            native::read(&file, self.context, &mut self.settings)?;
-        }
-        self.read_imports(sources)?;
-        flags::read(sources, &mut self.settings)?;
-        if let Some(file) = self.read_if_present(Path::new(MANAGED_POLICY))? {
-            managed::apply(&file, self.context, &mut self.settings)?;
-        }
-        Ok(())
-    }
-
-    /// Each tool's files are read together, because one of them can restrict another.
-    fn read_imports(&mut self, sources: &Sources) -> Result<()> {
-        let mut codex_files = Vec::new();
-        for path in &sources.codex {
-            codex_files.push(Document::toml(path, &self.read(path)?)?);
-        }
-        let mut claude_files = Vec::new();
-        for path in &sources.claude {
-            claude_files.push(Document::json(path, &self.read(path)?)?);
-        }
-        codex::read(&codex_files, sources.mode, self.context, &mut self.settings)?;
-        claude::read(&claude_files, self.context, &mut self.settings)
-    }
-
-    fn read_if_present(&mut self, path: &Path) -> Result<Option<Document>> {
-        match self.texts.read_if_present(path, self.moment)? {
-            Some(text) => Ok(Some(Document::toml(path, &text)?)),
-            None => Ok(None),
-        }
-    }
-
-    fn read(&mut self, path: &Path) -> Result<PolicyText> {
-        self.texts.read(path, self.moment)
     }
 }
 

@@ -1,6 +1,6 @@
 //! Reads outgate's own policy files.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::Result;
 use ipnet::IpNet;
@@ -9,6 +9,7 @@ use outgate_proxy::Credential;
 
 use super::document::Document;
 use super::node::{Node, Value};
+use super::options::{self, Whereabouts};
 use super::path_entry;
 use crate::context::Context;
 use crate::registry;
@@ -20,8 +21,11 @@ const SECTIONS: &[&str] = &[
     "environment",
     "credentials",
     "sandbox",
+    "output",
+    "caches",
+    "snapshots",
+    "include",
 ];
-const SANDBOX_KEYS: &[&str] = &["isolation"];
 const NETWORK_KEYS: &[&str] = &[
     "domains",
     "registries",
@@ -31,6 +35,10 @@ const NETWORK_KEYS: &[&str] = &[
     "deny_lists",
     "download_only",
     "vpn_ranges",
+    "ask_command",
+    "upstream_proxy",
+    "publish",
+    "capture",
 ];
 const RULE_KEYS: &[&str] = &[
     "action",
@@ -56,49 +64,45 @@ pub(super) fn read_section(
     context: &Context,
     settings: &mut Settings,
 ) -> Result<()> {
-    match section.key.as_str() {
-        "network" => {
-            for entry in section.entries()? {
-                read_network(entry, file, context, settings)?;
-            }
+    let at = Whereabouts { file, context };
+    let key = section.key.as_str();
+    if !SECTIONS.contains(&key) {
+        return Err(misplaced(section));
+    }
+    for entry in section.entries()? {
+        match key {
+            "network" => read_network(entry, at, settings)?,
+            "filesystem" => read_filesystem(entry, settings)?,
+            "environment" => read_environment(entry, &mut settings.environment)?,
+            "credentials" => settings.add_credential(credential(entry)?),
+            "sandbox" => options::read_sandbox(entry, at, settings)?,
+            "output" => options::read_output(entry, at, settings)?,
+            "caches" => options::read_caches(entry, settings)?,
+            "snapshots" => options::read_snapshots(entry, settings)?,
+            // What a file includes has been read before it.
+            _ => {}
         }
-        "filesystem" => {
-            for entry in section.entries()? {
-                read_filesystem(entry, settings)?;
-            }
-        }
-        "environment" => {
-            for entry in section.entries()? {
-                read_environment(entry, &mut settings.environment)?;
-            }
-        }
-        "credentials" => {
-            for entry in section.entries()? {
-                settings.add_credential(credential(entry)?);
-            }
-        }
-        "sandbox" => {
-            for entry in section.entries()? {
-                read_sandbox(entry, settings)?;
-            }
-        }
-        key if SANDBOX_KEYS.contains(&key) => {
-            return Err(section.error(format_args!("`{key}` belongs under [sandbox]")));
-        }
-        key if NETWORK_KEYS.contains(&key) => {
-            return Err(section.error(format_args!("`{key}` belongs under [network]")));
-        }
-        _ => return Err(section.unknown(SECTIONS)),
     }
     Ok(())
 }
 
-fn read_network(
-    entry: &Node,
-    file: &Path,
-    context: &Context,
-    settings: &mut Settings,
-) -> Result<()> {
+/// The error for a key at the top of a file that is no section.
+fn misplaced(entry: &Node) -> anyhow::Error {
+    let key = entry.key.as_str();
+    for (section, keys) in [
+        ("network", NETWORK_KEYS),
+        ("sandbox", options::SANDBOX_KEYS),
+        ("output", options::OUTPUT_KEYS),
+        ("include", &["profiles"]),
+    ] {
+        if keys.contains(&key) {
+            return entry.error(format_args!("`{key}` belongs under [{section}]"));
+        }
+    }
+    entry.unknown(SECTIONS)
+}
+
+fn read_network(entry: &Node, at: Whereabouts<'_>, settings: &mut Settings) -> Result<()> {
     match entry.key.as_str() {
         "domains" => read_domains(entry, &mut settings.rules)?,
         "registries" => {
@@ -113,21 +117,22 @@ fn read_network(
         "allow_local_binding" => settings.allow_local_binding = entry.flag()?,
         "download_only" => settings.download_only |= entry.flag()?,
         "vpn_ranges" => settings.vpn_ranges.extend(entry.parse_items(parse_range)?),
-        "allow_lists" => settings.allow_lists.extend(lists(entry, file, context)?),
-        "deny_lists" => settings.deny_lists.extend(lists(entry, file, context)?),
+        "allow_lists" => settings.allow_lists.extend(at.paths(entry)?),
+        "deny_lists" => settings.deny_lists.extend(at.paths(entry)?),
+        // A bare name is looked for on `PATH`.
+        "ask_command" if !entry.text()?.contains('/') => {
+            settings.ask_command = Some(entry.text()?.trim().into());
+        }
+        "ask_command" => settings.ask_command = Some(at.path(entry)?),
+        "upstream_proxy" => settings.upstream_proxy = Some(entry.text()?.trim().to_owned()),
+        "publish" => settings.add_published(&options::published_ports(entry)?),
+        "capture" => settings.capture = Some(entry.flag()?),
         key if key.contains('.') => {
             return Err(entry.error("a rule belongs under [network.domains]"));
         }
         _ => return Err(entry.unknown(NETWORK_KEYS)),
     }
     Ok(())
-}
-
-/// A list's path starts at the folder of the `file` that names it.
-fn lists(entry: &Node, file: &Path, context: &Context) -> Result<Vec<PathBuf>> {
-    let file = std::path::absolute(file)?;
-    let folder = file.parent().unwrap_or(&file);
-    entry.parse_items(|text| context.user_path(text, folder))
 }
 
 fn read_domains(table: &Node, rules: &mut Vec<Rule>) -> Result<()> {
@@ -211,14 +216,6 @@ pub(crate) fn parse_range(text: &str) -> Result<IpNet, String> {
         Hosts::Range(range) if pattern.ports == Ports::ALL => Ok(range),
         _ => Err("write a range, like 10.20.0.0/16".to_owned()),
     }
-}
-
-fn read_sandbox(entry: &Node, settings: &mut Settings) -> Result<()> {
-    match entry.key.as_str() {
-        "isolation" => settings.isolation = Some(entry.choice()?),
-        _ => return Err(entry.unknown(SANDBOX_KEYS)),
-    }
-    Ok(())
 }
 
 fn read_filesystem(entry: &Node, settings: &mut Settings) -> Result<()> {

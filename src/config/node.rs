@@ -158,6 +158,7 @@ impl Node {
         }
         Ok(PathRule {
             path: path.to_owned(),
+            start: None,
             action,
             origin: self.origin.clone(),
             author: Author::File,

@@ -1,5 +1,7 @@
 //! An entry of a list under `[filesystem]`. It is a path, or for a denial a table with options.
 
+use std::path::Path;
+
 use anyhow::Result;
 use toml_edit::{Array, InlineTable};
 
@@ -38,8 +40,11 @@ pub(super) fn read(item: &Node, action: PathAction) -> Result<PathRule> {
     Ok(rule)
 }
 
-pub(super) fn print<'a>(rules: impl Iterator<Item = &'a PathRule>) -> Array {
-    let mut entries: Array = rules.map(entry).collect();
+pub(super) fn print<'a>(
+    rules: impl Iterator<Item = &'a PathRule>,
+    project: Option<&Path>,
+) -> Array {
+    let mut entries: Array = rules.map(|rule| entry(rule, project)).collect();
     let has_tables = entries.iter().any(toml_edit::Value::is_inline_table);
     if has_tables {
         for entry in entries.iter_mut() {
@@ -51,18 +56,25 @@ pub(super) fn print<'a>(rules: impl Iterator<Item = &'a PathRule>) -> Array {
     entries
 }
 
-fn entry(rule: &PathRule) -> toml_edit::Value {
+fn entry(rule: &PathRule, project: Option<&Path>) -> toml_edit::Value {
+    // In a file, a relative path starts at the project.
+    let spell = |path: &String| match &rule.start {
+        Some(start) if Some(start.as_path()) != project && !path.starts_with('~') => {
+            start.join(path).display().to_string()
+        }
+        _ => path.clone(),
+    };
     let reach = &rule.reach;
     if *reach == Reach::default() {
-        return rule.path.as_str().into();
+        return spell(&rule.path).into();
     }
     let mut table = InlineTable::new();
-    table.insert("path", rule.path.as_str().into());
+    table.insert("path", spell(&rule.path).into());
     if reach.always {
         table.insert("always", true.into());
     }
     if !reach.except.is_empty() {
-        table.insert("except", reach.except.iter().collect());
+        table.insert("except", reach.except.iter().map(spell).collect());
     }
     if reach.follow_links {
         table.insert("follow_links", true.into());

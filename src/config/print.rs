@@ -7,12 +7,13 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use anyhow::{Context as _, Result, ensure};
+use bytesize::ByteSize;
 use outgate_matcher::{Action, Pattern, Requests, Rule};
 use toml_edit::{Array, DocumentMut, InlineTable, Item, Table, Value, value};
 
 use super::{MAX_POLICY_BYTES, path_entry};
 use crate::files::{into_text, read_within};
-use crate::settings::{Choice, CredentialRule, Environment, PathAction, Settings};
+use crate::settings::{Choice, CredentialRule, Environment, PathAction, Retention, Settings};
 
 pub(crate) fn to_toml(settings: &Settings) -> String {
     let mut document = DocumentMut::new();
@@ -21,13 +22,47 @@ pub(crate) fn to_toml(settings: &Settings) -> String {
     document.insert("environment", environment(&settings.environment).into());
     document.insert("credentials", credentials(&settings.credentials).into());
     document.insert("sandbox", sandbox(settings).into());
+    document.insert("output", output(settings).into());
+    document.insert("caches", retention(None, settings.caches).into());
+    let snapshots = retention(settings.snapshot, settings.snapshots);
+    document.insert("snapshots", snapshots.into());
     document.to_string()
 }
 
 fn sandbox(settings: &Settings) -> Table {
     let mut table = implicit_table();
     put_choice(&mut table, "isolation", settings.isolation);
+    put_path(&mut table, "project", settings.project.as_deref());
     table
+}
+
+fn output(settings: &Settings) -> Table {
+    let output = &settings.output;
+    let mut table = implicit_table();
+    put_path(&mut table, "log", settings.log.as_deref());
+    put_path(&mut table, "report", output.report.as_deref());
+    put(&mut table, "quiet", output.quiet);
+    put(&mut table, "explain", output.explain);
+    put(&mut table, "fail_on_block", output.fail_on_block);
+    table
+}
+
+fn retention(is_enabled: Option<bool>, retention: Retention) -> Table {
+    let mut table = implicit_table();
+    put(&mut table, "enabled", is_enabled);
+    let age = retention.max_age.map(humantime::format_duration);
+    put(&mut table, "max_age", age.map(|age| age.to_string()));
+    put(&mut table, "max_size", retention.max_size.map(exact_size));
+    table
+}
+
+/// The usual form is rounded, and then would not read back as the same size.
+fn exact_size(bytes: u64) -> String {
+    let usual = ByteSize::b(bytes).to_string();
+    if usual.parse() == Ok(ByteSize::b(bytes)) {
+        return usual;
+    }
+    format!("{bytes} B")
 }
 
 fn network(settings: &Settings) -> Table {
@@ -51,6 +86,19 @@ fn network(settings: &Settings) -> Table {
     ] {
         put_list(&mut table, key, paths.iter().map(|path| path.display()));
     }
+    let program = settings.ask_command.as_deref();
+    match program.filter(|program| program.components().count() == 1) {
+        Some(name) => put(&mut table, "ask_command", name.to_str()),
+        None => put_path(&mut table, "ask_command", program),
+    }
+    match &settings.upstream_proxy {
+        Some(url) if url.contains('@') => {
+            tracing::warn!("`upstream_proxy` is left out, because it holds a login");
+        }
+        url => put(&mut table, "upstream_proxy", url.as_deref()),
+    }
+    put_list(&mut table, "publish", &settings.publish);
+    put(&mut table, "capture", settings.capture);
     table.insert("domains", domains(&settings.rules).into());
     table
 }
@@ -137,7 +185,7 @@ fn filesystem(settings: &Settings) -> Table {
     put_choice(&mut table, "mode", settings.mode);
     for &(key, action) in PathAction::WORDS {
         let rules = settings.paths.iter().filter(|rule| rule.action == action);
-        let entries = path_entry::print(rules);
+        let entries = path_entry::print(rules, settings.project.as_deref());
         if !entries.is_empty() {
             table.insert(key, value(entries));
         }
@@ -187,9 +235,21 @@ fn implicit_table() -> Table {
     table
 }
 
+fn put(table: &mut Table, key: &str, setting: Option<impl Into<Value>>) {
+    if let Some(setting) = setting {
+        table.insert(key, value(setting));
+    }
+}
+
 fn put_choice(table: &mut Table, key: &str, choice: Option<impl Choice>) {
-    if let Some(choice) = choice {
-        table.insert(key, value(choice.word()));
+    put(table, key, choice.map(Choice::word));
+}
+
+/// A relative path would start at another folder when it is read back.
+fn put_path(table: &mut Table, key: &str, path: Option<&Path>) {
+    if let Some(path) = path {
+        let absolute = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
+        table.insert(key, value(absolute.display().to_string()));
     }
 }
 

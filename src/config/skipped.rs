@@ -1,16 +1,14 @@
 //! Says so when a named file takes the place of a user's policy that restricts something.
 
 use std::collections::HashSet;
-use std::path::Path;
 
 use anyhow::Result;
 use outgate_matcher::{Action, Pattern, Requests, Rule};
 
-use super::document::Document;
-use super::native;
+use super::reading::Reading;
 use crate::context::Context;
 use crate::files::{FileCache, Moment, is_absent};
-use crate::settings::{PathRule, PolicyText, Settings, is_limited};
+use crate::settings::{PathRule, Settings, is_limited};
 
 /// The notice about the user's own policy, if `settings` lack some restriction of it.
 pub(super) fn notice(settings: &Settings, context: &Context) -> Option<String> {
@@ -19,7 +17,7 @@ pub(super) fn notice(settings: &Settings, context: &Context) -> Option<String> {
         return None;
     }
     let name = path.display();
-    let loss = match read(&path, context) {
+    let loss = match read(context) {
         Ok(own) if is_kept(&own, settings) => return None,
         Ok(_) => "its denials and limits do not apply",
         // The error may quote the file, which this run was not asked to read.
@@ -30,13 +28,13 @@ pub(super) fn notice(settings: &Settings, context: &Context) -> Option<String> {
     ))
 }
 
-fn read(path: &Path, context: &Context) -> Result<Settings> {
+fn read(context: &Context) -> Result<Settings> {
     // As at a reload, a pipe in the file's place is refused and not waited for.
     let moment = Moment::Reload { unsettled: &[] };
-    let text = FileCache::<PolicyText>::default().read(path, moment)?;
-    let mut own = Settings::blank();
-    native::read(&Document::toml(path, &text)?, context, &mut own)?;
-    Ok(own)
+    let mut texts = FileCache::default();
+    let mut reading = Reading::new(context, moment, &mut texts);
+    reading.read_users_policy()?;
+    Ok(reading.settings)
 }
 
 /// Whether `settings` have every restriction that `own` has.

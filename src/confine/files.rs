@@ -69,6 +69,7 @@ pub(super) fn add_project(
     }
     // In read-only mode this ties with the denial above. The project is then shown, but not writable.
     paths.access(project, Access::Write, Rank::Default);
+    paths.add(context.directory()?, Effect::Keep);
     if let Some(work_tree) = git::work_tree(project, context) {
         paths.add(work_tree, Effect::Keep);
     }
@@ -118,7 +119,10 @@ fn protect_folders(
 ) -> Result<Vec<PathBuf>> {
     let project = context.project()?;
     let mut quarantined = Vec::new();
-    for root in writable {
+    // Other tools are started here too, and would find these folders before the project's own.
+    let ancestors = context.directory()?.ancestors();
+    let between = ancestors.filter(|folder| folder.starts_with(project) && *folder != project);
+    for root in writable.iter().map(PathBuf::as_path).chain(between) {
         for name in PROTECTED_NAMES {
             let path = root.join(name);
             // Putting a whole repository back would also undo the commits made outside meanwhile.
@@ -138,7 +142,7 @@ fn protect_folders(
         // A command can make its project look like a bare repository, so that excludes nothing.
         let mut repositories = vec![root.join(".git")];
         if git::is_repository(root)? {
-            repositories.push(root.clone());
+            repositories.push(root.to_owned());
         }
         for dot_git in repositories {
             let is_open = writable.contains(&dot_git);

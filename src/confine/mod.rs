@@ -33,6 +33,7 @@ use outgate_sandbox::{Access, LayerStore, Rank, Rules};
 use self::broker::Broker;
 use self::reach::ProjectsReach;
 pub(crate) use self::reach::user_settings;
+pub(crate) use self::secrets::stores_touched_by;
 pub(crate) use self::trial::check_what_a_trial_misses;
 use self::trust::RootsForHosts;
 pub(crate) use self::user_rules::{reject_symlinks, writable_roots};
@@ -70,7 +71,7 @@ impl Confinement {
     ) -> Result<Self> {
         let mut confinement = Self::default();
         let rules = &mut confinement.rules;
-        rules.directory = context.project()?.to_owned();
+        rules.directory = context.directory()?.to_owned();
         // A read-only run must leave nothing for a later, more trusted one to pick up.
         rules.layer_store = match settings.mode {
             Some(Mode::ReadOnly) => discarded_layers(context),

@@ -59,7 +59,7 @@ pub(super) fn add(settings: &Settings, forwards: &BTreeMap<u16, Target>, rules: 
     let ports = &mut rules.network;
     let mut free_ports = (FIRST_OWN_PORT..=u16::MAX).filter(|port| !forwards.contains_key(port));
     ports.proxy_port = free_ports.next().unwrap_or(FIRST_OWN_PORT);
-    if !settings.no_capture {
+    if settings.capture != Some(false) {
         ports.capture_port = free_ports.next();
     }
     ports.capture_loopback_dns = !Path::new("/etc/resolv.conf").exists();

@@ -35,7 +35,7 @@ pub(super) fn stores_of(
 ) -> BTreeSet<RootStore> {
     let mut stores = BTreeSet::new();
     // A relative path starts in the project, if the manager is run there.
-    let base = context.project().unwrap_or(Path::new("/"));
+    let base = context.directory().unwrap_or(Path::new("/"));
     for (_, _, role) in user_settings.trusted_entries(manager) {
         let store = match role {
             Role::Roots(Roots::Inline(text)) => Ok(RootStore::Inline(text.clone())),

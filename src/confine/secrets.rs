@@ -128,6 +128,23 @@ pub(super) fn hide_stores(
     Ok(())
 }
 
+/// The credential stores that `path` lies in or holds, whether they exist or not.
+pub(crate) fn stores_touched_by(path: &Path, context: &Context) -> Vec<PathBuf> {
+    let path = resolve(path).path;
+    let mut stores = Vec::new();
+    let managers_places = registry::all().flat_map(Manager::stores);
+    for place in STORES.iter().copied().chain(managers_places) {
+        for store in context.all_paths(place) {
+            let real_store = resolve(&store).path;
+            let overlaps = path.starts_with(&real_store) || real_store.starts_with(&path);
+            if overlaps && !stores.contains(&store) {
+                stores.push(store);
+            }
+        }
+    }
+    stores
+}
+
 fn holds_nothing(store: &Path) -> bool {
     match store.read_dir() {
         Ok(mut entries) => entries.next().is_none(),

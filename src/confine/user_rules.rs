@@ -33,7 +33,7 @@ pub(super) fn add(
     for rule in rules.iter().filter(|rule| !rule.action.denies()) {
         let describe = || rule.describe();
         let path = context
-            .user_path(&rule.path, project)
+            .user_path(&rule.path, rule.start(project))
             .with_context(describe)?;
         if let Some(denial) = denials.iter().find(|denial| overrules(denial, rule, &path)) {
             tracing::warn!(
@@ -112,7 +112,7 @@ pub(crate) fn writable_roots(settings: &Settings, context: &Context) -> Result<V
     for rule in &settings.paths {
         // A bad path is reported later, when its rule is added.
         if rule.action == PathAction::Write
-            && let Ok(path) = context.user_path(&rule.path, project)
+            && let Ok(path) = context.user_path(&rule.path, rule.start(project))
         {
             roots.push(resolve(&path).path);
         }

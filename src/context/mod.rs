@@ -19,8 +19,10 @@ pub(crate) type Variables = BTreeMap<OsString, OsString>;
 /// Where a command runs: its project, the user's home and environment, and what the kernel offers.
 #[derive(Clone)]
 pub struct Context {
-    /// Only some commands need a project, so a failure to find it is kept for them.
-    project: Result<PathBuf, String>,
+    /// Only some commands need a folder, so a failure to find it is kept for them.
+    directory: Result<PathBuf, String>,
+    /// With none, the project is that folder.
+    project: Option<PathBuf>,
     home: Option<PathBuf>,
     variables: Variables,
     #[cfg(target_os = "linux")]
@@ -60,23 +62,57 @@ impl Context {
         Self::from_parts(resolved, variables.collect())
     }
 
-    fn from_parts(project: Result<PathBuf, String>, variables: Variables) -> Self {
+    fn from_parts(directory: Result<PathBuf, String>, variables: Variables) -> Self {
         let home = match variables.get(OsStr::new("HOME")) {
             Some(home) if !home.is_empty() => Some(home.into()),
             _ => account_home(),
         };
-        Self {
-            project,
+        let mut context = Self {
+            directory,
+            project: None,
             home,
             #[cfg(target_os = "linux")]
             kernel: probe_kernel(&variables),
             variables,
+        };
+        context.take_shims_off_the_path();
+        context
+    }
+
+    /// Whatever outgate starts or looks for is the real program.
+    fn take_shims_off_the_path(&mut self) {
+        let shims = self.shims_folder();
+        if let Some(path) = self.variables.get_mut(OsStr::new("PATH"))
+            && let others = env::split_paths(path).filter(|folder| Some(folder) != shims.as_ref())
+            && let Ok(shorter) = env::join_paths(others)
+        {
+            *path = shorter;
         }
     }
 
+    /// The same surroundings, with another folder as the project.
+    pub(crate) fn with_project(&self, project: &Path) -> Result<Self> {
+        let resolved = project
+            .canonicalize()
+            .map_err(|error| anyhow!("cannot find the project {project:?}: {error}"))?;
+        anyhow::ensure!(resolved.is_dir(), "the project {project:?} is no folder");
+        Ok(Self {
+            project: Some(resolved),
+            ..self.clone()
+        })
+    }
+
     /// The folder that the command starts in, with no symlink in its path.
+    pub(crate) fn directory(&self) -> Result<&Path> {
+        self.directory.as_deref().map_err(|why| anyhow!("{why}"))
+    }
+
+    /// The folder that the command may write, with no symlink in its path.
     pub(crate) fn project(&self) -> Result<&Path> {
-        self.project.as_deref().map_err(|why| anyhow!("{why}"))
+        match &self.project {
+            Some(project) => Ok(project),
+            None => self.directory(),
+        }
     }
 
     pub(crate) fn home(&self) -> Option<&Path> {
@@ -137,6 +173,7 @@ fn probe_kernel(variables: &Variables) -> Kernel {
 impl fmt::Debug for Context {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Context")
+            .field("directory", &self.directory)
             .field("project", &self.project)
             .field("home", &self.home)
             .finish_non_exhaustive()

@@ -98,6 +98,20 @@ impl Context {
         Some(self.config_folder()?.join("policy.toml"))
     }
 
+    /// It lies with the settings, because no sandbox can write those.
+    pub(crate) fn shims_folder(&self) -> Option<PathBuf> {
+        Some(self.config_folder()?.join("shims"))
+    }
+
+    pub(crate) fn profiles_folder(&self) -> Option<PathBuf> {
+        Some(self.config_folder()?.join("profiles"))
+    }
+
+    /// Where it is recorded which projects' policies the user trusts.
+    pub(crate) fn trust_folder(&self) -> Option<PathBuf> {
+        Some(self.state_folder()?.join("trusted"))
+    }
+
     /// The folder of everything that outgate stores for the user.
     pub(crate) fn state_folder(&self) -> Option<PathBuf> {
         self.first_path(STATE_FOLDER)

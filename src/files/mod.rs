@@ -107,6 +107,15 @@ pub(crate) fn read_bytes(path: &Path, limit: u64) -> Result<Vec<u8>> {
     read_within(&file, limit).with_context(failed)
 }
 
+/// The same for a path at which somebody else could have put a pipe or a device.
+pub(crate) fn read_regular(path: &Path, limit: u64) -> Result<Vec<u8>> {
+    let read = || {
+        ensure!(path.metadata()?.is_file(), "it is not a regular file");
+        read_within(&open_without_waiting(path)?, limit)
+    };
+    read().with_context(|| format!("cannot read {}", path.display()))
+}
+
 /// Reads an open file of at most `limit` bytes.
 pub(crate) fn read_within(file: &File, limit: u64) -> Result<Vec<u8>> {
     let too_large = || format!("it is larger than the limit of {} MiB", limit >> 20);

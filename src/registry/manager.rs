@@ -8,6 +8,12 @@ use super::setting::Setting;
 #[derive(Debug)]
 pub(crate) struct Manager {
     pub(crate) name: &'static str,
+    /// Its programs, if they are not just the one of that name.
+    pub(super) commands: &'static [&'static str],
+    /// The files that mark a project of its own.
+    pub(crate) manifests: &'static [&'static str],
+    /// Those that only the root of a workspace has.
+    pub(crate) lockfiles: &'static [&'static str],
 
     /// Its user-level and system-level settings: files, or folders of files. One that comes
     /// earlier overrides a later one. The order is also part of the stored fingerprint.
@@ -72,6 +78,9 @@ impl Manager {
     /// What a description leaves unsaid.
     pub(super) const DEFAULT: Self = Self {
         name: "",
+        commands: &[],
+        manifests: &[],
+        lockfiles: &[],
         settings: &[],
         options: &[],
         logins: &[],

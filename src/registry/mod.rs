@@ -41,6 +41,14 @@ pub(crate) fn find(name: &str) -> Option<&'static Manager> {
     all().find(|manager| manager.name.eq_ignore_ascii_case(name))
 }
 
+/// The manager that the program of this name belongs to.
+pub(crate) fn with_command(name: &str) -> Option<&'static Manager> {
+    all().find(|manager| match manager.commands {
+        [] => manager.name == name,
+        commands => commands.contains(&name),
+    })
+}
+
 /// Whether a variable configures some package manager.
 pub(crate) fn is_setting(variable: &str) -> bool {
     all().any(|manager| manager.reads(variable))

@@ -15,7 +15,7 @@ mod wiring;
 use std::ffi::OsString;
 use std::os::fd::OwnedFd;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context as _, Result, anyhow};
 use outgate_sandbox::{Signals, Stopper, Streams};
 
 pub(crate) use self::discovery::discover_registries;
@@ -25,10 +25,10 @@ use self::prepared::{FailedWhileRunning, Prepared};
 pub use self::report::{ConnectionGroup, Connections, Report, Tampering, TamperingKind};
 use crate::config::{Compiler, Moment};
 use crate::context::Context;
-use crate::engine;
 use crate::error::Error;
 use crate::registry::Manager;
 use crate::settings::Settings;
+use crate::{confine, engine};
 
 /// Confines one command.
 ///
@@ -180,6 +180,7 @@ impl Session {
         if job_control == JobControl::UntilExit {
             descriptor_limit = engine::raise_descriptor_limit();
         }
+        self.enter_project()?;
         isolation::settle(&mut self.settings, &self.context)?;
         if matches!(self.purpose, Purpose::Command) {
             discover_registries(&mut self.settings, &self.context, job_control)?;
@@ -203,6 +204,16 @@ impl Session {
             std::mem::forget(signals);
         }
         Ok(ending)
+    }
+
+    fn enter_project(&mut self) -> Result<()> {
+        if let Some(project) = &self.settings.project {
+            // An earlier run had this folder as its project.
+            let here = self.context.directory()?.to_owned();
+            confine::reject_symlinks(project, &[here]).context("--project")?;
+            self.context = self.context.with_project(project)?;
+        }
+        Ok(())
     }
 }
 

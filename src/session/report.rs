@@ -53,6 +53,10 @@ pub struct ConnectionGroup {
     pub port: Option<u16>,
     /// How many there were.
     pub count: u64,
+    /// The bytes that the command sent in them.
+    pub sent: u64,
+    /// The bytes that it received.
+    pub received: u64,
     /// The reason as a stable word, which the audit log uses too.
     pub code: &'static str,
     /// The reason, in words that are safe to print on a terminal.

@@ -28,7 +28,14 @@ pub(super) struct Tally {
 #[derive(Default)]
 struct Counts {
     total: u64,
-    groups: HashMap<GroupKey, u64>,
+    groups: HashMap<GroupKey, Sums>,
+}
+
+#[derive(Default)]
+struct Sums {
+    count: u64,
+    sent: u64,
+    received: u64,
 }
 
 /// What the connections of one group have in common.
@@ -44,31 +51,28 @@ struct GroupKey {
 
 impl Tally {
     pub(super) fn record(&self, record: &Record) {
-        match &record.outcome {
-            Ok(grant) => {
-                self.reached
-                    .lock()
-                    .add(GroupKey::new(record, "allowed".into()));
-                if *grant == Grant::Unlisted {
-                    let mut key = GroupKey::refused(record, &Refusal::Declined);
-                    key.reason = "not in the allowlist".into();
-                    self.unlisted.lock().add(key);
-                }
+        let refusal = match &record.outcome {
+            Ok(grant) => return self.record_grant(record, *grant),
+            Err(refusal) => refusal,
+        };
+        let counts = match refusal {
+            _ if refusal.is_denial() => &self.blocked,
+            Refusal::Failed(Fault::Tls | Fault::Parent | Fault::Loop | Fault::Busy, _) => {
+                &self.failed
             }
-            Err(refusal) if refusal.is_denial() => {
-                self.blocked.lock().add(GroupKey::refused(record, refusal));
-            }
-            Err(
-                refusal
-                @ Refusal::Failed(Fault::Tls | Fault::Parent | Fault::Loop | Fault::Busy, _),
-            ) => {
-                self.failed.lock().add(GroupKey::refused(record, refusal));
-            }
-            Err(refusal) => {
-                self.unreachable
-                    .lock()
-                    .add(GroupKey::refused(record, refusal));
-            }
+            _ => &self.unreachable,
+        };
+        let key = GroupKey::refused(record, refusal);
+        counts.lock().add(key, record);
+    }
+
+    fn record_grant(&self, record: &Record, grant: Grant) {
+        let key = GroupKey::new(record, "allowed".into());
+        self.reached.lock().add(key, record);
+        if grant == Grant::Unlisted {
+            let mut key = GroupKey::refused(record, &Refusal::Declined);
+            key.reason = "not in the allowlist".into();
+            self.unlisted.lock().add(key, record);
         }
     }
 
@@ -86,22 +90,26 @@ impl Tally {
 }
 
 impl Counts {
-    fn add(&mut self, key: GroupKey) {
+    fn add(&mut self, key: GroupKey, record: &Record) {
         self.total += 1;
-        if let Some(count) = self.groups.get_mut(&key) {
-            *count += 1;
-        } else if self.groups.len() < MAX_GROUPS {
-            self.groups.insert(key, 1);
+        if self.groups.len() >= MAX_GROUPS && !self.groups.contains_key(&key) {
+            return;
         }
+        let sums = self.groups.entry(key).or_default();
+        sums.count += 1;
+        sums.sent += record.sent;
+        sums.received += record.received;
     }
 
     fn connections(&self) -> Connections {
         let mut groups = Vec::new();
-        for (key, &count) in &self.groups {
+        for (key, sums) in &self.groups {
             groups.push(ConnectionGroup {
                 host: key.host.clone(),
                 port: key.port,
-                count,
+                count: sums.count,
+                sent: sums.sent,
+                received: sums.received,
                 code: key.code,
                 reason: key.reason.to_string(),
                 fix: key.fix.clone(),

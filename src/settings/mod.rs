@@ -2,10 +2,11 @@
 
 mod choice;
 mod isolation;
+mod options;
 mod sources;
 
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use ipnet::IpNet;
@@ -15,9 +16,10 @@ pub use self::choice::Mode;
 pub(crate) use self::choice::{Breadth, Choice, Inherit, PathAction};
 pub(crate) use self::isolation::IsolationLimit;
 pub use self::isolation::{Isolation, IsolationChoice};
+pub(crate) use self::options::{Output, Retention};
 pub use self::sources::{PublishedPort, Sources};
 use crate::context::Context;
-use crate::files::FileCache;
+use crate::files::{FileCache, Stamp};
 use crate::registry::{Manager, ManagersProxy};
 
 /// What a command may reach, read and write. [`Settings::load`] makes them from files and flags.
@@ -32,6 +34,8 @@ pub struct Settings {
     pub(crate) vpn_ranges: Vec<IpNet>,
     pub(crate) deny_lists: Vec<PathBuf>,
     pub(crate) allow_lists: Vec<PathBuf>,
+    /// The lists of a project's policy, each as it was when it matched what the user had trusted.
+    pub(crate) trusted_lists: Vec<(PathBuf, Stamp)>,
     pub(crate) credentials: Vec<CredentialRule>,
     pub(crate) upstream_proxy: Option<String>,
     /// The proxy in the settings of a manager in `registries`. Discovery finds it.
@@ -39,13 +43,21 @@ pub struct Settings {
     pub(crate) ask_command: Option<PathBuf>,
     pub(crate) log: Option<PathBuf>,
 
+    /// The writable folder, if it need not be the one that the command starts in.
+    pub(crate) project: Option<PathBuf>,
     pub(crate) isolation: Option<IsolationChoice>,
     pub(crate) isolation_limit: Option<IsolationLimit>,
     pub(crate) mode: Option<Mode>,
     pub(crate) paths: Vec<PathRule>,
     pub(crate) environment: Environment,
     pub(crate) publish: Vec<PublishedPort>,
-    pub(crate) no_capture: bool,
+    pub(crate) capture: Option<bool>,
+
+    pub(crate) output: Output,
+    pub(crate) caches: Retention,
+    /// Whether the project is saved before the command starts.
+    pub(crate) snapshot: Option<bool>,
+    pub(crate) snapshots: Retention,
 
     /// The policy files that were read, or would have been if they existed.
     pub(crate) files: Vec<PathBuf>,
@@ -87,8 +99,10 @@ pub(crate) struct CredentialRule {
 
 #[derive(Clone)]
 pub(crate) struct PathRule {
-    /// As written: it may start with `~`, be relative to the project, or be a glob.
+    /// As written: it may start with `~`, be relative, or be a glob.
     pub(crate) path: String,
+    /// The folder at which a relative path starts, if that need not be the project.
+    pub(crate) start: Option<PathBuf>,
     pub(crate) action: PathAction,
     pub(crate) origin: Origin,
     pub(crate) author: Author,
@@ -158,21 +172,35 @@ impl Settings {
             vpn_ranges: Vec::new(),
             deny_lists: Vec::new(),
             allow_lists: Vec::new(),
+            trusted_lists: Vec::new(),
             credentials: Vec::new(),
             upstream_proxy: None,
             managers_proxy: None,
             ask_command: None,
             log: None,
+            project: None,
             isolation: None,
             isolation_limit: None,
             mode: None,
             paths: Vec::new(),
             environment: Environment::default(),
             publish: Vec::new(),
-            no_capture: false,
+            capture: None,
+            output: Output::default(),
+            caches: Retention::default(),
+            snapshot: None,
+            snapshots: Retention::default(),
             files: Vec::new(),
             provenance: None,
             warnings: Vec::new(),
+        }
+    }
+
+    /// `context`, with the project that these settings name.
+    pub(crate) fn in_project(&self, context: &Context) -> anyhow::Result<Context> {
+        match &self.project {
+            Some(project) => context.with_project(project),
+            None => Ok(context.clone()),
         }
     }
 
@@ -198,6 +226,14 @@ impl Settings {
                 hosts: Vec::new(),
             });
         }
+    }
+
+    /// A port of the machine leads to one place, which the last layer decides.
+    pub(crate) fn add_published(&mut self, ports: &[PublishedPort]) {
+        let is_replaced =
+            |known: &PublishedPort| ports.iter().any(|port| port.outer == known.outer);
+        self.publish.retain(|known| !is_replaced(known));
+        self.publish.extend(ports);
     }
 
     pub(crate) fn registry(&self, name: &str) -> Option<&Registry> {
@@ -230,6 +266,11 @@ impl PathRule {
     /// What the rule says, wherever it was written.
     pub(crate) fn meaning(&self) -> (&str, PathAction, &Reach) {
         (&self.path, self.action, &self.reach)
+    }
+
+    /// The folder at which a relative path starts.
+    pub(crate) fn start<'a>(&'a self, project: &'a Path) -> &'a Path {
+        self.start.as_deref().unwrap_or(project)
     }
 
     /// Names the rule in a message.

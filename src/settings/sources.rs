@@ -10,12 +10,14 @@ use super::{IsolationChoice, Mode};
 /// Where [`Settings`](crate::Settings) come from. Each field means what the flag of that name means.
 ///
 /// A relative path to a file that outgate itself opens starts at this process's current folder. A
-/// relative path in a rule starts at the project.
+/// relative path in a rule starts at the [`Context`](crate::Context)'s folder.
 #[derive(Clone, Default)]
 #[non_exhaustive]
 pub struct Sources {
     /// Policy files. If no file of any kind is named, the user's own policy is read.
     pub config: Vec<PathBuf>,
+    /// The names of profiles, which add to those files or to the user's own policy.
+    pub profile: Vec<String>,
     /// Codex's `config.toml` files.
     pub codex: Vec<PathBuf>,
     /// Claude Code's or sandbox-runtime's settings files.
@@ -44,6 +46,8 @@ pub struct Sources {
     /// The file that gets a JSON line for each tunnel, request or refusal.
     pub log: Option<PathBuf>,
 
+    /// The writable folder, if it is not the one that the command starts in.
+    pub project: Option<PathBuf>,
     /// Which of the kernel's mechanisms confine the command.
     pub isolation: Option<IsolationChoice>,
     /// What the command may write.
@@ -66,6 +70,17 @@ pub struct Sources {
     pub publish: Vec<PublishedPort>,
     /// Whether only programs that use the proxy variables get a network.
     pub no_capture: bool,
+    /// Whether the project is saved first, so that the command's changes can be undone.
+    pub snapshot: bool,
+    /// Whether the report also says what else the sandbox refused.
+    pub explain: bool,
+
+    /// These are for the command line alone.
+    pub(crate) report: Option<PathBuf>,
+    pub(crate) quiet: bool,
+    pub(crate) fail_on_block: bool,
+    /// A proxy by itself has no project, whatever folder it is started in.
+    pub(crate) has_no_project: bool,
 }
 
 /// A port on the machine's loopback that leads to a server inside the sandbox.
@@ -99,7 +114,7 @@ impl fmt::Debug for Sources {
 impl Sources {
     pub(crate) fn files_are_absolute(&self) -> bool {
         let mut files = self.config.iter().chain(&self.codex).chain(&self.claude);
-        files.all(|file| file.is_absolute())
+        files.all(|file| file.is_absolute()) && self.project.iter().all(|path| path.is_absolute())
     }
 
     /// Whether some file takes the place of the user's own policy.

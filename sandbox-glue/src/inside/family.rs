@@ -139,7 +139,7 @@ pub(super) fn is_descendant(member: Pid) -> io::Result<bool> {
     Ok(false)
 }
 
-fn parent_of(child: Pid) -> io::Result<Option<Pid>> {
+pub(crate) fn parent_of(child: Pid) -> io::Result<Option<Pid>> {
     let status = std::fs::read(format!("/proc/{}/stat", child.as_raw_pid()))?;
     // The name comes in brackets and may hold anything. The state and the parent follow it.
     let after_name = status

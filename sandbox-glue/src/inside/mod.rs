@@ -22,6 +22,7 @@ use std::io;
 use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+pub(crate) use self::family::parent_of;
 use crate::channel::{Channel, Event};
 use crate::kernel::HELPER_NAME;
 use crate::{Error, Level, sys};

@@ -12,6 +12,7 @@ use tokio::runtime::Runtime;
 
 use super::lines::{Line, next_line};
 use crate::cli::flags::{Check, SandboxFlags};
+use crate::cli::sources;
 use crate::context::Context;
 use crate::engine;
 use crate::output::printable;
@@ -54,7 +55,8 @@ struct Checker {
 }
 
 pub(in crate::cli) fn main(arguments: &Check, context: &Context) -> Result<u8> {
-    let policy = super::load(&arguments.policy, &SandboxFlags::default(), context)?.policy;
+    let sources = sources::from_flags(&arguments.policy, &SandboxFlags::default());
+    let policy = super::load(&sources, context)?.policy;
     let mut checker = Checker {
         policy,
         resolver: None,

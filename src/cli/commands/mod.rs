@@ -6,24 +6,30 @@ pub(super) mod check;
 pub(super) mod doctor;
 mod lines;
 pub(super) mod manual;
+#[cfg(target_os = "linux")]
+pub(super) mod markdown;
 pub(super) mod policy;
+#[cfg(target_os = "linux")]
+mod report;
 #[cfg(target_os = "linux")]
 pub(super) mod run;
 pub(super) mod serve;
 #[cfg(target_os = "linux")]
 pub(super) mod setup;
+#[cfg(target_os = "linux")]
+pub(super) mod shim;
 mod signals;
 #[cfg(target_os = "linux")]
 mod summary;
+#[cfg(target_os = "linux")]
+pub(super) mod trust;
 
 use anyhow::Result;
 use outgate_matcher::Policy;
 
-use super::flags::{PolicyFlags, SandboxFlags};
-use super::sources;
 use crate::config::{Compiler, Moment};
 use crate::context::Context;
-use crate::settings::Settings;
+use crate::settings::{Settings, Sources};
 
 /// The configuration of a command that runs no session of its own.
 struct Loaded {
@@ -32,8 +38,9 @@ struct Loaded {
     compiler: Compiler,
 }
 
-fn load(policy: &PolicyFlags, sandbox: &SandboxFlags, context: &Context) -> Result<Loaded> {
-    let mut settings = Settings::load(&sources::from_flags(policy, sandbox), context)?;
+fn load(sources: &Sources, context: &Context) -> Result<Loaded> {
+    let mut settings = Settings::load(sources, context)?;
+    let context = &settings.in_project(context)?;
     add_registries(&mut settings, context)?;
     let mut compiler = Compiler::default();
     let policy = compiler.compile_and_warn(&settings, context, Moment::Start)?;

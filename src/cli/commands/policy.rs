@@ -15,6 +15,7 @@ use serde::Deserialize;
 use super::Loaded;
 use super::lines::{Line, next_line};
 use crate::cli::flags::Print;
+use crate::cli::sources;
 use crate::config::{self, Moment};
 use crate::context::Context;
 
@@ -42,11 +43,12 @@ struct LoggedLine {
 }
 
 pub(in crate::cli) fn main(arguments: &Print, context: &Context) -> Result<u8> {
+    let sources = sources::from_flags(&arguments.policy, &arguments.sandbox);
     let Loaded {
         mut settings,
         mut compiler,
         ..
-    } = super::load(&arguments.policy, &arguments.sandbox, context)?;
+    } = super::load(&sources, context)?;
     let mut unlisted = UnlistedTargets::default();
     for path in &arguments.from_log {
         read_log(path, &mut unlisted)

@@ -1,31 +1,75 @@
 //! `outgate run`: a sandbox, and the proxy that is its only way out.
 
+use std::ffi::OsString;
+
 use anyhow::Result;
 
+use super::report::ReportFile;
 use super::summary;
 use crate::cli::flags::Run;
 use crate::cli::sources;
 use crate::context::Context;
 use crate::output::say;
-use crate::session::Session;
-use crate::settings::Settings;
+use crate::session::{Report, Session};
+use crate::settings::{Output, Settings, Sources};
+
+/// The status of a command that succeeded although something was blocked, under `--fail-on-block`.
+const BLOCKED: u8 = 123;
 
 pub(in crate::cli) fn main(arguments: Run, context: Context) -> Result<u8> {
-    let mut sources = sources::from_flags(&arguments.policy, &arguments.sandbox);
-    sources.publish = arguments.publish;
-    sources.no_capture = arguments.no_capture;
-    let settings = Settings::load(&sources, &context)?;
+    let sources = sources::from_flags(&arguments.policy, &arguments.sandbox);
+    confine(arguments.command, &sources, context)
+}
+
+pub(super) fn confine(command: Vec<OsString>, sources: &Sources, context: Context) -> Result<u8> {
+    let mut settings = match Settings::load(sources, &context) {
+        Ok(settings) => settings,
+        Err(failure) => {
+            let mut settings = Settings::blank();
+            settings.output.report.clone_from(&sources.report);
+            let report_file = ReportFile::prepare(&mut settings, &context).unwrap_or_default();
+            return Err(report_failure(failure.0, report_file));
+        }
+    };
+    let output = settings.output.clone();
+    let report_file = ReportFile::prepare(&mut settings, &context)?;
 
     let session = Session::new(settings, context).take_over_process();
-    let ending = session.run_to_the_end(arguments.command)?;
-    if !arguments.quiet {
+    let ending = match session.run_to_the_end(command) {
+        Ok(ending) => ending,
+        Err(failure) => return Err(report_failure(failure, report_file)),
+    };
+    if output.quiet != Some(true) {
         summary::print(&ending.report);
     }
     for tampering in &ending.report.tampering {
         say(tampering);
     }
+    if let Some(file) = report_file {
+        file.write(Some(&ending.report), ending.failure.as_ref())?;
+    }
     match ending.failure {
         Some(failure) => Err(failure),
-        None => Ok(ending.report.status),
+        None => Ok(exit_status(&ending.report, &output)),
     }
+}
+
+/// Writes the report of a run that never started, and gives the `failure` back.
+fn report_failure(failure: anyhow::Error, file: Option<ReportFile>) -> anyhow::Error {
+    if let Some(file) = file
+        && let Err(error) = file.write(None, Some(&failure))
+    {
+        say(format_args!("{error:#}"));
+    }
+    failure
+}
+
+fn exit_status(report: &Report, output: &Output) -> u8 {
+    if output.fail_on_block == Some(true) && report.status == 0 && report.blocked.count > 0 {
+        say(format_args!(
+            "the command succeeded, but something was blocked, so the status is {BLOCKED}"
+        ));
+        return BLOCKED;
+    }
+    report.status
 }

@@ -138,6 +138,7 @@ impl<'a> Import<'a> {
     pub(super) fn extend_to_project(&mut self, rule: &PathRule) {
         if rule.path != "." {
             self.settings.paths.push(PathRule {
+                start: None,
                 path: ".".to_owned(),
                 ..rule.clone()
             });

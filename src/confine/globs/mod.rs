@@ -52,12 +52,13 @@ pub(super) fn expand<'a>(
     let mut areas: BTreeMap<Area, Vec<Search<'a>>> = BTreeMap::new();
     for rule in rules.iter().filter(|rule| rule.action.denies()) {
         let describe = || rule.describe();
+        let start = rule.start(project);
         let literal = context
-            .user_path(&rule.path, project)
+            .user_path(&rule.path, start)
             .with_context(describe)?;
-        let glob = FileGlob::new(&rule.path, project, context).with_context(describe)?;
+        let glob = FileGlob::new(&rule.path, start, context).with_context(describe)?;
         let exceptions =
-            Exceptions::new(&rule.reach.except, project, context).with_context(describe)?;
+            Exceptions::new(&rule.reach.except, start, context).with_context(describe)?;
         let mut covered = Covered::nothing(rule);
         let Some(glob) = glob else {
             if !exceptions.cover(&literal) {

@@ -53,6 +53,7 @@ impl Machine {
 
 fn denial(path: &str) -> PathRule {
     PathRule {
+        start: None,
         path: path.to_owned(),
         action: PathAction::DenyRead,
         origin: Origin::named("test"),

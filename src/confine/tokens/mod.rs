@@ -114,7 +114,7 @@ fn opened_by_the_user(settings: &Settings, context: &Context) -> Vec<PathBuf> {
     for rule in &settings.paths {
         if matches!(rule.action, PathAction::Read | PathAction::Write)
             && let Ok(project) = context.project()
-            && let Ok(path) = context.user_path(&rule.path, project)
+            && let Ok(path) = context.user_path(&rule.path, rule.start(project))
         {
             opened.push(resolve(&path).path);
         }

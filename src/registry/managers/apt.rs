@@ -7,6 +7,7 @@ use crate::registry::{Manager, Role};
 
 pub(super) const APT: Manager = Manager {
     name: "apt",
+    commands: &["apt", "apt-get"],
     settings: &[(
         "/etc/apt/sources.list|/etc/apt/sources.list.d",
         Format::UrlList,

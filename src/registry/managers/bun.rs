@@ -7,6 +7,9 @@ use crate::registry::{Audience, HostsFrom, Manager, Role, Roots};
 
 pub(super) const BUN: Manager = Manager {
     name: "bun",
+    commands: &["bun", "bunx"],
+    manifests: &["package.json"],
+    lockfiles: &["bun.lock", "bun.lockb"],
     settings: &[
         ("$XDG_CONFIG_HOME/.bunfig.toml|~/.bunfig.toml", Format::Toml),
         npm::NPMRC,

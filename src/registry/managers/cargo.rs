@@ -11,6 +11,8 @@ const RUSTUP_HOME: &str = "$RUSTUP_HOME|~/.rustup";
 
 pub(super) const CARGO: Manager = Manager {
     name: "cargo",
+    manifests: &["Cargo.toml"],
+    lockfiles: &["Cargo.lock"],
     settings: &[(
         "$CARGO_HOME/config.toml|~/.cargo/config.toml|$CARGO_HOME/config|~/.cargo/config\
          |$CARGO_HOME/credentials.toml|~/.cargo/credentials.toml\

@@ -9,6 +9,7 @@ use crate::registry::{Audience, Encoding, Manager, Role};
 
 pub(super) const CONDA: Manager = Manager {
     name: "conda",
+    commands: &["conda", "mamba", "micromamba"],
     settings: &[(
         "$CONDARC|~/.condarc|$XDG_CONFIG_HOME/conda/.condarc|~/.conda/.condarc|/etc/conda/.condarc\
          |$XDG_CONFIG_HOME/conda/condarc|~/.conda/condarc|/etc/conda/condarc\

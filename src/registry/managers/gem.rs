@@ -10,6 +10,9 @@ const NOT_HOSTS: &[&str] = &["build.", "gem.", "local.", "mirror.", "cache.", "p
 
 pub(super) const GEM: Manager = Manager {
     name: "gem",
+    commands: &["gem", "bundle"],
+    manifests: &["Gemfile"],
+    lockfiles: &["Gemfile.lock"],
     settings: &[(
         "$GEMRC|~/.gemrc|$XDG_CONFIG_HOME/gem/gemrc|/etc/gemrc",
         Format::Yaml,

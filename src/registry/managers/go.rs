@@ -6,6 +6,8 @@ use crate::registry::{Manager, Role};
 
 pub(super) const GO: Manager = Manager {
     name: "go",
+    manifests: &["go.mod"],
+    lockfiles: &["go.work"],
     settings: &[("$GOENV|$XDG_CONFIG_HOME/go/env", Format::GoEnv)],
     logins: &[NETRC],
     variables: &[

@@ -14,6 +14,8 @@ const SECRET_ENDINGS: &[&str] = &["password", "pass", "token", "apikey", "key"];
 
 pub(super) const GRADLE: Manager = Manager {
     name: "gradle",
+    manifests: &["build.gradle", "build.gradle.kts"],
+    lockfiles: &["settings.gradle", "settings.gradle.kts"],
     settings: &[
         (
             "$GRADLE_USER_HOME/gradle.properties|~/.gradle/gradle.properties",

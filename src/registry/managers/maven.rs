@@ -8,6 +8,8 @@ use crate::registry::{Audience, Encoding, HostsFrom, Manager, Role};
 
 pub(super) const MAVEN: Manager = Manager {
     name: "maven",
+    commands: &["mvn"],
+    manifests: &["pom.xml"],
     settings: &[(
         "~/.m2/settings.xml|/etc/maven/settings.xml\
          |$MAVEN_HOME/conf/settings.xml|$M2_HOME/conf/settings.xml",

@@ -24,6 +24,9 @@ pub(super) const PRELUDE: &str = "export npm_config_fetch_retries=0 pnpm_config_
 
 pub(super) const NPM: Manager = Manager {
     name: "npm",
+    commands: &["npm", "npx"],
+    manifests: &["package.json"],
+    lockfiles: &["package-lock.json", "npm-shrinkwrap.json"],
     settings: &[NPMRC],
     variables: &["npm_config_"],
     role,
@@ -38,6 +41,9 @@ pub(super) const NPM: Manager = Manager {
 
 pub(super) const PNPM: Manager = Manager {
     name: "pnpm",
+    commands: &["pnpm", "pnpx"],
+    manifests: &["package.json"],
+    lockfiles: &["pnpm-lock.yaml", "pnpm-workspace.yaml"],
     settings: &[
         NPMRC,
         (

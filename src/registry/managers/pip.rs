@@ -11,6 +11,8 @@ pub(super) const PYTHON_ROOTS: &[&str] = &["REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE
 
 pub(super) const PIP: Manager = Manager {
     name: "pip",
+    commands: &["pip", "pip3"],
+    manifests: &["pyproject.toml", "requirements.txt"],
     settings: &[(
         "$PIP_CONFIG_FILE|$XDG_CONFIG_HOME/pip/pip.conf|~/.pip/pip.conf\
          |/etc/pip.conf|/etc/xdg/pip/pip.conf",

@@ -11,6 +11,8 @@ use crate::registry::{Audience, HostsFrom, Manager, Role};
 
 pub(super) const POETRY: Manager = Manager {
     name: "poetry",
+    manifests: &["pyproject.toml"],
+    lockfiles: &["poetry.lock"],
     settings: &[(
         "$POETRY_CONFIG_DIR/config.toml|$XDG_CONFIG_HOME/pypoetry/config.toml",
         Format::Toml,

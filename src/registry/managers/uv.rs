@@ -8,6 +8,9 @@ use crate::registry::{Audience, HostsFrom, Manager, Role};
 
 pub(super) const UV: Manager = Manager {
     name: "uv",
+    commands: &["uv", "uvx"],
+    manifests: &["pyproject.toml"],
+    lockfiles: &["uv.lock"],
     settings: &[(
         "$UV_CONFIG_FILE|$XDG_CONFIG_HOME/uv/uv.toml|/etc/uv/uv.toml|/etc/xdg/uv/uv.toml",
         Format::Toml,

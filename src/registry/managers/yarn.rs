@@ -8,6 +8,8 @@ use crate::registry::{Audience, Encoding, Manager, Role};
 
 pub(super) const YARN: Manager = Manager {
     name: "yarn",
+    manifests: &["package.json"],
+    lockfiles: &["yarn.lock"],
     settings: &[
         npm::NPMRC,
         ("~/.yarnrc", Format::Yarnrc),

@@ -17,6 +17,7 @@ use super::Loaded;
 use super::signals::Incoming;
 use crate::ask::{AskProgram, Prompt};
 use crate::cli::flags::{SandboxFlags, Serve};
+use crate::cli::sources;
 use crate::context::Context;
 use crate::files::read_text;
 use crate::output::{Admin, Log, Metrics, printable, standard_error};
@@ -28,11 +29,13 @@ const MAX_PEM_BYTES: u64 = 1 << 20;
 
 pub(in crate::cli) fn main(arguments: &Serve, context: &Context) -> Result<u8> {
     engine::raise_descriptor_limit();
+    let mut sources = sources::from_flags(&arguments.policy, &SandboxFlags::default());
+    sources.has_no_project = true;
     let Loaded {
         settings,
         policy,
         compiler,
-    } = super::load(&arguments.policy, &SandboxFlags::default(), context)?;
+    } = super::load(&sources, context)?;
     let sockets = Sockets::bind(arguments)?;
     let log = settings.log.as_deref().map(Log::open).transpose()?;
     let metrics = Arc::new(Metrics::default());
