@@ -57,6 +57,7 @@ mod cases {
     mod reports;
     mod rules;
     mod seccomp;
+    mod second_mounts;
     mod secrets;
     mod settings;
     mod setup;

@@ -2,6 +2,7 @@
 //!
 //! Making a view reads the file system and changes nothing. A view is the same for every back end.
 
+mod aliases;
 mod decide;
 mod tree;
 

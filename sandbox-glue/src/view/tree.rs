@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::AtFlags;
 use rustix::io::Errno;
 
+use super::aliases::MountTable;
 use super::{Fixture, View, decide};
 use crate::error::During;
 use crate::paths::{Sighting, Survey};
@@ -136,6 +137,7 @@ impl RuleTree {
         if let Some(failure) = self.failure {
             return Err(failure);
         }
+        self.hide_aliases_of_secrets()?;
         let mut view = decide::view(self.root, &mut self.survey)?;
         view.sockets = self.sockets;
         for folder in self.closed_folders {
@@ -145,6 +147,29 @@ impl RuleTree {
             ));
         }
         Ok(view)
+    }
+
+    fn hide_aliases_of_secrets(&mut self) -> Result<(), Error> {
+        let mut secrets = Vec::new();
+        self.root
+            .find_secrets(Path::new("/"), &mut self.survey, &mut secrets);
+        if secrets.is_empty() {
+            return Ok(());
+        }
+        let mounts = MountTable::read().during(Stage::Files, "list the machine's mounts")?;
+        for secret in secrets {
+            let aliases = mounts.aliases_of(&secret).during(
+                Stage::Files,
+                format_args!("find the other paths of {secret:?}"),
+            )?;
+            for alias in aliases {
+                // A rule for the alias itself stands, such as the one that opens the project.
+                if self.node(&alias).read.is_none() {
+                    self.add_access(&alias, Access::DenyRead, Rank::Default);
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Whether `path` leads to anything.
@@ -249,6 +274,27 @@ impl RuleTree {
             node = node.children.entry(name.to_owned()).or_default();
         }
         node
+    }
+}
+
+impl RuleNode {
+    /// Collects the paths, at and under this node's `path`, that exist and are hidden or redacted.
+    fn find_secrets(&self, path: &Path, survey: &mut Survey, secrets: &mut Vec<PathBuf>) {
+        if !matches!(survey.look(path), Sighting::Present(_)) {
+            return;
+        }
+        let is_redacted = matches!(self.substitute, Some(Substitute::Redacted(_)));
+        let is_secret = match self.read {
+            Some(ruling) if ruling.denies => true,
+            Some(ruling) if ruling.rank > Rank::Default => false,
+            _ => is_redacted,
+        };
+        if is_secret {
+            secrets.push(path.to_owned());
+        }
+        for (name, child) in &self.children {
+            child.find_secrets(&path.join(name), survey, secrets);
+        }
     }
 }
 
