@@ -52,7 +52,7 @@ spec:
           lifecycle:
             # SIGTERM closes the listener at once, so first let the Service drop this pod.
             preStop:
-              exec: { command: [sleep, "5"] }
+              sleep: { seconds: 5 } # needs Kubernetes 1.30
           resources:
             requests: { cpu: 100m, memory: 64Mi }
             limits: { memory: 512Mi }
