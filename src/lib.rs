@@ -54,7 +54,7 @@ mod threads;
 
 pub use outgate_matcher::{Host, Unlisted};
 #[cfg(target_os = "linux")]
-pub use outgate_sandbox::{Stopper, enter_if_helper};
+pub use outgate_sandbox::{Eviction, EvictionReason, Stopper, enter_if_helper};
 
 #[doc(hidden)]
 pub use crate::cli::main;

@@ -7,6 +7,10 @@ mod lab;
 mod cases {
     mod admin_clients;
     mod bridge;
+    mod cache_command;
+    mod cache_installs;
+    mod cache_limits;
+    mod cache_sharing;
     mod caches;
     mod capture;
     mod check;

@@ -12,7 +12,7 @@ use rustix::net::{
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Restoration};
+use crate::{CacheUse, Error, Restoration};
 
 /// What the launcher sends after the plan.
 #[derive(Serialize, Deserialize)]
@@ -57,6 +57,8 @@ pub(crate) enum Event {
     Restored(Restoration),
     /// The command's status, as a shell would give it. Everything else inside is dead too.
     Exited(u8),
+    /// The keeper has kept the command's writes. This can come after its status.
+    CachesUsed(CacheUse),
 }
 
 /// What a socket that was made inside is for.
@@ -109,6 +111,16 @@ impl Channel {
         let slices = [IoSlice::new(&frame)];
         let sent = net::sendmsg(&self.0, &slices, &mut control, SendFlags::NOSIGNAL)?;
         (&self.0).write_all(&frame[sent..])
+    }
+
+    /// The other end then hears no more, as if this one had closed.
+    pub(crate) fn hang_up(&self) -> io::Result<()> {
+        self.0.shutdown(std::net::Shutdown::Write)
+    }
+
+    /// From now on, receiving fails if no message has arrived.
+    pub(crate) fn stop_waiting(&self) -> io::Result<()> {
+        self.0.set_nonblocking(true)
     }
 
     pub(crate) fn receive<T: DeserializeOwned>(&self) -> io::Result<T> {

@@ -75,6 +75,8 @@ impl Plan {
         let instructions = Instructions {
             command: self.command,
             environment: self.environment,
+            project: self.directory.clone(),
+            program_places: Vec::new(),
             directory: self.directory,
             descriptor_limit: self.descriptor_limit,
             layer_store: usable_store(has_layers.then_some(store)),

@@ -16,8 +16,8 @@ use crate::inside;
 use crate::job::Job;
 use crate::kernel::HELPER_NAME;
 use crate::{
-    CheckedPlan, Error, Kernel, Level, Listeners, PrivateTerminal, Restoration, Rules, Signals,
-    Stage, Stopper, Streams,
+    CacheUse, CheckedPlan, Error, Kernel, Level, Listeners, PrivateTerminal, Restoration, Rules,
+    Signals, Stage, Stopper, Streams,
 };
 
 /// A sandbox: begin it, apply a plan, and run its command.
@@ -26,13 +26,14 @@ use crate::{
 pub struct Sandbox {
     // Fields are dropped in order, and the keeper ends only once the channel has closed.
     channel: Arc<Channel>,
-    _keeper: Keeper,
+    keeper: Keeper,
     /// The process group that init leads, once the sandbox is built.
     group: Option<Pid>,
     terminal: Option<Arc<PrivateTerminal>>,
     stopper: Stopper,
     notices: Vec<String>,
     restorations: Vec<Restoration>,
+    cache_use: Option<CacheUse>,
 }
 
 /// Waits for the keeper when it is dropped. The keeper in turn waits for init.
@@ -109,6 +110,7 @@ impl Sandbox {
                 (Event::Socket(purpose), Some(socket)) => listeners.add(purpose, socket),
                 (Event::Notice(notice), _) => self.notices.push(notice),
                 (Event::Restored(restoration), _) => self.restorations.push(restoration),
+                (Event::CachesUsed(used), _) => self.cache_use = Some(used),
                 (Event::Ready { group }, _) => self.group = Pid::from_raw(group),
                 (Event::Failed(error), _) => return Err(error),
                 // The kernel drops a descriptor that the receiver has no room for.
@@ -155,6 +157,7 @@ impl Sandbox {
             match next_event(&self.channel, &mut failure)? {
                 Event::Exited(status) => return failure.map_or(Ok(status), Err),
                 Event::Failed(error) => failure = Some(error),
+                Event::CachesUsed(used) => self.cache_use = Some(used),
                 Event::Restored(restoration) => self.restorations.push(restoration),
                 Event::Stopped(signal) => job.command_stopped(signal),
                 Event::FromTerminal(signal) => job.terminal_signalled(signal),
@@ -173,10 +176,27 @@ impl Sandbox {
             match next_event(&self.channel, &mut failure)? {
                 Event::Exited(status) => return failure.map_or(Ok(status), Err),
                 Event::Failed(error) => failure = Some(error),
+                Event::CachesUsed(used) => self.cache_use = Some(used),
                 Event::Restored(restoration) => self.restorations.push(restoration),
                 _ => {}
             }
         }
+    }
+
+    /// Ends everything inside and waits for that, as dropping the sandbox does.
+    ///
+    /// If its layers are [kept](crate::LayerStore::Kept), this gives what the command did with them.
+    pub fn finish(&mut self) -> Option<CacheUse> {
+        self.channel.hang_up().ok()?;
+        // This fails if the process ignores SIGCHLD, but only once the keeper has ended.
+        let _ = self.keeper.0.wait();
+        self.channel.stop_waiting().ok()?;
+        while let Ok(event) = self.channel.receive() {
+            if let Event::CachesUsed(used) = event {
+                self.cache_use = Some(used);
+            }
+        }
+        self.cache_use.take()
     }
 
     fn start(&self, attachment: Attachment) -> Result<(), Error> {
@@ -215,12 +235,13 @@ impl Sandbox {
         helper.stderr(choose(&streams.errors, rustix::stdio::stderr())?);
         Ok(Self {
             channel: Arc::new(channel),
-            _keeper: Keeper(helper.spawn()?),
+            keeper: Keeper(helper.spawn()?),
             group: None,
             terminal,
             stopper: Stopper::default(),
             notices: Vec::new(),
             restorations: Vec::new(),
+            cache_use: None,
         })
     }
 }

@@ -24,6 +24,7 @@
 //! ends its processes itself, and the keeper puts the protected paths back afterwards.
 #![cfg(target_os = "linux")]
 
+mod caches;
 mod channel;
 mod deprecated;
 mod diagnosis;
@@ -48,6 +49,9 @@ mod sys;
 mod view;
 mod wire;
 
+pub use caches::{
+    CacheLimits, CacheUse, Caches, Cleaning, Eviction, EvictionReason, ProjectCaches,
+};
 #[expect(deprecated, reason = "released programs use them")]
 pub use deprecated::{Layout, Plan};
 pub use diagnosis::Machine;

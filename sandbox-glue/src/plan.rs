@@ -36,6 +36,10 @@ pub(crate) struct Instructions {
     #[serde(with = "wire::Paths")]
     pub(crate) sockets: Vec<PathBuf>,
     pub(crate) layer_store: LayerStore,
+    #[serde(with = "wire::OnePath")]
+    pub(crate) project: PathBuf,
+    #[serde(with = "wire::Paths")]
+    pub(crate) program_places: Vec<PathBuf>,
     #[serde(with = "wire::MaybePath")]
     pub(crate) save_folder: Option<PathBuf>,
     pub(crate) network: Network,
@@ -82,6 +86,8 @@ impl CheckedPlan {
         let instructions = Instructions {
             command,
             environment: rules.variables.into_iter().collect(),
+            project: rules.project.unwrap_or_else(|| rules.directory.clone()),
+            program_places: rules.program_places,
             directory: rules.directory,
             descriptor_limit: rules.descriptor_limit,
             files,

@@ -30,6 +30,13 @@ pub struct Rules {
     pub directory: PathBuf,
     /// Where the command's writes to its caches go.
     pub layer_store: LayerStore,
+    /// The project that a kept store is listed under, if that is not where the command starts.
+    pub project: Option<PathBuf>,
+    /// Where in the caches programs get installed, for [`CacheUse`](crate::CacheUse).
+    ///
+    /// A step that is `*` stands for any name. A place that ends in one stands for each program in
+    /// its folder. Any other names a file that an installer writes, and stands for that file's folder.
+    pub program_places: Vec<PathBuf>,
     /// The command's soft limit on descriptors, if it is not to inherit the launcher's.
     pub descriptor_limit: Option<u64>,
 }

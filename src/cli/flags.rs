@@ -81,6 +81,13 @@ Example:
     RunShim(RunShim),
     /// Print the file that `run --report` wrote as Markdown
     Report { file: PathBuf },
+    /// List or remove the layers that keep each project's writes to its caches
+    #[command(after_help = "\
+Examples:
+  outgate cache list
+  outgate cache clean
+  outgate cache clean --all")]
+    Cache(Cache),
     /// Say which isolation level this machine gets, and how to raise it
     Doctor,
     /// As root, let this one binary use user namespaces where AppArmor restricts them
@@ -89,6 +96,31 @@ Example:
     Completions { shell: clap_complete::Shell },
     /// Print the man page, or write one for each command into FOLDER
     Man { folder: Option<PathBuf> },
+}
+
+#[derive(Args)]
+pub(super) struct Cache {
+    #[command(subcommand)]
+    pub(super) action: CacheAction,
+    /// Only the layers of the project in DIR
+    #[arg(long, value_name = "DIR", global = true)]
+    pub(super) project: Option<PathBuf>,
+}
+
+#[derive(Subcommand)]
+pub(super) enum CacheAction {
+    /// Show each project's path, size and last use
+    List {
+        /// Print one JSON object
+        #[arg(long)]
+        json: bool,
+    },
+    /// Remove this project's layers, unless a run is using them
+    Clean {
+        /// Remove every project's
+        #[arg(long)]
+        all: bool,
+    },
 }
 
 #[derive(Args, Clone, Default)]

@@ -84,6 +84,8 @@ fn dispatch(command: Command, context: Context) -> Result<u8> {
         #[cfg(target_os = "linux")]
         Command::Run(arguments) => commands::run::main(*arguments, context),
         #[cfg(target_os = "linux")]
+        Command::Cache(arguments) => commands::cache::main(&arguments, &context),
+        #[cfg(target_os = "linux")]
         Command::Doctor => commands::doctor::main(&context),
         #[cfg(target_os = "linux")]
         Command::Setup(arguments) => commands::setup::main(&arguments),

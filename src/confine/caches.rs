@@ -8,6 +8,8 @@ use crate::context::Context;
 use crate::registry;
 use crate::settings::Settings;
 
+const PYENV_SHIMS: &str = "$PYENV_ROOT/shims|~/.pyenv/shims";
+
 pub(super) fn folders(settings: &Settings, context: &Context) -> Vec<PathBuf> {
     let mut places = vec!["$XDG_CACHE_HOME"];
     for manager in registry::all() {
@@ -30,13 +32,32 @@ pub(super) fn folders(settings: &Settings, context: &Context) -> Vec<PathBuf> {
         }
     }
     // pyenv rewrites its shims after each `pip install`, and fails the install if it cannot.
-    if let Some(shims) = context.first_path("$PYENV_ROOT/shims|~/.pyenv/shims")
+    if let Some(shims) = context.first_path(PYENV_SHIMS)
         && shims.is_dir()
         && !settings.has_no_namespaces()
     {
         caches.push(shims);
     }
     caches
+}
+
+/// Where in the caches a command may install programs, in the form of `Rules::program_places`.
+pub(super) fn program_places(settings: &Settings, context: &Context) -> Vec<PathBuf> {
+    // Any installer can be told to use a prefix in the XDG cache, or a folder on `PATH`.
+    let mut places = context.all_paths("$XDG_CACHE_HOME/*/bin/*");
+    places.extend(context.all_paths("$PATH/*"));
+    for manager in registry::all() {
+        let known = manager.programs.iter();
+        places.extend(known.filter_map(|place| context.first_path(place)));
+    }
+    // Each `pip install` rewrites pyenv's shims, which are no programs of their own.
+    let shims = context.first_path(PYENV_SHIMS);
+    let mut caches = folders(settings, context);
+    caches.retain(|cache| Some(cache) != shims.as_ref());
+    places.retain(|place| caches.iter().any(|cache| place.starts_with(cache)));
+    places.sort();
+    places.dedup();
+    places
 }
 
 /// The kernel refuses an overlay whose layer is on another overlay, as it is in most containers.

@@ -79,6 +79,8 @@ impl Confinement {
                 .layer_store()
                 .map_or(LayerStore::Memory, LayerStore::Kept),
         };
+        rules.project = Some(context.project()?.to_owned());
+        rules.program_places = caches::program_places(settings, context);
         files::add_basics(settings, context, &mut rules.paths);
         confinement.quarantined = files::add_project(settings, context, &mut rules.paths)?;
 

@@ -133,18 +133,28 @@ impl Context {
         Some(self.state_folder()?.join("saved"))
     }
 
-    /// Where the project's writes to its caches are kept. The name is part of the stored format.
+    /// The folder of every project's store of cache layers.
+    #[cfg(target_os = "linux")]
+    pub(crate) fn caches_folder(&self) -> Option<PathBuf> {
+        Some(self.state_folder()?.join("caches"))
+    }
+
     #[cfg(target_os = "linux")]
     pub(crate) fn layer_store(&self) -> Option<PathBuf> {
+        self.layer_store_of(self.project().ok()?)
+    }
+
+    /// Where a project's writes to its caches are kept. The name is part of the stored format.
+    #[cfg(target_os = "linux")]
+    pub(crate) fn layer_store_of(&self, project: &Path) -> Option<PathBuf> {
         const NAME_LENGTH: usize = 40;
         const ID_LENGTH: usize = 24;
-        let project = self.project().ok()?;
         let name = project.file_name().unwrap_or_default().to_string_lossy();
         let is_plain = |c: &char| c.is_ascii_alphanumeric() || "-_".contains(*c);
         let name: String = name.chars().filter(is_plain).take(NAME_LENGTH).collect();
         let id = crate::files::digest(project.as_os_str().as_encoded_bytes());
         let folder = format!("{name}-{}", &id[..ID_LENGTH]);
-        Some(self.state_folder()?.join("caches").join(folder))
+        Some(self.caches_folder()?.join(folder))
     }
 }
 

@@ -44,6 +44,8 @@ pub(crate) struct Manager {
     pub(crate) caches_when_named: &'static [&'static str],
     /// The same for folders of programs that it installs, which must never look empty.
     pub(crate) installations: &'static [&'static str],
+    /// The programs that it installs in all those folders, in the form of `Rules::program_places`.
+    pub(crate) programs: &'static [&'static str],
 
     /// Its program, if different releases of that download from different hosts.
     pub(super) varying_program: Option<&'static str>,
@@ -94,6 +96,7 @@ impl Manager {
         caches: &[],
         caches_when_named: &[],
         installations: &[],
+        programs: &[],
         varying_program: None,
         cold: &[],
         prelude: "",

@@ -10,6 +10,7 @@ use outgate_matcher::Policy;
 use outgate_proxy::{Proxy, Record};
 use outgate_sandbox::{CheckedPlan, PrivateTerminal, Sandbox, Signals};
 
+use super::caches::CacheUpkeep;
 use super::discovery::Watchdog;
 use super::failure::{Attempt, Timing};
 use super::own_files::OwnFiles;
@@ -41,6 +42,7 @@ pub(super) struct Prepared {
     log: Option<OpenLog>,
     tally: Arc<Tally>,
     protected: ProtectedPaths,
+    caches: CacheUpkeep,
     attempt: Attempt,
 }
 
@@ -128,6 +130,8 @@ impl Prepared {
         questions.avoid_writable_folders(plan.view());
         let proxy = questions.attach_to(builder).build();
 
+        let caches = CacheUpkeep::new(&settings, &context);
+
         // The threads start while the kernel builds the sandbox.
         let reloader = reloader(settings, compiler, &context, &plan);
         let start_threads = || start_threads(&context, reloader, &proxy);
@@ -150,6 +154,7 @@ impl Prepared {
             log,
             tally,
             protected,
+            caches,
             attempt,
         })
     }
@@ -172,6 +177,7 @@ impl Prepared {
         let restorations = self.sandbox.restorations().iter();
         report.tampering = restorations.map(tampering_from).collect();
         report.tampering.extend(self.protected.check());
+        self.caches.finish(&mut self.sandbox, &mut report);
         report.status = *outcome.as_ref().unwrap_or(&FAILED);
         let failure = outcome.err().map(|error| {
             let failure = self.attempt.failure(error, Timing::WhileBuilding);

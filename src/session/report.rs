@@ -4,6 +4,7 @@ use std::fmt;
 use std::path::PathBuf;
 
 use outgate_matcher::Host;
+use outgate_sandbox::Eviction;
 
 use crate::settings::Isolation;
 
@@ -31,6 +32,11 @@ pub struct Report {
     pub tampering: Vec<Tampering>,
     /// What did not go as planned, without making the sandbox any more open.
     pub notices: Vec<String>,
+    /// The programs that the command installed in a cache layer, where they exist only for
+    /// sandboxed runs in this project. There are at most 32.
+    pub installed_in_caches: Vec<PathBuf>,
+    /// The projects whose cache layers were removed, at the end of this run or since the last one.
+    pub evicted: Vec<Eviction>,
 }
 
 /// Tunnels, requests and lookups that had the same kind of outcome.

@@ -58,8 +58,8 @@ fn pyenvs_shims_are_writable() {
 }
 
 #[test]
-fn runs_that_overlap_keep_their_writes_apart() {
-    at_each_level(|_| {
+fn overlays_keep_the_writes_of_runs_that_go_on_apart() {
+    with_namespaces(|_| {
         let write_then_read = |own: &str, other: &str| {
             let script = format!(
                 "echo {own} >~/.cache/mine
@@ -99,7 +99,7 @@ fn what_a_killed_read_only_run_left_is_never_shown_and_is_removed() {
 
 #[test]
 fn a_run_whose_keeper_was_killed_still_has_its_layers_to_itself() {
-    at_each_level(|_| {
+    with_namespaces(|_| {
         let script = "echo first >~/.cache/mine; touch started; sleep 600";
         let mut first = outgate("run -- sh -c").arg(script).spawn().unwrap();
         eventually("the first run has started", || exists("started"));

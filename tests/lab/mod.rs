@@ -9,6 +9,8 @@
     reason = "each program that includes the lab uses only a part of it"
 )]
 
+mod background;
+pub mod caches;
 mod checks;
 pub mod client;
 mod closed;
@@ -27,6 +29,7 @@ pub mod socks_parent;
 pub mod terminal;
 pub mod tls;
 
+pub use self::background::Background;
 pub use self::checks::{assert_contains, assert_lacks, eventually};
 pub use self::closed::{Refused, closed, protected};
 pub use self::commands::{

@@ -8,12 +8,12 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{self, Gid, Pid, Resource, Rlimit, Signal, Uid, WaitOptions};
 use rustix::thread::UnshareFlags;
 
-use super::layers::{Fate, Slot};
+use super::layers::Layers;
 use super::{cgroups, network, setup};
-use crate::channel::{Channel, Event};
+use crate::channel::Channel;
 use crate::error::During;
 use crate::plan::Instructions;
-use crate::{Error, LayerStore, Level, Stage, sys};
+use crate::{Error, Level, Stage, sys};
 
 const NAMESPACES: UnshareFlags = UnshareFlags::NEWUSER
     .union(UnshareFlags::NEWNET)
@@ -49,13 +49,13 @@ pub(super) fn run(launcher: &Channel) -> Result<(), Error> {
     }
 
     raise_descriptor_limit(&mut instructions);
-    let slot = claim_slot(&instructions, launcher);
+    let layers = Layers::claim(&instructions, launcher);
     let (to_init, to_keeper) = Channel::pair().during(Stage::Launch, "make a socket pair")?;
     let forked = sys::fork().during(Stage::Namespaces, "start the sandbox's init")?;
     let Some(init) = forked else {
         drop(to_init);
-        // Init shares the slot's lock, so that it holds even if the keeper is killed.
-        let layers = slot.as_ref().map(Slot::path);
+        // Init shares the layers' locks, so that they hold even if the keeper is killed.
+        let layers = layers.as_ref();
         return setup::run(&instructions, launcher, &to_keeper, layers, terminal);
     };
     drop(to_keeper);
@@ -67,7 +67,7 @@ pub(super) fn run(launcher: &Channel) -> Result<(), Error> {
     drop(netlink);
 
     end_init_if_abandoned(init, &to_init, launcher);
-    clean_up_after(init, &to_init, slot.as_ref());
+    clean_up_after(init, &to_init, layers, &instructions, launcher);
     Ok(())
 }
 
@@ -105,22 +105,6 @@ pub(super) fn raise_descriptor_limit(instructions: &mut Instructions) {
     instructions.descriptor_limit = instructions.descriptor_limit.or(limit.current);
 }
 
-pub(super) fn claim_slot(instructions: &Instructions, launcher: &Channel) -> Option<Slot> {
-    match &instructions.layer_store {
-        LayerStore::Memory => None,
-        // Memory serves as well for writes that are to be discarded.
-        LayerStore::Discarded(store) => Slot::claim(store, Fate::Discarded).ok(),
-        LayerStore::Kept(store) => match Slot::claim(store, Fate::Kept) {
-            Ok(slot) => Some(slot),
-            Err(error) => {
-                let notice = format!("cache writes will not be kept: {error}");
-                let _ = launcher.send(&Event::Notice(notice));
-                None
-            }
-        },
-    }
-}
-
 /// Waits until init has finished, or the launcher has gone. Init notices that itself once the command
 /// runs, but not while a mount that does not answer holds it up.
 fn end_init_if_abandoned(init: Pid, to_init: &Channel, launcher: &Channel) {
@@ -134,7 +118,14 @@ fn end_init_if_abandoned(init: Pid, to_init: &Channel, launcher: &Channel) {
     }
 }
 
-fn clean_up_after(init: Pid, to_init: &Channel, slot: Option<&Slot>) {
+fn clean_up_after(
+    init: Pid,
+    to_init: &Channel,
+    layers: Option<Layers>,
+    instructions: &Instructions,
+    launcher: &Channel,
+) {
+    // Init is the keeper's only child, so waiting for it again returns at once.
     let wait_for_init = || {
         let _ = rustix::io::retry_on_intr(|| process::waitpid(Some(init), WaitOptions::empty()));
     };
@@ -144,10 +135,8 @@ fn clean_up_after(init: Pid, to_init: &Channel, slot: Option<&Slot>) {
     if !init_is_alone {
         wait_for_init();
     }
-    if let Some(slot) = slot {
-        slot.tidy();
+    if let Some(layers) = layers {
+        layers.release(instructions, launcher, wait_for_init);
     }
-    if init_is_alone {
-        wait_for_init();
-    }
+    wait_for_init();
 }

@@ -8,7 +8,7 @@ use std::os::fd::OwnedFd;
 use rustix::process;
 
 use super::family::Family;
-use super::layers::Slot;
+use super::layers::Layers;
 use super::mirror::BuiltMirror;
 use super::saved::SavedPaths;
 use super::{exit_after, keeper, setup};
@@ -32,11 +32,11 @@ pub(super) fn run(launcher: &Channel) -> Result<(), Error> {
         let _ = launcher.send(&Event::Restored(restoration));
     };
     let saved = SavedPaths::save(&instructions, &report)?;
-    let mut slot = None;
+    let mut layers = None;
     if !mirror.trees.is_empty() {
-        slot = keeper::claim_slot(&instructions, launcher);
+        layers = Layers::claim(&instructions, launcher);
     }
-    let built = BuiltMirror::build(&mirror, slot.as_ref().map(Slot::path), &mut instructions);
+    let built = BuiltMirror::build(&mirror, layers.as_ref(), &mut instructions);
     let outcome = match &built {
         Ok(_) => start_init_and_wait(&instructions, launcher, terminal),
         Err(error) => Err(error.clone()),
@@ -46,8 +46,8 @@ pub(super) fn run(launcher: &Channel) -> Result<(), Error> {
     family.end_all();
     saved.put_back(&report);
     drop(built);
-    if let Some(slot) = slot {
-        slot.tidy();
+    if let Some(layers) = layers {
+        layers.release(&instructions, launcher, || ());
     }
     if let Some(status) = outcome? {
         let _ = launcher.send(&Event::Exited(status));

@@ -1,165 +1,162 @@
-//! Where a project's writes to its caches are kept.
-//!
-//! Two overlays must never share a layer. So the store has numbered slots, each with a layer for
-//! every cache, and a run locks the lowest slot that is free.
+//! One run's hold on its cache layers. [`crate::caches`] describes how they are stored.
 
-use std::ffi::{OsStr, OsString};
-use std::fs::{self, DirBuilder, File, TryLockError};
+use std::fs;
 use std::io;
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
-const MAX_SLOTS: usize = 256;
-/// The longest name that a file can have.
-const MAX_NAME: usize = 255;
-/// Holds overlayfs's scratch folders, which keep nothing between runs.
-const SCRATCH: &str = ".work";
+use crate::caches::slots::Slot;
+use crate::caches::store::Store;
+use crate::caches::{Stack, programs};
+use crate::channel::{Channel, Event};
+use crate::plan::Instructions;
+use crate::{CacheUse, LayerStore, Level};
 
-pub(super) struct Slot {
-    path: PathBuf,
-    fate: Fate,
+/// Only a walk can tell whether plain layers have grown. A shorter run is not worth one.
+const LONG_ENOUGH_TO_FILL_A_CACHE: Duration = Duration::from_secs(1);
+
+pub(super) struct Layers {
+    pub(super) slot: Slot,
+    /// This is `None` if the writes end with the run.
+    pub(super) kept: Option<Kept>,
     /// The folders that this run made on the way to the slot, innermost first.
     made: Vec<PathBuf>,
-    _lock: File,
 }
 
-/// What becomes of the command's writes when the run ends.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Fate {
-    Kept,
-    Discarded,
+pub(super) struct Kept {
+    pub(super) store: Store,
+    pub(super) stack: Stack,
+    started: SystemTime,
 }
 
-impl Slot {
-    pub(super) fn claim(store: &Path, fate: Fate) -> io::Result<Self> {
-        let made = store
-            .ancestors()
-            .take_while(|folder| !folder.exists())
-            .map(Path::to_owned)
-            .collect();
-        let mut failure = io::Error::other("too many runs at once");
-        for number in 0..MAX_SLOTS {
-            let path = store.join(number.to_string());
-            let folder = match create_and_open(&path) {
-                Ok(folder) => folder,
-                Err(error) if is_being_tidied(&error) => {
-                    failure = error;
-                    continue;
-                }
+impl Layers {
+    /// Gives `None` if the layers are to be in memory, or in the run's temporary folder.
+    pub(super) fn claim(instructions: &Instructions, launcher: &Channel) -> Option<Self> {
+        match &instructions.layer_store {
+            LayerStore::Memory => None,
+            // Memory serves as well for writes that are to be discarded.
+            LayerStore::Discarded(store) => Self::claim_discarded(store).ok(),
+            LayerStore::Kept(store) => match Self::claim_kept(store, instructions, launcher) {
+                Ok(layers) => Some(layers),
                 Err(error) => {
-                    return Err(io::Error::other(format!("cannot make {path:?}: {error}")));
+                    notify(launcher, "cache writes will not be kept", &error);
+                    None
                 }
-            };
-            if !try_lock(&folder)? {
-                continue;
-            }
-            // A run that was killed has left writes here which no other may see.
-            if fate == Fate::Discarded && path.read_dir()?.next().is_some() {
-                continue;
-            }
-            // What a killed run left there would keep the overlay from mounting.
-            let _ = fs::remove_dir_all(path.join(SCRATCH));
-            return Ok(Self {
-                path,
-                fate,
-                made,
-                _lock: folder,
-            });
+            },
         }
-        Err(failure)
     }
 
-    pub(super) fn path(&self) -> &Path {
-        &self.path
+    fn claim_discarded(store: &Path) -> io::Result<Self> {
+        let mut made = missing_folders(store.parent().unwrap_or(store));
+        made.insert(0, store.to_owned());
+        Ok(Self {
+            slot: Slot::claim(store)?,
+            kept: None,
+            made,
+        })
     }
 
-    /// Removes everything but the writes that are to be kept.
-    pub(super) fn tidy(&self) {
-        let store = self.path.parent().unwrap_or(&self.path);
-        match self.fate {
-            Fate::Kept => {
-                let _ = fs::remove_dir_all(self.path.join(SCRATCH));
-                // Only an empty folder can be removed this way.
-                for layer in entries(&self.path) {
-                    let _ = fs::remove_dir(layer);
+    fn claim_kept(
+        path: &Path,
+        instructions: &Instructions,
+        launcher: &Channel,
+    ) -> io::Result<Self> {
+        let made = missing_folders(path.parent().unwrap_or(path));
+        let store = Store::at(path);
+        let locked = store.lock()?;
+        let started = locked.note_use(&instructions.project)?;
+        let mut failure = locked.seal_abandoned().err();
+        let mut stack = Stack::default();
+        if instructions.level != Level::Landlock {
+            let (held, left_out) = locked.hold_generations()?;
+            stack = held;
+            failure = failure.or(left_out);
+        }
+        if let Some(error) = failure {
+            notify(launcher, "some earlier cache writes are not shown", &error);
+        }
+        let slot = Slot::claim(path)?;
+        slot.note_seen(&stack)?;
+        drop(locked);
+        let kept = Kept {
+            store,
+            stack,
+            started,
+        };
+        Ok(Self {
+            slot,
+            kept: Some(kept),
+            made,
+        })
+    }
+
+    /// Keeps or discards the writes. No process of the command's may be left.
+    ///
+    /// `wait_for_unmount` is called only if there is something to keep.
+    pub(super) fn release(
+        self,
+        instructions: &Instructions,
+        launcher: &Channel,
+        wait_for_unmount: impl FnOnce(),
+    ) {
+        match self.kept {
+            None => self.slot.discard(),
+            // A slot that cannot be sealed stays, and the next run tries again and says why.
+            Some(kept) => {
+                if let Ok(used) = kept.release(self.slot, instructions, wait_for_unmount) {
+                    let _ = launcher.send(&Event::CachesUsed(used));
                 }
-                let _ = fs::remove_dir(&self.path);
-            }
-            Fate::Discarded => {
-                let _ = fs::remove_dir_all(&self.path);
-                remove_abandoned_slots(store);
             }
         }
-        let _ = fs::remove_dir(store);
+        // Only an empty folder can be removed this way.
         for folder in &self.made {
             let _ = fs::remove_dir(folder);
         }
     }
 }
 
-/// Returns whether this process now has the slot whose folder is open.
-fn try_lock(folder: &File) -> io::Result<bool> {
-    match folder.try_lock() {
-        // The last owner may have removed it meanwhile.
-        Ok(()) => Ok(folder.metadata()?.nlink() > 0),
-        Err(TryLockError::WouldBlock) => Ok(false),
-        Err(TryLockError::Error(error)) => Err(error),
-    }
-}
-
-fn remove_abandoned_slots(store: &Path) {
-    for slot in entries(store) {
-        if let Ok(folder) = File::open(&slot)
-            && try_lock(&folder).is_ok_and(|is_ours| is_ours)
-        {
-            let _ = fs::remove_dir_all(slot);
+impl Kept {
+    fn release(
+        self,
+        slot: Slot,
+        instructions: &Instructions,
+        wait_for_unmount: impl FnOnce(),
+    ) -> io::Result<CacheUse> {
+        let mut used = CacheUse::default();
+        let mut written = Vec::new();
+        if slot.trim()? {
+            wait_for_unmount();
+            written.extend([slot.path().to_owned(), slot.fronts()]);
+            used.has_written = true;
         }
-    }
-}
-
-/// What cannot be listed is left for a later run to tidy.
-fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> {
-    let listing = folder.read_dir().into_iter().flatten();
-    listing.flatten().map(|entry| entry.path())
-}
-
-fn create_and_open(folder: &Path) -> io::Result<File> {
-    DirBuilder::new()
-        .recursive(true)
-        .mode(0o700)
-        .create(folder)?;
-    File::open(folder)
-}
-
-/// Another run may be removing the same empty folders just now.
-fn is_being_tidied(error: &io::Error) -> bool {
-    matches!(
-        error.kind(),
-        io::ErrorKind::NotFound | io::ErrorKind::AlreadyExists
-    )
-}
-
-/// Makes the layer for `cache` in `slot`.
-pub(super) fn make_layer(slot: &Path, cache: &Path) -> io::Result<PathBuf> {
-    let layer = slot.join(layer_name(cache));
-    fs::create_dir_all(&layer)?;
-    Ok(layer)
-}
-
-/// Makes the scratch folder that an overlay needs beside its layer.
-pub(super) fn make_scratch(slot: &Path, cache: &Path) -> io::Result<PathBuf> {
-    make_layer(&slot.join(SCRATCH), cache)
-}
-
-/// The end of the cache's path, with `%` for each `/`. This is part of the stored format.
-fn layer_name(cache: &Path) -> OsString {
-    let mut name = cache.as_os_str().as_bytes().to_vec();
-    for byte in &mut name {
-        if *byte == b'/' {
-            *byte = b'%';
+        if self.store.plain_layers().exists() {
+            written.push(self.store.plain_layers());
+            let duration = self.started.elapsed().unwrap_or_default();
+            used.has_written |= duration >= LONG_ENOUGH_TO_FILL_A_CACHE;
         }
+        if !written.is_empty() {
+            let places = &instructions.program_places;
+            used.programs = programs::installed(places, &written, self.started);
+        }
+
+        let locked = self.store.lock()?;
+        locked.seal(slot)?;
+        locked.note_use(&instructions.project)?;
+        if !written.is_empty() {
+            self.store.forget_size();
+        }
+        if locked.remove_if_empty()? {
+            used.has_written = false;
+        }
+        Ok(used)
     }
-    let start = name.len().saturating_sub(MAX_NAME);
-    OsStr::from_bytes(&name[start..]).to_owned()
+}
+
+fn missing_folders(path: &Path) -> Vec<PathBuf> {
+    let missing = path.ancestors().take_while(|folder| !folder.exists());
+    missing.map(Path::to_owned).collect()
+}
+
+fn notify(launcher: &Channel, consequence: &str, error: &io::Error) {
+    let _ = launcher.send(&Event::Notice(format!("{consequence}: {error}")));
 }

@@ -23,6 +23,7 @@ use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 pub(crate) use self::family::parent_of;
+use crate::caches::upkeep;
 use crate::channel::{Channel, Event};
 use crate::kernel::HELPER_NAME;
 use crate::{Error, Level, sys};
@@ -40,6 +41,11 @@ pub fn enter_if_helper() {
         CAN_BECOME_HELPER.store(true, Ordering::Relaxed);
         return;
     }
+    let word = arguments.next().unwrap_or_default();
+    if word == upkeep::WORD {
+        let outcome = upkeep::run_in_background(&arguments.collect::<Vec<_>>());
+        std::process::exit(outcome.map_or(FAILED, |()| 0));
+    }
     let channel = match take_channel() {
         Ok(channel) => channel,
         Err(error) => {
@@ -47,7 +53,7 @@ pub fn enter_if_helper() {
             std::process::exit(FAILED)
         }
     };
-    let outcome = match arguments.next().and_then(|word| Level::from_word(&word)) {
+    let outcome = match Level::from_word(&word) {
         Some(Level::Landlock) => keeper_without_namespaces::run(&channel),
         _ => keeper::run(&channel),
     };

@@ -1,7 +1,6 @@
 //! What init does before the command starts: it applies the plan, step by step.
 
 use std::os::fd::{AsFd, OwnedFd};
-use std::path::Path;
 
 use ::landlock::RulesetCreated;
 use rustix::fs::FileType;
@@ -9,6 +8,7 @@ use rustix::process::{self, DumpableBehavior};
 use rustix::thread::CapabilitySet;
 
 use super::family::Family;
+use super::layers::Layers;
 use super::supervisor::{self, Supervisor};
 use super::{capabilities, command, init, landlock, mounts};
 use crate::channel::{Channel, Event, SocketUse};
@@ -17,12 +17,12 @@ use crate::kernel::SocketGuard;
 use crate::plan::Instructions;
 use crate::{Error, Stage, Streams};
 
-/// `layers` is the folder for the caches' layers, and `terminal` the command's private terminal.
+/// `terminal` is the command's private terminal.
 pub(super) fn run(
     instructions: &Instructions,
     launcher: &Channel,
     keeper: &Channel,
-    layers: Option<&Path>,
+    layers: Option<&Layers>,
     terminal: Option<OwnedFd>,
 ) -> Result<(), Error> {
     reject_ways_out_as_streams()?;
@@ -156,7 +156,7 @@ struct ConfinedFiles {
 
 fn confine_files(
     instructions: &Instructions,
-    layers: Option<&Path>,
+    layers: Option<&Layers>,
     launcher: &Channel,
 ) -> Result<ConfinedFiles, Error> {
     let mut input = None;

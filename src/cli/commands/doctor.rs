@@ -39,6 +39,10 @@ pub(in crate::cli) fn main(context: &Context) -> Result<u8> {
         && let Some(store) = context.layer_store()
     {
         lines.push(format!("This folder's cache layers: {}", store.display()));
+        lines.push(
+            "`outgate cache list` shows their size, and `outgate cache clean` removes them."
+                .to_owned(),
+        );
     }
     if let Some(folder) = context.registries_folder() {
         lines.push(format!("Discovered registries: {}", folder.display()));

@@ -1,6 +1,10 @@
 //! One module for each command. Each `main` returns the exit status.
 
 pub(super) mod bridge;
+#[cfg(target_os = "linux")]
+pub(super) mod cache;
+#[cfg(target_os = "linux")]
+mod cache_summary;
 pub(super) mod check;
 #[cfg(target_os = "linux")]
 pub(super) mod doctor;

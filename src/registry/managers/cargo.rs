@@ -29,6 +29,7 @@ pub(super) const CARGO: Manager = Manager {
     role,
     is_include,
     caches: &["$CARGO_HOME|~/.cargo"],
+    programs: &["$CARGO_INSTALL_ROOT/bin/*|$CARGO_HOME/bin/*|~/.cargo/bin/*"],
     // With this, a toolchain that is missing fails at its host, which the summary then names.
     installations: &[RUSTUP_HOME],
     cold: &["$CARGO_HOME/registry|~/.cargo/registry"],

@@ -24,6 +24,7 @@ pub(super) const GEM: Manager = Manager {
     variables: &["GEM_", "GEMRC", "BUNDLE_"],
     role,
     caches: &["~/.gem", "$XDG_DATA_HOME/gem"],
+    programs: &["~/.gem/ruby/*/bin/*", "$XDG_DATA_HOME/gem/ruby/*/bin/*"],
     ask: "gem sources --list",
     trial: "GEM_SPEC_CACHE=$PWD/specs gem fetch ruby2_keywords && ls ./*.gem",
     ..Manager::DEFAULT

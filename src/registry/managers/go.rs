@@ -24,6 +24,7 @@ pub(super) const GO: Manager = Manager {
     // In spite of its name, this is a registry.
     role: |setting| (setting.key() == "GOPROXY").then_some(Role::Registry),
     caches: &["$GOPATH/pkg|~/go/pkg", "$GOMODCACHE"],
+    programs: &["$GOBIN/*"],
     ask: "go env GOPROXY",
     trial: "GOPATH=$PWD/go GOMODCACHE=$PWD/go/mod go mod download rsc.io/quote@v1.5.2",
     // These two modules are large. curl stops at the head of the answer, and follows no redirect.

@@ -32,6 +32,11 @@ pub(super) const NPM: Manager = Manager {
     role,
     root_variables: NODE_ROOTS,
     caches: &["$NPM_CONFIG_CACHE|$npm_config_cache|~/.npm"],
+    programs: &[
+        "$NPM_CONFIG_PREFIX/bin/*|$npm_config_prefix/bin/*",
+        "~/.npm/bin/*",
+        "~/.npm/*/bin/*",
+    ],
     prelude: PRELUDE,
     ask: "npm config get registry && { npm config list | grep -E '^@[^ ]+:registry = '; true; }",
     trial: r#"npm pack is-number --ignore-scripts --cache "$PWD/cache""#,
@@ -56,6 +61,10 @@ pub(super) const PNPM: Manager = Manager {
     role,
     root_variables: NODE_ROOTS,
     caches: &["$PNPM_HOME|$XDG_DATA_HOME/pnpm"],
+    programs: &[
+        "$PNPM_HOME/*|$XDG_DATA_HOME/pnpm/*",
+        "$PNPM_HOME/bin/*|$XDG_DATA_HOME/pnpm/bin/*",
+    ],
     prelude: PRELUDE,
     ask: r#"pnpm config get registry && { pnpm config list | grep -E '^ *"?@[^ ]+:registry'; true; }"#,
     trial: "echo {} >package.json && pnpm add is-number --ignore-scripts --store-dir store --config.cache-dir=cache",

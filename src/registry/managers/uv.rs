@@ -20,6 +20,7 @@ pub(super) const UV: Manager = Manager {
     variables: &["UV_"],
     role,
     caches: &["$UV_CACHE_DIR"],
+    programs: &["$UV_TOOL_DIR/*/uv-receipt.toml|$XDG_DATA_HOME/uv/tools/*/uv-receipt.toml"],
     installations: &[
         "$UV_TOOL_DIR|$XDG_DATA_HOME/uv/tools",
         "$UV_PYTHON_INSTALL_DIR|$XDG_DATA_HOME/uv/python",

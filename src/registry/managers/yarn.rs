@@ -28,6 +28,7 @@ pub(super) const YARN: Manager = Manager {
         "$XDG_DATA_HOME/yarn",
     ],
     caches_when_named: &["/usr/local/share/.cache/yarn"],
+    programs: &["~/.yarn/bin/*"],
     varying_program: Some("yarn"),
     prelude: npm::PRELUDE,
     ask: r#"version=$(yarn --version) && case $version in

@@ -6,6 +6,7 @@
 
 mod calls;
 mod input;
+mod layer;
 mod points;
 mod sources;
 
@@ -19,7 +20,9 @@ use rustix::thread::UnshareFlags;
 
 use self::calls::{INERT, READ_ONLY, attach, copy_restricted, copy_tree, open, open_in};
 pub(super) use self::input::ReopenedInput;
+use self::layer::LayerSource;
 use self::sources::Staging;
+use super::layers::Layers;
 use crate::channel::Channel;
 use crate::error::During;
 use crate::lower::mounts::{Backing, Enclosing, Mount, Mounts, Source};
@@ -44,10 +47,10 @@ struct OwnFolder<'a> {
     tree: OwnedFd,
 }
 
-/// `slot` is the folder for the caches' layers. With none, they are kept in memory.
+/// Without `layers`, the command's writes to its caches are kept in memory.
 pub(super) fn apply(
     mounts: &Mounts,
-    slot: Option<&Path>,
+    layers: Option<&Layers>,
     launcher: &Channel,
 ) -> Result<Option<ReopenedInput>, Error> {
     sys::unshare(UnshareFlags::NEWNS).during(Stage::Namespaces, "make the mount namespace")?;
@@ -68,11 +71,16 @@ pub(super) fn apply(
         }
     }
     let mut staging = Staging::open().during(Stage::Files, "mount a tmpfs")?;
-    let slot = slot.map_or_else(|| staging.slot_in_memory(), Path::to_owned);
+    let slot = layers.map(|layers| layers.slot.path());
+    let layer_source = LayerSource {
+        slot: slot.map_or_else(|| staging.slot_in_memory(), Path::to_owned),
+        kept: layers.and_then(|layers| layers.kept.as_ref()),
+        launcher,
+    };
     for mount in &mounts.list {
         if let Source::Layer { .. } = mount.source {
             let lower = taken.get(mount.path.as_path());
-            let layer = explain(sources::layer(&mount.path, lower, &slot, launcher), mount)?;
+            let layer = explain(layer_source.mount(&mount.path, lower), mount)?;
             taken.insert(&mount.path, layer);
         }
     }

@@ -2,18 +2,16 @@
 
 use std::fs::File;
 use std::io::{self, Write};
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{self, AtFlags, Mode, OFlags};
 use rustix::mount::MountAttrFlags;
 
-use super::calls::MountOption::{Flag, Value};
+use super::calls::MountOption::Value;
 use super::calls::{
     INERT, READ_ONLY, attach, copy_restricted, copy_tree, new_file_system, open, open_in,
 };
-use crate::channel::{Channel, Event};
-use crate::inside::layers;
 use crate::sys;
 
 /// The staging folder is mounted here, where the sandbox's own `/dev` will then cover it.
@@ -68,42 +66,6 @@ impl Staging {
         self.made += 1;
         self.made.to_string()
     }
-}
-
-/// The layer for `cache` in `slot`, over the machine's folder `lower` if there is one.
-pub(super) fn layer(
-    cache: &Path,
-    lower: Option<&OwnedFd>,
-    slot: &Path,
-    launcher: &Channel,
-) -> io::Result<OwnedFd> {
-    let upper = open(&layers::make_layer(slot, cache)?)?;
-    if let Some(lower) = lower {
-        match overlay(lower, &upper, slot, cache) {
-            Ok(overlay) => return Ok(overlay),
-            // This happens in most containers, where the store is on an overlay itself.
-            Err(error) => {
-                let notice = format!("{cache:?} starts empty: it cannot take an overlay: {error}");
-                launcher.send(&Event::Notice(notice))?;
-            }
-        }
-    }
-    copy_restricted(&upper, INERT)
-}
-
-fn overlay(lower: &OwnedFd, upper: &OwnedFd, slot: &Path, cache: &Path) -> io::Result<OwnedFd> {
-    let scratch = open(&layers::make_scratch(slot, cache)?)?;
-    // The folders are named by descriptor, because the options cannot safely spell every path.
-    let name = |folder: &OwnedFd| format!("/proc/self/fd/{}", folder.as_raw_fd());
-    let options = [
-        Value("lowerdir", &name(lower)),
-        Value("upperdir", &name(upper)),
-        Value("workdir", &name(&scratch)),
-        Flag("userxattr"),
-        // This spares a sync of the whole disk at the end of each run.
-        Flag("volatile"),
-    ];
-    new_file_system("overlay", &options, INERT)
 }
 
 pub(super) fn terminals() -> io::Result<OwnedFd> {

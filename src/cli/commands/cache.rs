@@ -1,0 +1,184 @@
+//! `outgate cache`: lists and removes the projects' cache layers.
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, Result};
+use bytesize::ByteSize;
+use outgate_sandbox::{Caches, Cleaning, ProjectCaches, resolve};
+use serde_json::json;
+
+use crate::cli::flags::{Cache, CacheAction};
+use crate::context::Context;
+use crate::output::{printable, say};
+
+/// The stores that one command is about.
+struct Chosen {
+    caches: Caches,
+    found: Vec<ProjectCaches>,
+    /// This becomes 1 if a store could not be read or removed. The others are still dealt with.
+    status: u8,
+}
+
+pub(in crate::cli) fn main(arguments: &Cache, context: &Context) -> Result<u8> {
+    let folder = context.caches_folder().context("HOME is not set")?;
+    let mut named = None;
+    if let Some(project) = &arguments.project {
+        // The layers of a project that has been deleted can be named too.
+        named = Some(resolve(&std::path::absolute(project)?).path);
+    }
+    match arguments.action {
+        CacheAction::List { json } => {
+            let chosen = Chosen::find(&folder, named.as_deref(), context)?;
+            if json {
+                print_json(&chosen.found)?;
+            } else {
+                print_table(&chosen.found)?;
+            }
+            Ok(chosen.status)
+        }
+        CacheAction::Clean { all: true } => {
+            anyhow::ensure!(named.is_none(), "give --all or --project, not both");
+            Chosen::find(&folder, None, context)?.clean("any project")
+        }
+        CacheAction::Clean { all: false } => {
+            let project = match named {
+                Some(project) => project,
+                None => enclosing_project(context)?,
+            };
+            Chosen::find(&folder, Some(&project), context)?.clean(&printable_path(&project))
+        }
+    }
+}
+
+/// The closest folder that has layers, from this one up to the top of its repository.
+fn enclosing_project(context: &Context) -> Result<PathBuf> {
+    let start = context.project()?;
+    for folder in start.ancestors() {
+        if let Some(store) = context.layer_store_of(folder)
+            && store.try_exists()?
+        {
+            return Ok(folder.to_owned());
+        }
+        // A home with layers is no project of the folders in it.
+        if folder.join(".git").exists() || folder.parent() == context.home() {
+            break;
+        }
+    }
+    Ok(start.to_owned())
+}
+
+impl Chosen {
+    /// Finds the store of `project`, or of every project. The one used last comes first.
+    fn find(folder: &Path, project: Option<&Path>, context: &Context) -> Result<Self> {
+        let caches = Caches::at(folder);
+        let stores = match project {
+            Some(project) => context.layer_store_of(project).into_iter().collect(),
+            None => (caches.stores()).with_context(|| format!("cannot list {folder:?}"))?,
+        };
+        let mut found = Vec::new();
+        let mut status = 0;
+        for store in stores {
+            match caches.describe(&store) {
+                Ok(described) => found.extend(described),
+                Err(error) => {
+                    say(format_args!("cannot read {store:?}: {error}"));
+                    status = 1;
+                }
+            }
+        }
+        // A store of version 1 has no record of its project, but is named after it.
+        let here = project.or(context.project().ok());
+        for folder in here.into_iter().flat_map(Path::ancestors) {
+            let store = context.layer_store_of(folder);
+            if let Some(one) = found
+                .iter_mut()
+                .find(|one| Some(&one.store) == store.as_ref())
+            {
+                one.project = Some(folder.to_owned());
+            }
+        }
+        found.sort_by_key(|one| std::cmp::Reverse(one.last_use));
+        Ok(Self {
+            caches,
+            found,
+            status,
+        })
+    }
+
+    fn clean(mut self, scope: &str) -> Result<u8> {
+        let mut out = io::stdout();
+        if self.found.is_empty() && self.status == 0 {
+            writeln!(out, "No cache layers are kept for {scope}.")?;
+        }
+        for one in &self.found {
+            let size = ByteSize::b(one.bytes);
+            let name = name_of(one);
+            match self.caches.clean(&one.store) {
+                Ok(Cleaning::Removed) => writeln!(out, "Freed {size} of {name}")?,
+                Ok(Cleaning::InUse) => writeln!(out, "Left {size} of {name}: a run is using it")?,
+                Err(error) => {
+                    say(format_args!("cannot remove the layers of {name}: {error}"));
+                    self.status = 1;
+                }
+            }
+        }
+        if let Err(error) = self.caches.finish_cleaning() {
+            say(format_args!("cannot free all of the space: {error}"));
+            self.status = 1;
+        }
+        Ok(self.status)
+    }
+}
+
+fn print_table(found: &[ProjectCaches]) -> io::Result<()> {
+    let mut out = io::stdout();
+    if found.is_empty() {
+        return writeln!(out, "No cache layers are kept.");
+    }
+    let mut row =
+        |size: &str, time: &str, name: &str| writeln!(out, "{size:>10}  {time:20}  {name}");
+    row("SIZE", "LAST USE", "PROJECT")?;
+    for one in found {
+        let mut time = humantime::format_rfc3339_seconds(one.last_use).to_string();
+        if one.is_in_use {
+            time = "in use".to_owned();
+        }
+        row(&ByteSize::b(one.bytes).to_string(), &time, &name_of(one))?;
+    }
+    if found.len() > 1 {
+        writeln!(out, "{:>10}  in all", ByteSize::b(total(found)).to_string())?;
+    }
+    Ok(())
+}
+
+fn print_json(found: &[ProjectCaches]) -> io::Result<()> {
+    let mut projects = Vec::new();
+    for one in found {
+        projects.push(json!({
+            "path": one.project.as_deref().map(Path::to_string_lossy),
+            "bytes": one.bytes,
+            "last_use": humantime::format_rfc3339_seconds(one.last_use).to_string(),
+            "in_use": one.is_in_use,
+            "store": one.store.to_string_lossy(),
+        }));
+    }
+    let whole = json!({ "projects": projects, "bytes": total(found) });
+    writeln!(io::stdout(), "{whole}")
+}
+
+fn total(found: &[ProjectCaches]) -> u64 {
+    found.iter().map(|one| one.bytes).sum()
+}
+
+fn name_of(one: &ProjectCaches) -> String {
+    let Some(project) = &one.project else {
+        let name = one.store.file_name().unwrap_or_default();
+        return format!("{} (path unknown)", printable_path(name.as_ref()));
+    };
+    printable_path(project)
+}
+
+fn printable_path(path: &Path) -> String {
+    printable(&path.to_string_lossy())
+}
