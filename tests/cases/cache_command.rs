@@ -74,6 +74,17 @@ fn clean_stops_at_the_top_of_a_repository() {
 }
 
 #[test]
+fn clean_takes_the_trusted_project_from_a_repository_inside_it() {
+    test(|_| {
+        write("outgate.toml", "");
+        sh("outgate trust --yes").ok();
+        run("", FILL).ok();
+        let cleaned = sh("git init -q inner; cd inner; outgate cache clean");
+        cleaned.says(0, &["Freed 3.0 MiB of /srv/project"]);
+    });
+}
+
+#[test]
 fn clean_takes_a_project_that_has_been_deleted() {
     test(|_| {
         fill_two_projects();

@@ -46,6 +46,18 @@ fn a_uv_tool_is_named() {
 }
 
 #[test]
+fn the_report_names_the_program() {
+    at_each_level(|_| {
+        run("--quiet --report /srv/report.json", CARGO_INSTALL).ok();
+        let report: serde_json::Value = serde_json::from_str(&read("/srv/report.json")).unwrap();
+        assert_eq!(
+            report["installed_in_caches"][0],
+            "/srv/home/.cargo/bin/tool"
+        );
+    });
+}
+
+#[test]
 fn a_quiet_run_and_one_that_keeps_nothing_say_nothing() {
     at_each_level(|_| {
         assert_eq!(run("--quiet", CARGO_INSTALL).ok().err, "");

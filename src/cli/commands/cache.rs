@@ -9,6 +9,7 @@ use outgate_sandbox::{Caches, Cleaning, ProjectCaches, resolve};
 use serde_json::json;
 
 use crate::cli::flags::{Cache, CacheAction};
+use crate::config::project;
 use crate::context::Context;
 use crate::output::{printable, say};
 
@@ -51,9 +52,12 @@ pub(in crate::cli) fn main(arguments: &Cache, context: &Context) -> Result<u8> {
     }
 }
 
-/// The closest folder that has layers, from this one up to the top of its repository.
+/// The trusted project, or else the closest folder with layers, up to the top of the repository.
 fn enclosing_project(context: &Context) -> Result<PathBuf> {
-    let start = context.project()?;
+    let start = context.directory()?;
+    if let Some(trusted) = project::closest_trusted(start, context)? {
+        return Ok(trusted.root);
+    }
     for folder in start.ancestors() {
         if let Some(store) = context.layer_store_of(folder)
             && store.try_exists()?

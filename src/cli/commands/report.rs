@@ -108,6 +108,8 @@ fn to_json(report: Option<&Report>, failure: Option<&anyhow::Error>) -> Value {
     let isolation = report.map(|report| report.isolation.to_string());
     let report = report.unwrap_or(&never_started);
     let tampering: Vec<_> = report.tampering.iter().map(ToString::to_string).collect();
+    let installed = report.installed_in_caches.iter();
+    let installed: Vec<_> = installed.map(|path| path.to_string_lossy()).collect();
     json!({
         "version": VERSION,
         "status": report.status,
@@ -125,6 +127,7 @@ fn to_json(report: Option<&Report>, failure: Option<&anyhow::Error>) -> Value {
         },
         "packages": [],
         "changes": [],
+        "installed_in_caches": installed,
         "tampering": tampering,
     })
 }
