@@ -54,7 +54,9 @@ mod threads;
 
 pub use outgate_matcher::{Host, Unlisted};
 #[cfg(target_os = "linux")]
-pub use outgate_sandbox::{Eviction, EvictionReason, Stopper, enter_if_helper};
+pub use outgate_sandbox::{Eviction, EvictionReason, Stopper};
+#[cfg(target_os = "linux")]
+pub use outgate_snapshot::{Change, ChangeKind, Changes, FileType, Listing, NotSaved, Reason};
 
 #[doc(hidden)]
 pub use crate::cli::main;
@@ -65,3 +67,12 @@ pub use crate::error::Error;
 #[cfg(target_os = "linux")]
 pub use crate::session::{ConnectionGroup, Connections, Report, Session, Tampering, TamperingKind};
 pub use crate::settings::{Isolation, IsolationChoice, Mode, PublishedPort, Settings, Sources};
+
+/// If this process was started as a session's helper, becomes that and never returns.
+///
+/// Call it first in `main`, before any thread is started or file is opened.
+#[cfg(target_os = "linux")]
+pub fn enter_if_helper() {
+    outgate_sandbox::enter_if_helper();
+    outgate_snapshot::enter_if_witness();
+}

@@ -8,6 +8,7 @@ use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{Timestamps, UTIME_NOW, futimens};
@@ -19,12 +20,18 @@ const HEARTBEAT: Timespec = Timespec {
     tv_nsec: 250_000_000,
 };
 
+/// A program that never calls [`enter_if_witness`] would do its own work twice.
+static CAN_BECOME_WITNESS: AtomicBool = AtomicBool::new(false);
+
 /// This program, started again. It ends when this is dropped, or when this process dies.
 #[derive(Debug)]
 pub(crate) struct Witness(Child);
 
 impl Witness {
     pub(crate) fn start(sign_of_life: &File) -> io::Result<Self> {
+        if !CAN_BECOME_WITNESS.load(Ordering::Relaxed) {
+            return Err(io::Error::other("`main` did not call `enter_if_witness`"));
+        }
         let child = Command::new("/proc/self/exe")
             .arg0(NAME)
             .env_clear()
@@ -51,6 +58,7 @@ impl Drop for Witness {
 /// work and never returns. Call it first in `main`.
 pub fn enter_if_witness() {
     if std::env::args_os().next().is_none_or(|name| name != NAME) {
+        CAN_BECOME_WITNESS.store(true, Ordering::Relaxed);
         return;
     }
     let input = io::stdin();

@@ -65,6 +65,16 @@ Examples:
   outgate policy --from-log run.jsonl > policy.toml
   outgate policy --codex ~/.codex/config.toml")]
     Policy(Print),
+    /// Show what a run with --snapshot changed in the project
+    Changes(Changes),
+    /// Take back what a run with --snapshot changed
+    #[command(after_help = "\
+Exits with 0 if all was undone, 1 if a path was left alone, and 2 if outgate could not begin.
+
+Examples:
+  outgate undo
+  outgate undo --run 3 --yes src/main.rs")]
+    Undo(Undo),
     /// Look at this project's outgate.toml, and let it add to your policy
     Trust(Trust),
     /// Make plain commands such as `npm install` run confined
@@ -121,6 +131,46 @@ pub(super) enum CacheAction {
         #[arg(long)]
         all: bool,
     },
+}
+
+#[derive(Args)]
+pub(super) struct Changes {
+    /// The run's number [default: the project's last]
+    pub(super) run: Option<u64>,
+    /// Print one JSON object
+    #[arg(long)]
+    pub(super) json: bool,
+    /// Print a unified diff
+    #[arg(long, conflicts_with = "json")]
+    pub(super) diff: bool,
+    /// List the project's runs
+    #[arg(long, conflicts_with_all = ["run", "diff"])]
+    pub(super) list: bool,
+    /// The project [default: the closest folder that has snapshots]
+    #[arg(long, value_name = "DIR")]
+    pub(super) project: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub(super) struct Undo {
+    /// Undo only these files and folders
+    #[arg(value_name = "PATH")]
+    pub(super) paths: Vec<PathBuf>,
+    /// The run's number [default: the project's last]
+    #[arg(long)]
+    pub(super) run: Option<u64>,
+    /// Do not ask first
+    #[arg(long, short)]
+    pub(super) yes: bool,
+    /// Also undo files that have changed since the run; they are saved first
+    #[arg(long)]
+    pub(super) force: bool,
+    /// Put the old version beside a file that has changed since the run
+    #[arg(long, conflicts_with = "force")]
+    pub(super) as_copy: bool,
+    /// The project [default: the closest folder that has snapshots]
+    #[arg(long, value_name = "DIR")]
+    pub(super) project: Option<PathBuf>,
 }
 
 #[derive(Args, Clone, Default)]

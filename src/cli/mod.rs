@@ -27,7 +27,7 @@ const SERVE_PATIENCE: Duration = Duration::from_secs(1);
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     #[cfg(target_os = "linux")]
-    outgate_sandbox::enter_if_helper();
+    crate::enter_if_helper();
     let wraps_a_command = std::env::args_os()
         .nth(1)
         .is_some_and(|name| name == "run" || name == "run-shim" || name == "bridge");
@@ -97,6 +97,10 @@ fn dispatch(command: Command, context: Context) -> Result<u8> {
         Command::RunShim(shim) => commands::shim::run::main(shim, context),
         #[cfg(target_os = "linux")]
         Command::Report { file } => commands::markdown::main(&file),
+        #[cfg(target_os = "linux")]
+        Command::Changes(arguments) => commands::snapshots::changes::main(&arguments, &context),
+        #[cfg(target_os = "linux")]
+        Command::Undo(arguments) => commands::snapshots::undo::main(&arguments, &context),
         Command::Serve(arguments) => commands::serve::main(&arguments, &context),
         Command::Bridge(arguments) => commands::bridge::main(arguments),
         Command::Check(arguments) => commands::check::main(&arguments, &context),

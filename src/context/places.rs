@@ -127,6 +127,11 @@ impl Context {
         Some(self.state_folder()?.join("scratch"))
     }
 
+    #[cfg(target_os = "linux")]
+    pub(crate) fn snapshots_folder(&self) -> Option<PathBuf> {
+        Some(self.state_folder()?.join("snapshots"))
+    }
+
     /// Where protected paths are saved while a run goes on that has no mounts.
     #[cfg(target_os = "linux")]
     pub(crate) fn save_folder(&self) -> Option<PathBuf> {

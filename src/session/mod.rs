@@ -9,6 +9,7 @@ mod prepared;
 mod protected;
 mod questions;
 mod report;
+mod snapshot;
 mod streams;
 mod tally;
 mod wiring;
@@ -24,6 +25,7 @@ pub(crate) use self::failure::{SandboxFailure, Timing};
 pub(crate) use self::isolation::GIVEN_UP;
 use self::prepared::{FailedWhileRunning, Prepared};
 pub use self::report::{ConnectionGroup, Connections, Report, Tampering, TamperingKind};
+pub(crate) use self::snapshot::snapshot_store;
 use crate::config::{Compiler, Moment};
 use crate::context::Context;
 use crate::error::Error;
@@ -193,14 +195,20 @@ impl Session {
             }
             _ => compiler.compile(&self.settings, &self.context, Moment::Start)?,
         };
+        let snapshot = snapshot::Wanted::by(&self, &command)?;
         let prepared = Prepared::build(self, command, policy, compiler, descriptor_limit)?;
+        let snapshot = snapshot.map(|wanted| wanted.take(&prepared.hidden));
+        let snapshot = snapshot.transpose()?;
 
         // Until here a signal ends this process, which matters if a silent mount holds the start up.
         let signals = match job_control {
             JobControl::Off => None,
             JobControl::WhileRunning | JobControl::UntilExit => Some(Signals::hold()?),
         };
-        let ending = prepared.run(signals.as_ref());
+        let mut ending = prepared.run(signals.as_ref());
+        if let Some(snapshot) = snapshot {
+            snapshot.finish(&mut ending.report);
+        }
         if job_control == JobControl::UntilExit {
             std::mem::forget(signals);
         }

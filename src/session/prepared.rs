@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
@@ -44,6 +44,8 @@ pub(super) struct Prepared {
     protected: ProtectedPaths,
     caches: CacheUpkeep,
     attempt: Attempt,
+    /// The paths that the command cannot read, if a snapshot needs to know them.
+    pub(super) hidden: Vec<PathBuf>,
 }
 
 /// Finishes the log when it is dropped, however the session ends.
@@ -131,6 +133,7 @@ impl Prepared {
         let proxy = questions.attach_to(builder).build();
 
         let caches = CacheUpkeep::new(&settings, &context);
+        let hidden = super::snapshot::hidden_paths(&settings, plan.view());
 
         // The threads start while the kernel builds the sandbox.
         let reloader = reloader(settings, compiler, &context, &plan);
@@ -156,6 +159,7 @@ impl Prepared {
             protected,
             caches,
             attempt,
+            hidden,
         })
     }
 

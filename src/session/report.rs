@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use outgate_matcher::Host;
 use outgate_sandbox::Eviction;
+use outgate_snapshot::Changes;
 
 use crate::settings::Isolation;
 
@@ -30,6 +31,10 @@ pub struct Report {
     pub unreachable: Connections,
     /// The protected paths that did not stay as they were.
     pub tampering: Vec<Tampering>,
+    /// The run's number for `outgate undo`, if a snapshot was taken.
+    pub snapshot: Option<u64>,
+    /// What changed in the project since that snapshot. If it could not be found, a notice says why.
+    pub changes: Option<Changes>,
     /// What did not go as planned, without making the sandbox any more open.
     pub notices: Vec<String>,
     /// The programs that the command installed in a cache layer, where they exist only for

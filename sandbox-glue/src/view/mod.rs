@@ -105,6 +105,21 @@ impl View {
         &self.exposed
     }
 
+    /// The paths whose contents the command is kept from, in whole or in part.
+    pub fn hidden(&self) -> Vec<PathBuf> {
+        let mut hidden = Vec::new();
+        let mut waiting = vec![(PathBuf::from("/"), &self.root)];
+        while let Some((path, location)) = waiting.pop() {
+            for (name, child) in &location.children {
+                waiting.push((path.join(name), child));
+            }
+            if matches!(location.shown, Shown::Hidden | Shown::Redacted(_)) {
+                hidden.push(path);
+            }
+        }
+        hidden
+    }
+
     /// Whether the command can change the machine's own folder at `path`, which must be resolved.
     pub fn is_writable(&self, path: &Path) -> bool {
         let mut location = &self.root;

@@ -83,7 +83,6 @@ pub enum Left {
 
 /// Something to know about a path.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Note {
     /// It has changed since the run, and the old one is at this path.
     CopiedTo(PathBuf),

@@ -24,6 +24,8 @@ pub(super) mod setup;
 pub(super) mod shim;
 mod signals;
 #[cfg(target_os = "linux")]
+pub(super) mod snapshots;
+#[cfg(target_os = "linux")]
 mod summary;
 #[cfg(target_os = "linux")]
 pub(super) mod trust;

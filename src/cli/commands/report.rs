@@ -8,6 +8,7 @@ use anyhow::{Context as _, Result};
 use outgate_matcher::Origin;
 use serde_json::{Value, json};
 
+use super::snapshots;
 use crate::confine;
 use crate::context::Context;
 use crate::session::{ConnectionGroup, Connections, Report};
@@ -126,7 +127,8 @@ fn to_json(report: Option<&Report>, failure: Option<&anyhow::Error>) -> Value {
             "failed": report.failed.count,
         },
         "packages": [],
-        "changes": [],
+        "changes": snapshots::json::changes_in(report),
+        "snapshot": snapshots::json::snapshot_in(report),
         "installed_in_caches": installed,
         "tampering": tampering,
     })

@@ -42,6 +42,7 @@ pub(super) fn confine(command: Vec<OsString>, sources: &Sources, context: Contex
     if output.quiet != Some(true) {
         summary::print(&ending.report);
         super::cache_summary::print(&ending.report);
+        super::snapshots::summary::print(&ending.report);
     }
     for tampering in &ending.report.tampering {
         say(tampering);
