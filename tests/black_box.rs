@@ -75,6 +75,9 @@ mod cases {
     mod teardown;
     mod terminal;
     mod trust;
+    mod undo;
+    mod undo_faults;
+    mod undo_hostile;
     mod unix_clients;
     mod unlisted;
     mod unreadable;

@@ -88,7 +88,10 @@ impl Project {
                 max_added_bytes: self.store.limits.max_size,
                 counters,
             };
-            walk.picture_of(self.root())
+            let picture = walk.picture_of(self.root())?;
+            // A later picture will find these objects, and take them for safe.
+            in_use.objects.flush()?;
+            Ok(picture)
         })
     }
 }

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use rayon::prelude::*;
 use rustix::io::Errno;
@@ -60,6 +60,7 @@ struct Walker<'a> {
     started: i64,
     new_entries: AtomicU64,
     total_bytes: AtomicU64,
+    has_warned_of_rules: AtomicBool,
 }
 
 /// A folder that is being walked.
@@ -103,6 +104,7 @@ impl Walk<'_> {
             started: dir::file_clock(),
             new_entries: AtomicU64::new(0),
             total_bytes: AtomicU64::new(0),
+            has_warned_of_rules: AtomicBool::new(false),
         };
         let node = walker.folder(place).map_err(|trouble| match trouble {
             Trouble::Project(cause) => unreadable(cause),
@@ -186,12 +188,16 @@ impl Walker<'_> {
     }
 
     fn rules_from<'a>(&self, place: Place<'a>, file: Option<&Entry>) -> Result<Option<Rules<'a>>> {
-        if let Some(file) = file
-            && let Some(hash) = file.hash()
-            && Rules::has_room(place.rules, file.stat.size)
-        {
+        let Some((file, hash)) = file.zip(file.and_then(Entry::hash)) else {
+            return Ok(None);
+        };
+        if Rules::has_room(place.rules, file.stat.size) {
             let text = self.walk.objects.read(hash)?;
             return Ok(Some(Rules::new(place.path, &text, place.rules)));
+        }
+        if self.walk.baseline.is_none() && !self.has_warned_of_rules.swap(true, Relaxed) {
+            let path = tree::to_path(&tree::join(place.path, IGNORE_FILE));
+            tracing::warn!("{path:?} has too many rules, so the folders that it ignores are saved");
         }
         Ok(None)
     }
