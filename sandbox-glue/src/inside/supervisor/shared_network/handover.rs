@@ -13,7 +13,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use socket2::Socket;
 
-use super::{ipv4_localhost_for, is_under_way, new_tcp_socket};
+use super::{ipv4_localhost_for, is_under_way, loopback, new_tcp_socket};
 use crate::Destination;
 use crate::channel::{Channel, Event, SocketUse};
 
@@ -52,7 +52,7 @@ impl Handover {
             let _ = socket.set_only_v6(false);
         }
         let launcher = self.launcher.lock();
-        let outcome = socket.connect(&SocketAddr::new(localhost, self.port).into());
+        let outcome = loopback::connect(socket, SocketAddr::new(localhost, self.port));
         if is_under_way(&outcome) {
             let other_end = self.accept_from(own_address(socket)?)?;
             launcher.send_with(&destination, Some(other_end.as_fd()))?;

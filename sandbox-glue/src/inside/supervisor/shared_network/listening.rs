@@ -3,9 +3,7 @@
 //! A copy of a listener would keep it open after the command had closed it. So each is only put into
 //! an epoll set, which the kernel takes it out of when it is closed.
 
-use std::fs::File;
-use std::io::{self, BufRead, BufReader};
-use std::net::SocketAddr;
+use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::PathBuf;
 
@@ -15,7 +13,8 @@ use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use rustix::io::Errno;
 use socket2::{Domain, Socket, Type};
 
-use super::LOOPBACK_DEVICE;
+use super::loopback;
+use super::port_table::listeners_on;
 use crate::inside::supervisor::caller::Caller;
 use crate::inside::supervisor::socket_files::{Reachable, SocketFile};
 
@@ -60,8 +59,8 @@ impl Listening {
             return Err(Errno::NOBUFS.into());
         }
         let address = socket.local_addr()?;
-        let name = if let Some(address) = address.as_socket() {
-            Name::Port(listen_on_loopback(socket, address, backlog, &open)?)
+        let name = if address.as_socket().is_some() {
+            Name::Port(listen_on_loopback(socket, backlog, &open)?)
         } else if let Some(name) = address.as_abstract_namespace() {
             socket.listen(backlog)?;
             Name::Abstract(name.to_vec(), socket.r#type()?)
@@ -119,21 +118,9 @@ impl Listening {
     }
 }
 
-/// Gives the port. Binding to a link-local address changes a socket's device, so that is checked
-/// once the socket can no longer be bound.
-fn listen_on_loopback(
-    socket: &Socket,
-    address: SocketAddr,
-    backlog: i32,
-    own: &HashSet<u64>,
-) -> io::Result<u16> {
-    if address.port() == 0 {
-        socket.bind(&address.into())?;
-    }
-    let bound = socket.local_addr()?.as_socket().ok_or(Errno::INVAL)?;
-    if bound.port() == 0 || socket.device()?.as_deref() != Some(LOOPBACK_DEVICE) {
-        return Err(Errno::ADDRNOTAVAIL.into());
-    }
+/// Gives the port.
+fn listen_on_loopback(socket: &Socket, backlog: i32, own: &HashSet<u64>) -> io::Result<u16> {
+    let bound = loopback::settle(socket)?;
     // With `SO_REUSEPORT`, the command could take clients away from one of the machine's servers.
     if !listeners_on(bound.port())?.is_subset(own) {
         return Err(Errno::ADDRINUSE.into());
@@ -177,30 +164,4 @@ fn listen_on_file(
 fn leads_here(probe: &Socket) -> bool {
     let peer = nix::sys::socket::getsockopt(probe, nix::sys::socket::sockopt::PeerCredentials);
     peer.is_ok_and(|peer| peer.pid() == rustix::process::getpid().as_raw_pid())
-}
-
-/// The inodes' numbers of all TCP listeners on `port`, the machine's included.
-fn listeners_on(port: u16) -> io::Result<HashSet<u64>> {
-    const LISTENING: &str = "0A";
-    let ending = format!(":{port:04X}");
-    let mut found = HashSet::default();
-    for table in ["/proc/net/tcp", "/proc/net/tcp6"] {
-        let file = match File::open(table) {
-            // The machine has no IPv6.
-            Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
-            opened => opened?,
-        };
-        for line in BufReader::new(file).lines().skip(1) {
-            let line = line?;
-            let fields: Vec<_> = line.split_whitespace().collect();
-            // The listeners come first.
-            let [_, local, _, LISTENING, _, _, _, _, _, number, ..] = fields[..] else {
-                break;
-            };
-            if local.ends_with(&ending) {
-                found.insert(number.parse().map_err(io::Error::other)?);
-            }
-        }
-    }
-    Ok(found)
 }

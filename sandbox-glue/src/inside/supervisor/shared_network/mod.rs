@@ -6,6 +6,8 @@
 
 mod handover;
 mod listening;
+mod loopback;
+mod port_table;
 mod unused;
 
 use std::io;
@@ -26,7 +28,6 @@ use crate::plan::Instructions;
 use crate::sys::notify;
 use crate::{Destination, Network};
 
-const LOOPBACK_DEVICE: &[u8] = b"lo";
 const DNS_PORT: u16 = 53;
 const SOCKET_FLAGS: i32 = libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC;
 
@@ -65,7 +66,7 @@ impl SharedNetwork {
                 0 | libc::IPPROTO_TCP,
             ) => {
                 let socket = make(domain)?;
-                tie_to_loopback(&socket)?;
+                loopback::tie(&socket)?;
                 socket
             }
             // A datagram can be sent anywhere without `connect`. Programs take this answer best.
@@ -91,22 +92,23 @@ impl SharedNetwork {
     pub(super) fn listen(&self, call: &Call<'_>) -> io::Result<Reply> {
         let caller = call.caller()?;
         let number = caller.socket_number(call.int(0))?;
-        match self.unused.get(number) {
-            Some(socket) => self
-                .listening
-                .start(&socket, number, call.int(1), &caller)?,
+        match self.unused.get(number)? {
+            Some(socket) => {
+                self.listening
+                    .start(&socket, number, call.int(1), &caller)?;
+                self.unused.remove(number);
+            }
             // A second call would only change the backlog.
             None if self.listening.includes(number) => {}
             None => return Err(Errno::INVAL.into()),
         }
-        self.unused.remove(number);
         Ok(Reply::Done)
     }
 
     pub(super) fn connect(&self, call: &Call<'_>) -> io::Result<Reply> {
         let caller = call.caller()?;
         let number = caller.socket_number(call.int(0))?;
-        let Some(socket) = self.unused.get(number) else {
+        let Some(socket) = self.unused.get(number)? else {
             // Programs repeat a call to learn how it went, and a signal can make the kernel do so.
             if self.unused.was_recently_used(number) {
                 return Ok(Reply::Done);
@@ -166,21 +168,13 @@ impl SharedNetwork {
             IpAddr::V4(_) => ipv4_localhost_for(socket)?,
             IpAddr::V6(_) => Ipv6Addr::LOCALHOST.into(),
         };
-        socket.connect(&SocketAddr::new(localhost, port).into())
+        loopback::connect(socket, SocketAddr::new(localhost, port))
     }
-}
-
-/// Without a capability, the command cannot undo this.
-fn tie_to_loopback(socket: &Socket) -> io::Result<()> {
-    socket.bind_device(Some(LOOPBACK_DEVICE))?;
-    // The machine's algorithm may pace its packets, which halves throughput on loopback.
-    let _ = socket.set_tcp_congestion(b"reno");
-    Ok(())
 }
 
 fn new_tcp_socket() -> io::Result<Socket> {
     let socket = Socket::new(Domain::IPV4, Type::STREAM.nonblocking(), None)?;
-    tie_to_loopback(&socket)?;
+    loopback::tie(&socket)?;
     Ok(socket)
 }
 

@@ -51,8 +51,12 @@ impl Unused {
         Ok(given)
     }
 
-    pub(super) fn get(&self, number: u64) -> Option<Arc<Socket>> {
-        self.0.lock().sockets.get(&number).cloned()
+    /// Only one call at a time gets a socket, because one could undo what another has checked.
+    pub(super) fn get(&self, number: u64) -> io::Result<Option<Arc<Socket>>> {
+        match self.0.lock().sockets.get(&number) {
+            Some(socket) if Arc::strong_count(socket) > 1 => Err(Errno::ALREADY.into()),
+            found => Ok(found.cloned()),
+        }
     }
 
     pub(super) fn remove(&self, number: u64) {
