@@ -19,6 +19,8 @@ pub(crate) const HELPER_NAME: &str = "outgate-init";
 const MOVES_FILES: u32 = 2;
 /// The first Landlock version that covers truncation (Linux 6.2).
 const COVERS_TRUNCATION: u32 = 3;
+/// The first Landlock version that covers `ioctl` on devices (Linux 6.10).
+const COVERS_DEVICES: u32 = 5;
 /// The first Landlock version that covers signals (Linux 6.12).
 const COVERS_SIGNALS: u32 = 6;
 /// The first Landlock version that tells the command's Unix sockets from the machine's (Linux 7.1).
@@ -133,6 +135,11 @@ impl Kernel {
     /// Whether Landlock keeps a file that cannot be written from being truncated.
     pub(crate) fn covers_truncation(self) -> bool {
         self.landlock_abi >= COVERS_TRUNCATION
+    }
+
+    /// Whether Landlock keeps a device that can be neither read nor written from being controlled.
+    pub(crate) fn covers_devices(self) -> bool {
+        self.landlock_abi >= COVERS_DEVICES
     }
 
     /// Whether Landlock keeps signals inside the sandbox.

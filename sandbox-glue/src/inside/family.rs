@@ -1,11 +1,11 @@
 //! The sandbox's processes: how to tell them from others, signal them, and end them all.
 
 use std::io;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill};
 use rustix::io::Errno;
-use rustix::process::{self, Pid, WaitOptions};
+use rustix::process::{self, Pid, PidfdFlags, WaitOptions};
 
 use crate::channel::Recipient;
 use crate::error::During;
@@ -19,6 +19,10 @@ const EVERYONE: nix::unistd::Pid = nix::unistd::Pid::from_raw(-1);
 const MAX_STEPS_UP: usize = 100_000;
 /// The wait for killed processes to end.
 const PAUSE: Duration = Duration::from_micros(200);
+/// After this long, the search for processes goes below the children.
+const SHORT_WAIT: Duration = Duration::from_millis(20);
+/// Processes that trace each other can stay half dead for ever. They run no more code by then.
+const LONG_WAIT: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy)]
 pub(super) enum Family {
@@ -58,7 +62,6 @@ impl Family {
                 };
                 let _ = kill(target, Signal::try_from(signal).ok());
             }
-            // The command can join a group that has members outside.
             Self::Descendants => {
                 let _ = signal_descendants(group, signal);
             }
@@ -80,25 +83,62 @@ impl Family {
     }
 }
 
-/// Only children are killed, because their numbers cannot pass to other processes meanwhile. Their
-/// own children then become this process's.
+/// At first only children are killed, because their numbers cannot pass to other processes
+/// meanwhile. Their own children then become this process's.
 fn end_descendants() {
-    loop {
+    let start = Instant::now();
+    let mut last_change = start;
+    let mut left = Vec::new();
+    while last_change.elapsed() < LONG_WAIT {
         for child in children_of(process::getpid()) {
             let _ = send_signal(child, libc::SIGKILL);
         }
+        // A process that traces its parent can keep that from ending, and so never becomes a child.
+        if start.elapsed() > SHORT_WAIT {
+            let found = kill_descendants();
+            if found != left || found.is_empty() {
+                last_change = Instant::now();
+            }
+            left = found;
+        }
         let mut has_reaped = false;
-        loop {
+        // Such a process can also make orphans without end.
+        let deadline = Instant::now() + SHORT_WAIT;
+        while Instant::now() < deadline {
             match process::wait(WaitOptions::NOHANG) {
                 Ok(Some(_)) => has_reaped = true,
                 Err(Errno::CHILD) => return,
                 _ => break,
             }
         }
-        if !has_reaped {
+        if has_reaped {
+            last_change = Instant::now();
+        } else {
             std::thread::sleep(PAUSE);
         }
     }
+}
+
+/// Gives those that it has killed. Each is held open first, so that no other process is hit.
+fn kill_descendants() -> Vec<Pid> {
+    let mut killed = Vec::new();
+    for member in descendants() {
+        if let Ok(held) = process::pidfd_open(member, PidfdFlags::empty())
+            && is_descendant(member).unwrap_or(false)
+            && process::pidfd_send_signal(held, process::Signal::KILL).is_ok()
+        {
+            killed.push(member);
+        }
+    }
+    killed
+}
+
+/// Whether `group` is this process's, or one that a descendant has made or is about to make.
+pub(super) fn is_own_group(group: Pid) -> bool {
+    let is_in_it = |&member: &Pid| process::getpgid(Some(member)) == Ok(group);
+    group == process::getpid()
+        || is_descendant(group).unwrap_or(false)
+        || descendants().iter().any(is_in_it)
 }
 
 /// Signals the descendants in `group`, or all of them. Fails if there is none.

@@ -45,6 +45,17 @@ const SNAPSHOTS: [u64; 2] = [
     0x5000_9401, // BTRFS_IOC_SNAP_CREATE
     0x5000_9417, // BTRFS_IOC_SNAP_CREATE_V2
 ];
+/// The `ioctl` requests that change a file or folder which is open only for reading. A read-only
+/// mount stops them, and Landlock does not.
+const CHANGES_BY_READERS: [u64; 7] = [
+    0x5000_940e, // BTRFS_IOC_SUBVOL_CREATE
+    0x5000_9418, // BTRFS_IOC_SUBVOL_CREATE_V2
+    0x5000_940f, // BTRFS_IOC_SNAP_DESTROY
+    0x5000_943f, // BTRFS_IOC_SNAP_DESTROY_V2
+    0x4008_941a, // BTRFS_IOC_SUBVOL_SETFLAGS
+    0x4080_6685, // FS_IOC_ENABLE_VERITY
+    0x800c_6613, // FS_IOC_SET_ENCRYPTION_POLICY
+];
 /// The socket families that a network namespace confines. vsock, for one, ignores it.
 const NETWORK_FAMILIES: [i32; 3] = [libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK];
 /// The bits of a socket's type that are not flags.
@@ -80,6 +91,7 @@ const OWNER_REQUESTS: [(libc::c_long, u64); 3] = [
     (libc::SYS_ioctl, 0x8901), // FIOSETOWN
     (libc::SYS_ioctl, 0x8902), // SIOCSPGRP
 ];
+const F_SETSIG: u64 = 10;
 /// The calls that open a file, and the position of their flags.
 const OPENING_CALLS: &[(libc::c_long, u8)] = &[
     #[cfg(target_arch = "x86_64")]
@@ -104,9 +116,7 @@ pub(super) fn filter(instructions: &Instructions) -> Result<BpfProgram, BackendE
     if instructions.level == Level::Landlock {
         refusals.add_for_shared_network()?;
         refusals.add_for_shared_processes(instructions.kernel)?;
-        if !instructions.kernel.covers_truncation() {
-            refusals.add_truncation()?;
-        }
+        refusals.add_for_shared_files(instructions.kernel)?;
     }
 
     let mut first = Cases::default();
@@ -200,19 +210,33 @@ impl Refusals {
         for (call, request) in OWNER_REQUESTS {
             self.forbid(call, [argument(1, Eq, request)?])?;
         }
-        Ok(())
+        // A terminal makes its foreground job the owner by itself, and that job could be the keeper.
+        self.forbid(libc::SYS_fcntl, [argument(1, Eq, F_SETSIG)?])
     }
 
-    /// The ways to empty a file without opening it for writing.
-    fn add_truncation(&mut self) -> Added {
-        self.forbidden.insert(libc::SYS_truncate, Vec::new());
+    /// The ways to change a file or a device without opening it for writing.
+    fn add_for_shared_files(&mut self, kernel: Kernel) -> Added {
+        for request in CHANGES_BY_READERS {
+            self.forbid(libc::SYS_ioctl, [argument(1, Eq, request)?])?;
+        }
+        if kernel.covers_devices() {
+            return Ok(());
+        }
+        // Its flags are in memory.
         self.missing.push(libc::SYS_openat2);
-        let relevant = (libc::O_TRUNC | libc::O_WRONLY | libc::O_RDWR) as u64;
+        // With both bits, a file is opened only for `ioctl`, and Landlock lets that pass.
+        let both = (libc::O_WRONLY | libc::O_RDWR) as u64;
         for &(call, position) in OPENING_CALLS {
-            // With both bits, a file is opened for neither reading nor writing.
-            for flags in [libc::O_TRUNC as u64, relevant] {
-                self.forbid(call, [argument(position, MaskedEq(relevant), flags)?])?;
-            }
+            self.forbid(call, [has_flag(position, both)?])?;
+        }
+        if kernel.covers_truncation() {
+            return Ok(());
+        }
+        self.forbidden.insert(libc::SYS_truncate, Vec::new());
+        let truncate = libc::O_TRUNC as u64;
+        for &(call, position) in OPENING_CALLS {
+            let only_truncates = argument(position, MaskedEq(truncate | both), truncate)?;
+            self.forbid(call, [only_truncates])?;
         }
         Ok(())
     }

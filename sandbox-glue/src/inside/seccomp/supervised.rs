@@ -37,6 +37,8 @@ pub(super) fn filter(instructions: &Instructions) -> BpfProgram {
     cases.add(libc::SYS_socket, HOLD);
     cases.add(libc::SYS_bind, HOLD);
     cases.add_if(libc::SYS_ioctl, Is(1, libc::TIOCGPTPEER as u32), HOLD);
+    cases.add_if(libc::SYS_setpgid, Is(1, 0), ALLOW);
+    cases.add(libc::SYS_setpgid, HOLD);
     // The supervisor has no capability, and so cannot serve a process that is closed to tracing.
     let close_to_tracing = Is(0, libc::PR_SET_DUMPABLE as u32);
     cases.add_if(libc::SYS_prctl, close_to_tracing, fail_with(0));

@@ -127,6 +127,7 @@ impl Duty {
             libc::SYS_listen => network.listen(call),
             libc::SYS_connect => network.connect(call),
             libc::SYS_ioctl => terminals::open_peer(call),
+            libc::SYS_setpgid => signals::judge_joining(call),
             _ => signals::judge(call),
         }
     }

@@ -1,4 +1,4 @@
-//! Keeps signals inside a sandbox that has no PID namespace, where Landlock is too old to do that.
+//! Keeps signals inside a sandbox that has no PID namespace, where Landlock cannot do that.
 //!
 //! These calls name their target by a number, which no other thread can change.
 
@@ -8,7 +8,7 @@ use rustix::io::Errno;
 use rustix::process::{Pid, getpgid};
 
 use super::call::{Call, Reply};
-use crate::inside::family::{is_descendant, signal_descendants};
+use crate::inside::family::{is_descendant, is_own_group, signal_descendants};
 
 pub(super) fn judge(call: &Call<'_>) -> io::Result<Reply> {
     let target = match call.number() {
@@ -19,6 +19,14 @@ pub(super) fn judge(call: &Call<'_>) -> io::Result<Reply> {
         _ => call.int(0),
     };
     if is_descendant(positive(target).ok_or(Errno::PERM)?)? {
+        return Ok(Reply::GoAhead);
+    }
+    Err(Errno::PERM.into())
+}
+
+/// Answers `setpgid`. A member can make the kernel stop or hang up its whole group.
+pub(super) fn judge_joining(call: &Call<'_>) -> io::Result<Reply> {
+    if is_own_group(positive(call.int(1)).ok_or(Errno::INVAL)?) {
         return Ok(Reply::GoAhead);
     }
     Err(Errno::PERM.into())
