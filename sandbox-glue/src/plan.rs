@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::kernel::SocketGuard;
 use crate::lower::mirror::{self, Mirror};
 use crate::lower::mounts::Mounts;
-use crate::lower::{Enforcement, fifos, lower};
+use crate::lower::{Enforcement, fifos, landlock_alone, lower};
 use crate::{Error, Kernel, LayerStore, Level, Network, Rules, View, resolve, wire};
 
 const TEMPORARY_FOLDER_VARIABLES: [&str; 3] = ["TMPDIR", "TMP", "TEMP"];
@@ -73,10 +73,16 @@ impl CheckedPlan {
         if level == Level::Namespaces {
             fifos::cover_for_root(&mut rules.paths);
         }
+        if level == Level::Landlock {
+            landlock_alone::share_memory(&mut rules.paths);
+        }
         let view = View::new(std::mem::take(&mut rules.paths))?;
-        let files = lower(&view, kernel, level)?;
+        let mut files = lower(&view, kernel, level)?;
         let mirror = match level {
-            Level::Landlock => Some(plan_mirror(&view, &mut rules)?),
+            Level::Landlock => {
+                files.to_save.add_dangerous(&view, &rules.kept_absent);
+                Some(plan_mirror(&view, &mut rules)?)
+            }
             Level::Full | Level::Namespaces => {
                 redirect_temporary_files(&mut rules.variables, &view, &rules.directory);
                 None

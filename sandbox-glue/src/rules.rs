@@ -24,6 +24,9 @@ pub struct Rules {
     /// The folder in which protected paths are saved, where no mount can protect them. Runs that
     /// overlap must name the same one, or a later run could save what an earlier one had changed.
     pub save_folder: Option<PathBuf>,
+    /// Protected paths that are too dangerous to leave in place if the command creates them. Where
+    /// paths are saved, these are moved aside even if the caller has been killed.
+    pub kept_absent: Vec<PathBuf>,
     /// What listens inside.
     pub network: Network,
     /// Where the command starts.

@@ -114,6 +114,7 @@ impl Confinement {
         }
         if settings.has_no_namespaces() {
             without_mounts::adjust(&user_settings, context, &mut confinement.rules);
+            confinement.rules.kept_absent = confinement.quarantined.clone();
         }
         Ok(confinement)
     }

@@ -9,7 +9,8 @@ use crate::settings::{Isolation, IsolationChoice, Settings};
 /// What the `landlock` level gives up.
 pub(crate) const GIVEN_UP: &str = "the command can see other processes and the names of hidden \
     files, shares /dev/shm, and can change any file's mode and times; protected paths are put \
-    back only at the end, and git's history is not among them; there is no UDP";
+    back only at the end, and git's index and history are not among them, so it can make git run \
+    its code later; there is no UDP";
 
 /// Turns what was asked for into one level, which [`Settings::level`] then gives.
 pub(super) fn settle(settings: &mut Settings, context: &Context) -> Result<()> {

@@ -131,7 +131,9 @@ impl fmt::Display for Tampering {
             TamperingKind::Unchecked(cause) => {
                 write!(f, "could not be checked after the run: {cause}")
             }
-            TamperingKind::PutBack(None) => f.write_str("was removed, and has been put back"),
+            TamperingKind::PutBack(None) => {
+                f.write_str("was changed or removed, and has been put back")
+            }
             TamperingKind::PutBack(Some(kept_as)) => {
                 let name = kept_as.file_name().unwrap_or_default();
                 write!(

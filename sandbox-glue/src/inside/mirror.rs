@@ -186,6 +186,17 @@ impl<'a> BuiltMirror<'a> {
         }
     }
 
+    fn take_settings_out(&self) {
+        for (folder, entries) in &self.filled {
+            if let Ok(mut cursor) = Cursor::open(folder, Need::Change) {
+                let _ = take_out(entries, &mut cursor);
+            }
+        }
+        for file in &self.files {
+            let _ = fs::remove_file(file);
+        }
+    }
+
     fn locate(&self, place: &Place) -> PathBuf {
         match place {
             Place::Mirrored(path) => under(&self.mirror, path),
@@ -196,13 +207,9 @@ impl<'a> BuiltMirror<'a> {
 
 impl Drop for BuiltMirror<'_> {
     fn drop(&mut self) {
-        for (folder, entries) in &self.filled {
-            if let Ok(mut cursor) = Cursor::open(folder, Need::Change) {
-                let _ = take_out(entries, &mut cursor);
-            }
-        }
-        for file in &self.files {
-            let _ = fs::remove_file(file);
+        // The command may have been able to put links into the temporary folder, or in its place.
+        if !self.mirror.starts_with(&self.temporary) {
+            self.take_settings_out();
         }
         let _ = tree::remove(&self.temporary, &mut Pace::unlimited());
     }

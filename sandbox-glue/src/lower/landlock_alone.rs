@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::grants::{self, Grants};
 use crate::view::{Fixture, Found, Location, Shown};
-use crate::{Error, Sharing, Stage, View, resolve, wire};
+use crate::{Access, Error, PathRules, Rank, Sharing, Stage, View, resolve, wire};
 
 /// POSIX semaphores live here, and no variable moves them. Python's `multiprocessing` needs them.
 const SHARED_MEMORY: &str = "/dev/shm";
@@ -24,6 +24,11 @@ pub(crate) struct PathsToSave {
     /// Paths under those that the command may change after all.
     #[serde(with = "wire::Paths")]
     pub(crate) open: Vec<PathBuf>,
+}
+
+/// The view must show the machine's own folder there, or it would take what is in it for hidden.
+pub(crate) fn share_memory(paths: &mut PathRules) {
+    paths.access(SHARED_MEMORY, Access::Write, Rank::Default);
 }
 
 pub(super) fn lower(view: &View) -> Result<(Grants, PathsToSave), Error> {
@@ -62,9 +67,6 @@ fn grant(grants: &mut Grants, path: &Path, location: &Location) {
     let is_in_closed_folder = grants.closed.iter().any(|folder| path.starts_with(folder));
     match &location.shown {
         Shown::Machine { writable: true } => grants.writable.push(path.to_owned()),
-        Shown::Private(_) if path == Path::new(SHARED_MEMORY) => {
-            grants.writable.push(path.to_owned());
-        }
         Shown::Machine { writable: false } | Shown::Cache { warm: true } if is_in_closed_folder => {
             grants.reopened.push(path.to_owned());
         }
@@ -126,6 +128,15 @@ impl PathsToSave {
         for path in view.exposed() {
             let is_at_the_top = path.parent() == writable_folder_above(grants, path);
             if !is_at_the_top {
+                self.protect(path);
+            }
+        }
+    }
+
+    /// Keeps each of the `paths` as it is, even if it is absent and at the top.
+    pub(crate) fn add_dangerous(&mut self, view: &View, paths: &[PathBuf]) {
+        for path in paths {
+            if view.exposed().contains(path) {
                 self.protect(path);
             }
         }

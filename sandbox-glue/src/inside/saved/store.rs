@@ -4,19 +4,21 @@
 //! has one record, which the first run writes and the last removes. Each run holds a shared lock on it.
 
 use std::ffi::OsString;
-use std::fs::{self, DirBuilder, File, TryLockError};
+use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
 use std::io::{self, Read, Seek, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::open_up;
+use super::folder::open_up;
 use super::tree::Tree;
 
 /// A record starts with this line.
 const FORMAT: &[u8] = b"outgate saved path, version 1\n";
+/// That line and the longest path fit in this.
+const MAX_HEAD_BYTES: u64 = 8192;
 
 pub(super) struct Store {
     folder: PathBuf,
@@ -30,6 +32,15 @@ pub(super) struct Turn<'a>(&'a File);
 pub(super) struct Record {
     path: PathBuf,
     file: File,
+}
+
+/// What another run has saved for a path.
+pub(super) enum Earlier {
+    Nothing,
+    /// That run still goes on.
+    Shared(Tree),
+    /// That run was killed, or failed to put the path back.
+    Abandoned(Tree),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -60,38 +71,38 @@ impl Store {
         Turn(&self.lock)
     }
 
-    /// Gives what a run that still goes on has saved for `path`, or else saves what `read` gives.
-    ///
-    /// Before that, `abandoned` gets what a killed run had saved.
-    pub(super) fn share(
-        &self,
-        path: &Path,
-        read: impl FnOnce() -> io::Result<Tree>,
-        abandoned: impl FnOnce(&Tree),
-    ) -> io::Result<(Tree, Record)> {
-        let _turn = self.wait_for_turn();
+    /// The paths that have a record. Call it during a turn.
+    pub(super) fn paths(&self) -> io::Result<Vec<PathBuf>> {
+        let mut paths = Vec::new();
+        for entry in self.folder.read_dir()? {
+            let mut start = Vec::new();
+            let file = open_or_create(&entry?.path())?;
+            file.take(MAX_HEAD_BYTES).read_to_end(&mut start)?;
+            if let Some(body) = start.strip_prefix(FORMAT)
+                && let Ok((path, _)) = postcard::take_from_bytes::<OsString>(body)
+            {
+                paths.push(path.into());
+            }
+        }
+        paths.sort();
+        Ok(paths)
+    }
+
+    /// Opens or makes the record for `path`, and holds it for this run. Call it during a turn.
+    pub(super) fn record(&self, path: &Path) -> io::Result<(Record, Earlier)> {
         let record_path = self.folder.join(record_name(path));
         let mut record = Record {
             file: open_or_create(&record_path)?,
             path: record_path,
         };
-        let earlier = record.read(path)?;
-        let tree = match (record.file.try_lock(), earlier) {
-            (Err(TryLockError::WouldBlock), Some(tree)) => tree,
+        let earlier = match (record.file.try_lock(), record.read(path)?) {
+            (Ok(()), None) => Earlier::Nothing,
+            (Ok(()), Some(tree)) => Earlier::Abandoned(tree),
+            (Err(TryLockError::WouldBlock), Some(tree)) => Earlier::Shared(tree),
             (Err(error), _) => return Err(error.into()),
-            (Ok(()), earlier) => {
-                if let Some(tree) = earlier {
-                    abandoned(&tree);
-                }
-                let written = read().and_then(|tree| record.write(path, tree));
-                if written.is_err() {
-                    let _ = fs::remove_file(&record.path);
-                }
-                written?
-            }
         };
         record.file.lock_shared()?;
-        Ok((tree, record))
+        Ok((record, earlier))
     }
 }
 
@@ -126,7 +137,7 @@ impl Record {
         }
     }
 
-    fn write(&mut self, path: &Path, tree: Tree) -> io::Result<Tree> {
+    pub(super) fn write(&mut self, path: &Path, tree: Tree) -> io::Result<Tree> {
         let content = Content {
             path: path.into(),
             tree,
@@ -148,7 +159,14 @@ impl Drop for Turn<'_> {
 fn open_or_create(path: &Path) -> io::Result<File> {
     let mut options = File::options();
     options.read(true).write(true).create(true).mode(0o600);
-    options.open(path)
+    match options.open(path) {
+        // Any command can change a mode.
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+            fs::set_permissions(path, Permissions::from_mode(0o600)).map_err(|_| error)?;
+            options.open(path)
+        }
+        outcome => outcome,
+    }
 }
 
 /// Whether the closest folder on the way to `path` that can be looked at is the user's.

@@ -2,17 +2,19 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::fs::{self, File, Permissions};
+use std::fs::{File, Permissions};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::look;
+use super::folder::{Entry, Folder};
 
 const MAX_ENTRIES: usize = 20_000;
 const MAX_BYTES: u64 = 64 << 20;
+/// Each folder on the way takes a descriptor and a part of the stack.
+const MAX_DEPTH: usize = 100;
 const MODE_BITS: u32 = 0o7777;
 
 /// The order of the variants is part of the stored format.
@@ -44,49 +46,70 @@ pub(super) struct Budget {
 impl Tree {
     /// Leaves out what is at the `open` paths.
     pub(super) fn read(path: &Path, open: &[PathBuf], budget: &mut Budget) -> io::Result<Self> {
-        if open.iter().any(|known| known == path) {
+        let (Some(above), Some(name)) = (path.parent(), path.file_name()) else {
+            return Err(io::ErrorKind::InvalidInput.into());
+        };
+        match Folder::at(above)? {
+            Some(folder) => Self::read_entry(folder.entry(name), open, budget, 0),
+            None => Ok(Self::Absent),
+        }
+    }
+
+    fn read_entry(
+        entry: Entry<'_>,
+        open: &[PathBuf],
+        budget: &mut Budget,
+        depth: usize,
+    ) -> io::Result<Self> {
+        if open.contains(&entry.path()) {
             return Ok(Self::Open);
         }
-        let Some(found) = look(path)? else {
+        let Some(found) = entry.look()? else {
             return Ok(Self::Absent);
         };
         budget.spend(found.len())?;
         let mode = found.mode() & MODE_BITS;
         if found.is_symlink() {
-            return Ok(Self::Link(path.read_link()?.into()));
+            return Ok(Self::Link(entry.held_path().read_link()?.into()));
         }
         if found.is_file() {
             return Ok(Self::File {
                 mode,
                 links: found.nlink(),
-                content: content_of(path, found.len())?,
+                content: content_of(entry, found.len())?,
             });
         }
         if !found.is_dir() {
             return Ok(Self::Open);
         }
+        if depth == MAX_DEPTH {
+            let cause = format!("its folders are more than {MAX_DEPTH} deep");
+            return Err(io::Error::other(cause));
+        }
+        let folder = entry.open_folder()?;
         let mut entries = BTreeMap::new();
-        for entry in path.read_dir()? {
-            let entry = entry?;
-            entries.insert(entry.file_name(), Self::read(&entry.path(), open, budget)?);
+        for name in folder.names()? {
+            let name = name?;
+            let tree = Self::read_entry(folder.entry(&name), open, budget, depth + 1)?;
+            entries.insert(name, tree);
         }
         Ok(Self::Folder { mode, entries })
     }
 
     /// What cannot be looked at counts as changed.
-    pub(super) fn is_at(&self, path: &Path) -> bool {
-        self.compare(path).unwrap_or(false)
+    pub(super) fn is_at(&self, entry: Entry<'_>) -> bool {
+        self.compare(entry).unwrap_or(false)
     }
 
-    fn compare(&self, path: &Path) -> io::Result<bool> {
-        let Some(found) = look(path)? else {
+    fn compare(&self, entry: Entry<'_>) -> io::Result<bool> {
+        let Some(found) = entry.look()? else {
             return Ok(matches!(self, Self::Absent | Self::Open));
         };
         let found_mode = found.mode() & MODE_BITS;
         Ok(match self {
             Self::Absent => false,
             Self::Open => true,
-            Self::Link(target) => found.is_symlink() && path.read_link()? == *target,
+            Self::Link(target) => found.is_symlink() && entry.held_path().read_link()? == *target,
             Self::File {
                 mode,
                 links,
@@ -96,19 +119,20 @@ impl Tree {
                     && found_mode == *mode
                     && found.nlink() <= *links
                     && found.len() == content.len() as u64
-                    && content_of(path, found.len())? == *content
+                    && content_of(entry, found.len())? == *content
             }
             Self::Folder { mode, entries } => {
                 if !found.is_dir() || found_mode != *mode {
                     return Ok(false);
                 }
-                for entry in path.read_dir()? {
-                    if !entries.contains_key(&entry?.file_name()) {
+                let folder = entry.open_folder()?;
+                for name in folder.names()? {
+                    if !entries.contains_key(&name?) {
                         return Ok(false);
                     }
                 }
                 let mut saved = entries.iter();
-                saved.all(|(name, entry)| entry.is_at(&path.join(name)))
+                saved.all(|(name, tree)| tree.is_at(folder.entry(name)))
             }
         })
     }
@@ -121,27 +145,27 @@ impl Tree {
         }
     }
 
-    /// Nothing may be at `path`.
-    pub(super) fn write(&self, path: &Path) -> io::Result<()> {
+    /// Nothing may be at `entry`.
+    pub(super) fn write(&self, entry: Entry<'_>) -> io::Result<()> {
         match self {
             Self::Absent | Self::Open => Ok(()),
-            Self::Link(target) => symlink(target, path),
+            Self::Link(target) => symlink(target, entry.held_path()),
             Self::File { mode, content, .. } => {
                 let mut options = File::options();
                 let mut file = options
                     .write(true)
                     .create_new(true)
                     .mode(0o600)
-                    .open(path)?;
+                    .open(entry.held_path())?;
                 file.write_all(content)?;
                 file.set_permissions(Permissions::from_mode(*mode))
             }
             Self::Folder { mode, entries } => {
-                fs::create_dir(path)?;
-                for (name, entry) in entries {
-                    entry.write(&path.join(name))?;
+                let folder = entry.make_folder()?;
+                for (name, tree) in entries {
+                    tree.write(folder.entry(name))?;
                 }
-                fs::set_permissions(path, Permissions::from_mode(*mode))
+                folder.set_mode(*mode)
             }
         }
     }
@@ -163,12 +187,13 @@ impl Budget {
 }
 
 /// Another run's command may swap the file for a link, a FIFO or a larger one meanwhile.
-fn content_of(file: &Path, length: u64) -> io::Result<Vec<u8>> {
+fn content_of(file: Entry<'_>, length: u64) -> io::Result<Vec<u8>> {
     let mut options = File::options();
     options
         .read(true)
         .custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK);
     let mut content = Vec::new();
-    options.open(file)?.take(length).read_to_end(&mut content)?;
+    let opened = options.open(file.held_path())?;
+    opened.take(length).read_to_end(&mut content)?;
     Ok(content)
 }
