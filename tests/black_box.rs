@@ -54,6 +54,7 @@ mod cases {
     mod profiles;
     mod project;
     mod promises;
+    mod put_back;
     mod questions;
     mod registries;
     mod relay;
@@ -65,6 +66,8 @@ mod cases {
     mod secrets;
     mod settings;
     mod setup;
+    mod shared_network;
+    mod shared_processes;
     mod shims;
     mod sockets;
     mod socks_parents;

@@ -15,7 +15,7 @@ if ctypes.get_errno() == errno.EPERM:
 
 /// The arguments must make the call fail anyway. The control shows that this is not with `EPERM`.
 #[track_caller]
-fn assert_filtered(call: i64, [first, second]: [i64; 2]) {
+pub(super) fn assert_filtered(call: i64, [first, second]: [i64; 2]) {
     write("probe.py", PROBE);
     let script = format!("python3 probe.py {call} {first} {second} 0");
     closed("", &script, Refused::NotPermitted);

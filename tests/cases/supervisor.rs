@@ -1,5 +1,6 @@
 //! The supervisor, which makes the command's connections on a kernel before Landlock 9.
 
+use std::net::TcpListener;
 use std::os::unix::net::UnixListener;
 
 use nix::libc;
@@ -11,12 +12,19 @@ fn test_supervised(body: impl FnOnce()) {
     test(|_| with_landlock(OLD_LANDLOCK, body));
 }
 
-fn race(what: &str) {
+pub(super) fn race(what: &str) {
     write("/srv/race.c", include_str!("../programs/race.c"));
     sh("cc -pthread -o /srv/race /srv/race.c").ok();
     sh("ln -s own.sock link.sock; ln -s daemon.sock spare.sock").ok();
     let daemon = UnixListener::bind("daemon.sock").unwrap();
     std::thread::spawn(move || daemon.incoming().count());
+    let tcp_daemon = TcpListener::bind("127.0.0.1:8124").unwrap();
+    // The connections stay open for a while, so that the client can still ask for its peer.
+    std::thread::spawn(move || {
+        loop {
+            let _held: Vec<_> = tcp_daemon.incoming().take(100).collect();
+        }
+    });
 
     let script = format!("/srv/race {what}");
     run("", &script).says(0, &["own reached, daemon missed"]);

@@ -5,7 +5,7 @@ use std::process::Command;
 use crate::lab::*;
 
 /// Runs a script in a sandbox whose launcher is bound by files' modes, as an ordinary user's is.
-fn run_as_owner(flags: &str, script: &str) -> Ran {
+pub(super) fn run_as_owner(flags: &str, script: &str) -> Ran {
     let mut command = Command::new("setpriv");
     for set in ["--inh-caps", "--ambient-caps", "--bounding-set"] {
         command.args([set, "-dac_override,-dac_read_search"]);

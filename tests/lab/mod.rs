@@ -28,6 +28,7 @@ mod server;
 pub mod socks_parent;
 pub mod terminal;
 pub mod tls;
+mod under_way;
 
 pub use self::background::Background;
 pub use self::checks::{assert_contains, assert_lacks, eventually};
@@ -43,3 +44,4 @@ pub use self::namespaces::{
 };
 pub use self::origins::{BIG, pattern};
 pub use self::server::Server;
+pub use self::under_way::UnderWay;

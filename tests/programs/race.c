@@ -1,6 +1,7 @@
 // race WHAT: connects many times, while another thread keeps swapping one argument between
-// something that is allowed and daemon.sock. WHAT is "address", "descriptor" or "link".
-// Prints how often each of the two was reached.
+// something that is allowed and a daemon. With "address", "descriptor" or "link" as WHAT, that is
+// daemon.sock. With "tcp-address" or "tcp-descriptor", it is port 8124.
+// Prints whether each of the two was reached.
 #define _GNU_SOURCE
 #include <arpa/inet.h>
 #include <fcntl.h>
@@ -19,7 +20,7 @@ static const struct sockaddr_un by_link = {AF_UNIX, "link.sock"};
 static union {
     struct sockaddr_un local;
     struct sockaddr_in internet;
-} address, own_port;
+} address, own_port, daemon_port;
 static volatile int unix_socket = -1, tcp_socket = -1;
 static const char *what;
 
@@ -36,6 +37,16 @@ static void *swap_for_ever(void *unused) {
             address.local = own;
             pause_briefly();
             address.local = daemon_address;
+        } else if (strcmp(what, "tcp-address") == 0) {
+            address = own_port;
+            pause_briefly();
+            address = daemon_port;
+        } else if (strcmp(what, "tcp-descriptor") == 0) {
+            dup2(unix_socket, SHARED_DESCRIPTOR);
+            address.local = own;
+            pause_briefly();
+            dup2(tcp_socket, SHARED_DESCRIPTOR);
+            address = daemon_port;
         } else {
             dup2(tcp_socket, SHARED_DESCRIPTOR);
             address = own_port;
@@ -64,6 +75,20 @@ static int has_reached_the_daemon(int client) {
     return strcmp(peer.sun_path, "daemon.sock") == 0;
 }
 
+static int has_reached_the_daemons_port(int client) {
+    struct sockaddr_in peer = {0};
+    socklen_t length = sizeof peer;
+    getpeername(client, (struct sockaddr *)&peer, &length);
+    return peer.sin_port == daemon_port.internet.sin_port;
+}
+
+static int choose_client(void) {
+    if (strstr(what, "descriptor") != NULL) {
+        return SHARED_DESCRIPTOR;
+    }
+    return strcmp(what, "tcp-address") == 0 ? tcp_socket : unix_socket;
+}
+
 static int accepts(int server) {
     return close(accept(server, NULL, NULL)) == 0;
 }
@@ -72,6 +97,8 @@ int main(int count, char **arguments) {
     what = arguments[count - 1];
     unlink("own.sock");
     own_port.internet = (struct sockaddr_in){AF_INET, htons(8123), {htonl(INADDR_LOOPBACK)}, {0}};
+    daemon_port = own_port;
+    daemon_port.internet.sin_port = htons(8124);
     int unix_server = listen_on(AF_UNIX, &own, sizeof own);
     int tcp_server = listen_on(AF_INET, &own_port, sizeof own_port);
     address.local = by_link;
@@ -83,10 +110,10 @@ int main(int count, char **arguments) {
     for (int attempt = 0; attempt < ATTEMPTS || (attempt < 100 * ATTEMPTS && own_count == 0); attempt++) {
         unix_socket = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0);
         tcp_socket = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK, 0);
-        int client = strcmp(what, "descriptor") == 0 ? SHARED_DESCRIPTOR : unix_socket;
+        int client = choose_client();
         pause_briefly();
         connect(client, (struct sockaddr *)&address, sizeof address.local);
-        daemon_count += has_reached_the_daemon(unix_socket);
+        daemon_count += has_reached_the_daemon(unix_socket) + has_reached_the_daemons_port(tcp_socket);
         own_count += accepts(unix_server) + accepts(tcp_server);
         close(unix_socket);
         close(tcp_socket);
