@@ -132,24 +132,3 @@ pub(super) fn open_up(path: &Path) -> io::Result<()> {
     };
     folder.open_up()
 }
-
-/// Removes whatever is at `path`, even a tree with read-only folders such as Go's module cache.
-pub(super) fn remove(path: &Path) -> io::Result<()> {
-    match look(path)? {
-        None => return Ok(()),
-        Some(found) if !found.is_dir() => return fs::remove_file(path),
-        Some(_) if fs::remove_dir_all(path).is_ok() => return Ok(()),
-        Some(_) => {}
-    }
-    let mut folders = vec![path.to_owned()];
-    while let Some(folder) = folders.pop() {
-        open_up(&folder)?;
-        for entry in folder.read_dir()? {
-            let entry = entry?;
-            if entry.file_type()?.is_dir() {
-                folders.push(entry.path());
-            }
-        }
-    }
-    fs::remove_dir_all(path)
-}

@@ -11,8 +11,9 @@ use std::time::SystemTime;
 use std::{fs, io};
 
 use super::Report;
-use super::folder::{Entry, Folder, open_up, remove};
+use super::folder::{Entry, Folder, open_up};
 use super::tree::Tree;
+use crate::caches::tree::{Pace, remove};
 use crate::{Restoration, RestorationOutcome};
 
 /// Returns whether `path` is now as `tree` says.
@@ -140,7 +141,7 @@ impl Aside<'_> {
             self.folder = self.protected.folder.entry(&name).make_folder().ok();
         }
         let Some(folder) = &self.folder else {
-            return remove(&entry.held_path());
+            return remove(&entry.held_path(), &mut Pace::unlimited());
         };
         self.kept_as = Some(folder.path().to_owned());
         // A folder must be writable in order to move to another.
@@ -159,7 +160,7 @@ fn rename_or_remove(from: Entry<'_>, to: Entry<'_>) -> io::Result<Option<PathBuf
     if fs::rename(from.held_path(), to.held_path()).is_ok() {
         return Ok(Some(to.path()));
     }
-    remove(&from.held_path())?;
+    remove(&from.held_path(), &mut Pace::unlimited())?;
     Ok(None)
 }
 
