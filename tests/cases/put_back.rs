@@ -139,12 +139,16 @@ fn a_link_in_place_of_a_folder_on_the_way_is_not_followed() {
 #[test]
 fn a_link_in_place_of_the_temporary_folder_is_not_followed() {
     without_namespaces(|_| {
-        write("/srv/other/.mirror/file", "");
+        write(
+            format!("{HOME}/.npmrc"),
+            "//npm.example.com/:_authToken=x\n",
+        );
+        write("/srv/other/.mirror/srv/home/.npmrc", "");
         let script = "set -e; mkdir temporary
             TMPDIR=$PWD/temporary XDG_STATE_HOME=/proc/none outgate run -- sh -ec '
                 own=$(echo temporary/outgate-*); mv $own moved; ln -s /srv/other $own'";
         sh(script).ok();
-        assert!(exists("/srv/other/.mirror/file"));
+        assert!(exists("/srv/other/.mirror/srv/home/.npmrc"));
         assert_eq!(sh("ls temporary").out, "");
     });
 }
@@ -356,7 +360,7 @@ fn the_mirror_leads_to_no_secret() {
 
         let script = format!("grep -Rs -e hunter2 -e plain ~/ {HOME}");
         let inside = run("", &script);
-        assert_contains(&inside.out, "/.mirror/srv/home/notes:plain");
+        assert_contains(&inside.out, "/mirrors/0/srv/home/notes:plain");
         inside.never_says("hunter2");
         assert_eq!(sh(&script).out.matches("hunter2").count(), 10);
     });
