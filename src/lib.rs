@@ -34,6 +34,8 @@
     )
 )]
 
+#[cfg(target_os = "linux")]
+mod agents;
 mod ask;
 mod cli;
 mod config;

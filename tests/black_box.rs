@@ -6,6 +6,7 @@ mod lab;
 
 mod cases {
     mod admin_clients;
+    mod agents;
     mod bridge;
     mod cache_command;
     mod cache_installs;

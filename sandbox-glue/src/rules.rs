@@ -79,6 +79,11 @@ pub enum Effect {
     Keep,
     /// Makes the folder look warm and writable, while the writes are kept in a layer.
     Cache,
+    /// Shows the machine's folder that is named here, writable, in place of this one, which must exist.
+    ///
+    /// A [`Cache`](Self::Cache) directly under the path appears where that folder has a subfolder of
+    /// its name. Without mounts, the folder is found only through [`Rules::place_variables`].
+    StandIn(PathBuf),
     /// Shows this content in place of a file that holds secrets. The user's rule to read the file
     /// overrides it.
     Redact(Vec<u8>),

@@ -77,6 +77,7 @@ fn read_network(sources: &Sources, settings: &mut Settings) -> Result<()> {
             hosts: vec![hosts.parse().context(usage)?],
             placeholder: None,
             headers: Vec::new(),
+            is_optional: false,
         });
     }
     settings.download_only |= sources.download_only;

@@ -161,7 +161,7 @@ fn apply_limits(limits: &Node, managed: &Settings, user: &mut Settings) -> Resul
                     restrict(limit, "--unlisted", &mut user.unlisted, &[only])?;
                 }
             }
-            "only_managed_paths" if limit.flag()? => reject_opened_paths(limit, user)?,
+            "only_managed_paths" if limit.flag()? => reject_opened_paths(limit, managed, user)?,
             "only_managed_allows" | "only_managed_paths" => {}
             "unlisted" => restrict(limit, "--unlisted", &mut user.unlisted, &choices(limit)?)?,
             "modes" => restrict(limit, "--mode", &mut user.mode, &choices(limit)?)?,
@@ -214,7 +214,20 @@ fn restrict_isolation(limit: &Node, user: &mut Settings) -> Result<()> {
     Ok(())
 }
 
-fn reject_opened_paths(limit: &Node, user: &Settings) -> Result<()> {
+fn reject_opened_paths(limit: &Node, managed: &Settings, user: &Settings) -> Result<()> {
+    // An agent's folder is copied in, and its login is written back.
+    if let Some(agent) = user
+        .agents
+        .iter()
+        .find(|agent| !managed.agents.contains(agent))
+    {
+        bail!(
+            "{:?} cannot be opened for {}: {} allows only its own paths and [agents]",
+            agent.folder,
+            agent.name,
+            limit.origin
+        );
+    }
     if let Some(rule) = user.paths.iter().find(|rule| !rule.action.denies()) {
         bail!(
             "{}: {:?} cannot be opened: {} allows only its own paths",

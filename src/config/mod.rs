@@ -4,6 +4,7 @@
 //! flags, and the administrator's policy. Nothing in the project counts unless the user names it or
 //! has trusted it.
 
+mod agents;
 mod claude;
 mod codex;
 mod compile;

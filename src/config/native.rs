@@ -10,7 +10,7 @@ use outgate_proxy::Credential;
 use super::document::Document;
 use super::node::{Node, Value};
 use super::options::{self, Whereabouts};
-use super::path_entry;
+use super::{agents, path_entry};
 use crate::context::Context;
 use crate::registry;
 use crate::settings::{Choice, CredentialRule, Environment, PathAction, Settings};
@@ -25,6 +25,7 @@ const SECTIONS: &[&str] = &[
     "caches",
     "snapshots",
     "include",
+    "agents",
 ];
 const NETWORK_KEYS: &[&str] = &[
     "domains",
@@ -75,6 +76,7 @@ pub(super) fn read_section(
             "filesystem" => read_filesystem(entry, settings)?,
             "environment" => read_environment(entry, &mut settings.environment)?,
             "credentials" => settings.add_credential(credential(entry)?),
+            "agents" => settings.add_agent(agents::read(entry)?),
             "sandbox" => options::read_sandbox(entry, at, settings)?,
             "output" => options::read_output(entry, at, settings)?,
             "caches" => options::read_caches(entry, settings)?,
@@ -271,6 +273,7 @@ fn credential(entry: &Node) -> Result<CredentialRule> {
         hosts: Vec::new(),
         placeholder: None,
         headers: Vec::new(),
+        is_optional: false,
     };
     let Value::Table(options) = &entry.value else {
         rule.hosts = patterns(entry)?;
@@ -286,13 +289,14 @@ fn credential(entry: &Node) -> Result<CredentialRule> {
                 }
                 rule.placeholder = Some(placeholder.to_owned());
             }
+            "optional" => rule.is_optional = option.flag()?,
             "headers" => {
                 for item in option.one_or_many() {
                     let name = Credential::header_name(item.text()?);
                     rule.headers.push(name.map_err(|error| item.error(error))?);
                 }
             }
-            _ => return Err(option.unknown(&["hosts", "placeholder", "headers"])),
+            _ => return Err(option.unknown(&["hosts", "placeholder", "headers", "optional"])),
         }
     }
     if rule.hosts.is_empty() {

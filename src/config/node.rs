@@ -120,23 +120,23 @@ impl Node {
         self.one_of(T::WORDS)
     }
 
+    pub(super) fn parse<T, E: Display>(&self, parse: impl Fn(&str) -> Result<T, E>) -> Result<T> {
+        let text = self.text()?.trim();
+        parse(text).map_err(|error| {
+            self.error(format_args!(
+                "bad entry {text:?} in `{}`: {error}",
+                self.key
+            ))
+        })
+    }
+
     /// Parses each item of a list of texts.
     pub(super) fn parse_items<T, E: Display>(
         &self,
         parse: impl Fn(&str) -> Result<T, E>,
     ) -> Result<Vec<T>> {
-        let mut values = Vec::new();
-        for item in self.items()? {
-            let text = item.text()?.trim();
-            let value = parse(text).map_err(|error| {
-                item.error(format_args!(
-                    "bad entry {text:?} in `{}`: {error}",
-                    self.key
-                ))
-            })?;
-            values.push(value);
-        }
-        Ok(values)
+        let items = self.items()?.iter();
+        items.map(|item| item.parse(&parse)).collect()
     }
 
     /// Parses `text`, which stands at this node, as the hosts and ports of a rule.

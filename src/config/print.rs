@@ -21,12 +21,21 @@ pub(crate) fn to_toml(settings: &Settings) -> String {
     document.insert("filesystem", filesystem(settings).into());
     document.insert("environment", environment(&settings.environment).into());
     document.insert("credentials", credentials(&settings.credentials).into());
+    document.insert("agents", agents(settings).into());
     document.insert("sandbox", sandbox(settings).into());
     document.insert("output", output(settings).into());
     document.insert("caches", retention(None, settings.caches).into());
     let snapshots = retention(settings.snapshot, settings.snapshots);
     document.insert("snapshots", snapshots.into());
     document.to_string()
+}
+
+fn agents(settings: &Settings) -> Table {
+    let mut table = implicit_table();
+    for agent in &settings.agents {
+        table.insert(&agent.name, super::agents::print(agent).into());
+    }
+    table
 }
 
 fn sandbox(settings: &Settings) -> Table {
@@ -211,7 +220,7 @@ fn credentials(rules: &[CredentialRule]) -> Table {
     let mut table = implicit_table();
     for rule in rules {
         let hosts = array(&rule.hosts);
-        if rule.placeholder.is_none() && rule.headers.is_empty() {
+        if rule.placeholder.is_none() && rule.headers.is_empty() && !rule.is_optional {
             table.insert(&rule.variable, value(hosts));
             continue;
         }
@@ -222,6 +231,9 @@ fn credentials(rules: &[CredentialRule]) -> Table {
         }
         if !rule.headers.is_empty() {
             options.insert("headers", array(&rule.headers).into());
+        }
+        if rule.is_optional {
+            options.insert("optional", true.into());
         }
         table.insert(&rule.variable, value(options));
     }

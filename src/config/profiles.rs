@@ -8,7 +8,10 @@ use super::document::Document;
 use crate::context::Context;
 
 const EXTENSION: &str = "toml";
-const BUILT_IN: &[(&str, &str)] = &[];
+const BUILT_IN: &[(&str, &str)] = &[
+    ("claude", include_str!("built_in/claude.toml")),
+    ("codex", include_str!("built_in/codex.toml")),
+];
 
 /// Where the user's profile of this name would be.
 pub(crate) fn path_of(name: &str, context: &Context) -> Result<Option<PathBuf>> {
@@ -52,8 +55,5 @@ fn choices(name: &str, context: &Context) -> String {
     names.sort();
     names.dedup();
     let advice = format!("write {}/{name}.{EXTENSION}", folder.display());
-    if names.is_empty() {
-        return advice;
-    }
     format!("{advice}, or use one of: {}", names.join(", "))
 }

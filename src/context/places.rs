@@ -149,18 +149,30 @@ impl Context {
         self.layer_store_of(self.project().ok()?)
     }
 
-    /// Where a project's writes to its caches are kept. The name is part of the stored format.
+    /// Where a project's writes to its caches are kept.
     #[cfg(target_os = "linux")]
     pub(crate) fn layer_store_of(&self, project: &Path) -> Option<PathBuf> {
-        const NAME_LENGTH: usize = 40;
-        const ID_LENGTH: usize = 24;
-        let name = project.file_name().unwrap_or_default().to_string_lossy();
-        let is_plain = |c: &char| c.is_ascii_alphanumeric() || "-_".contains(*c);
-        let name: String = name.chars().filter(is_plain).take(NAME_LENGTH).collect();
-        let id = crate::files::digest(project.as_os_str().as_encoded_bytes());
-        let folder = format!("{name}-{}", &id[..ID_LENGTH]);
-        Some(self.caches_folder()?.join(folder))
+        Some(self.caches_folder()?.join(id_of(project)))
     }
+
+    /// Where the agents' folders for this project are kept.
+    #[cfg(target_os = "linux")]
+    pub(crate) fn agents_store(&self) -> Option<PathBuf> {
+        let id = id_of(self.project().ok()?);
+        Some(self.state_folder()?.join("agents").join(id))
+    }
+}
+
+/// The name of a project's folder in one of outgate's stores. It is part of the stored format.
+#[cfg(target_os = "linux")]
+fn id_of(project: &Path) -> String {
+    const NAME_LENGTH: usize = 40;
+    const HASH_LENGTH: usize = 24;
+    let name = project.file_name().unwrap_or_default().to_string_lossy();
+    let is_plain = |c: &char| c.is_ascii_alphanumeric() || "-_".contains(*c);
+    let name: String = name.chars().filter(is_plain).take(NAME_LENGTH).collect();
+    let hash = crate::files::digest(project.as_os_str().as_encoded_bytes());
+    format!("{name}-{}", &hash[..HASH_LENGTH])
 }
 
 #[cfg(test)]

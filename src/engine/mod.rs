@@ -85,6 +85,13 @@ pub(crate) fn credentials(settings: &Settings, context: &Context) -> Result<Vec<
     let mut named = Vec::new();
     for rule in &settings.credentials {
         let variable = rule.variable.clone();
+        if rule.is_optional
+            && context
+                .variable(&variable)
+                .is_none_or(|value| value.is_empty())
+        {
+            continue;
+        }
         let secret = context
             .text_variable(&variable)
             .with_context(|| format!("the credential {variable} is not set in the environment"))?;

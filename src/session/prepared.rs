@@ -20,6 +20,7 @@ use super::streams::Copiers;
 use super::tally::Tally;
 use super::wiring::{PublishedListeners, Wiring};
 use super::{Ending, JobControl, Purpose, Report, Session};
+use crate::agents::{self, LoginKeeper};
 use crate::config::Compiler;
 use crate::confine::{self, Confinement};
 use crate::context::Context;
@@ -40,6 +41,7 @@ pub(super) struct Prepared {
     reload: Trigger,
     terminal: Option<Arc<PrivateTerminal>>,
     log: Option<OpenLog>,
+    logins: Option<LoginKeeper>,
     tally: Arc<Tally>,
     protected: ProtectedPaths,
     caches: CacheUpkeep,
@@ -95,6 +97,7 @@ impl Prepared {
             _ => Confinement::for_command(&command, &settings, &policy, &context)?,
         };
         confinement.rules.descriptor_limit = descriptor_limit;
+        let logins = agents::prepare(&settings, &context, &mut confinement.rules)?;
         let log_file = log.as_ref().map(|log| log.0.path.as_path());
         let own_files = OwnFiles {
             log: log_file,
@@ -108,7 +111,8 @@ impl Prepared {
             attempt.kernel,
         )
         .map_err(|error| attempt.failure(error, Timing::WhilePlanning))?;
-        let mut protected = ProtectedPaths::note(plan.view(), &confinement.quarantined, log_file);
+        let mut protected = ProtectedPaths::note(plan.view(), &confinement.quarantined, log_file)
+            .with_agents_settings(&agents::projects_settings(&settings, &context)?);
         if settings.has_no_namespaces() {
             own_files.check_without_mounts(&plan)?;
             protected = protected.only_absent();
@@ -155,6 +159,7 @@ impl Prepared {
             reload,
             terminal,
             log,
+            logins,
             tally,
             protected,
             caches,
@@ -174,6 +179,7 @@ impl Prepared {
             terminal.restore();
         }
         drop(self.log);
+        drop(self.logins);
 
         let mut report = self.tally.report();
         report.notices = self.sandbox.notices().to_vec();

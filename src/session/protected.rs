@@ -1,6 +1,6 @@
 //! What mounts cannot protect, and is therefore checked after the run.
 
-use std::fs::Permissions;
+use std::fs::{DirEntry, Permissions};
 use std::io;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -16,8 +16,16 @@ pub(super) struct ProtectedPaths(Vec<ProtectedPath>);
 struct ProtectedPath {
     path: PathBuf,
     before: Option<Incarnation>,
-    /// It is too dangerous to leave in place if it appears.
-    is_quarantined: bool,
+    if_it_appears: Response,
+}
+
+#[derive(Clone, Copy)]
+enum Response {
+    Report,
+    /// It is too dangerous to leave in place.
+    MoveAside,
+    /// The same, but Claude Code's own sandbox leaves empty folders there, which do no harm.
+    MoveAsideUnlessEmpty,
 }
 
 /// Tells a file from an earlier one at the same path. An inode's number is reused at once, but its
@@ -37,14 +45,27 @@ impl ProtectedPaths {
             if Some(path.as_path()) != log
                 && let Ok(before) = Incarnation::at(path)
             {
+                let mut if_it_appears = Response::Report;
+                if quarantined.contains(path) {
+                    if_it_appears = Response::MoveAside;
+                }
                 noted.push(ProtectedPath {
                     path: path.clone(),
                     before,
-                    is_quarantined: quarantined.contains(path),
+                    if_it_appears,
                 });
             }
         }
         Self(noted)
+    }
+
+    pub(super) fn with_agents_settings(mut self, paths: &[PathBuf]) -> Self {
+        for protected in &mut self.0 {
+            if paths.contains(&protected.path) {
+                protected.if_it_appears = Response::MoveAsideUnlessEmpty;
+            }
+        }
+        self
     }
 
     /// Leaves those that exist to a sandbox which puts them back itself.
@@ -83,13 +104,28 @@ impl ProtectedPath {
     fn check(&self) -> Option<TamperingKind> {
         let now = despite_modes(&self.path, || Incarnation::at(&self.path));
         match (self.before, now) {
-            (None, Ok(Some(_))) if self.is_quarantined => Some(move_aside(&self.path)),
-            (None, Ok(Some(_))) => Some(TamperingKind::Appeared),
+            (None, Ok(Some(_))) => match self.if_it_appears {
+                Response::Report => Some(TamperingKind::Appeared),
+                Response::MoveAsideUnlessEmpty if holds_only_empty_folders(&self.path) => None,
+                Response::MoveAside | Response::MoveAsideUnlessEmpty => {
+                    Some(move_aside(&self.path))
+                }
+            },
             (Some(before), Ok(Some(now))) if before != now => Some(TamperingKind::Replaced),
             (_, Ok(_)) => None,
             (_, Err(error)) => Some(TamperingKind::Unchecked(error.to_string())),
         }
     }
+}
+
+/// What cannot be listed may hold anything.
+fn holds_only_empty_folders(path: &Path) -> bool {
+    let all_entries = |folder: &Path, fit: &dyn Fn(&Path) -> bool| {
+        let is_folder = folder.symlink_metadata().is_ok_and(|found| found.is_dir());
+        let fits = |entry: io::Result<DirEntry>| entry.is_ok_and(|entry| fit(&entry.path()));
+        is_folder && folder.read_dir().is_ok_and(|mut entries| entries.all(fits))
+    };
+    all_entries(path, &|folder| all_entries(folder, &|_| false))
 }
 
 fn move_aside(path: &Path) -> TamperingKind {

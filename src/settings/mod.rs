@@ -1,5 +1,6 @@
 //! Everything that the layers of configuration add up to.
 
+mod agent;
 mod choice;
 mod isolation;
 mod options;
@@ -12,6 +13,7 @@ use std::sync::Arc;
 use ipnet::IpNet;
 use outgate_matcher::{Origin, Pattern, Requests, Rule, Target, Unlisted};
 
+pub(crate) use self::agent::Agent;
 pub use self::choice::Mode;
 pub(crate) use self::choice::{Breadth, Choice, Inherit, PathAction};
 pub(crate) use self::isolation::IsolationLimit;
@@ -49,6 +51,7 @@ pub struct Settings {
     pub(crate) isolation_limit: Option<IsolationLimit>,
     pub(crate) mode: Option<Mode>,
     pub(crate) paths: Vec<PathRule>,
+    pub(crate) agents: Vec<Agent>,
     pub(crate) environment: Environment,
     pub(crate) publish: Vec<PublishedPort>,
     pub(crate) capture: Option<bool>,
@@ -95,6 +98,8 @@ pub(crate) struct CredentialRule {
     pub(crate) placeholder: Option<String>,
     /// Further headers that may carry it, in lower case.
     pub(crate) headers: Vec<String>,
+    /// It is no error if the variable is not set.
+    pub(crate) is_optional: bool,
 }
 
 #[derive(Clone)]
@@ -183,6 +188,7 @@ impl Settings {
             isolation_limit: None,
             mode: None,
             paths: Vec::new(),
+            agents: Vec::new(),
             environment: Environment::default(),
             publish: Vec::new(),
             capture: None,
@@ -228,6 +234,12 @@ impl Settings {
         }
     }
 
+    /// The last layer that describes an agent decides.
+    pub(crate) fn add_agent(&mut self, agent: Agent) {
+        self.agents.retain(|known| known.name != agent.name);
+        self.agents.push(agent);
+    }
+
     /// A port of the machine leads to one place, which the last layer decides.
     pub(crate) fn add_published(&mut self, ports: &[PublishedPort]) {
         let is_replaced =
@@ -251,6 +263,7 @@ impl Settings {
         };
         known.hosts.extend(rule.hosts);
         known.headers.extend(rule.headers);
+        known.is_optional &= rule.is_optional;
         if rule.placeholder.is_some() {
             known.placeholder = rule.placeholder;
         }

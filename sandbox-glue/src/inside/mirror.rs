@@ -125,6 +125,7 @@ impl<'a> BuiltMirror<'a> {
                 return File::from(file).write_all(content);
             }
             Node::Machine => path.to_owned(),
+            Node::StandIn(folder) => folder.clone(),
             Node::Link(target) => self.locate(target),
             Node::Layer(entries) => self.make_layer(entries, path)?,
         };

@@ -58,7 +58,10 @@ impl Grants {
 
     pub(super) fn allow_what_is_shown(&mut self, path: &Path, location: &Location) {
         match location.shown {
-            Shown::Machine { writable: true } | Shown::Private(_) | Shown::Cache { .. } => {
+            Shown::Machine { writable: true }
+            | Shown::Private(_)
+            | Shown::Cache { .. }
+            | Shown::StandIn(_) => {
                 self.writable.push(path.to_owned());
             }
             Shown::Fixture(Fixture::Device(_) | Fixture::Terminals | Fixture::Proc) => {

@@ -41,6 +41,9 @@ pub(super) fn lower(view: &View) -> Result<(Grants, PathsToSave), Error> {
     let mut to_save = PathsToSave::default();
     let mut outcome = Ok(());
     grants::walk(view, &mut |path, location| {
+        if let Shown::StandIn(folder) = &location.shown {
+            grants.writable.push(folder.clone());
+        }
         if outcome.is_ok() {
             outcome = match writable_folder_above(&grants, path) {
                 Some(folder) => to_save.add(path, location, folder),
@@ -92,7 +95,7 @@ impl PathsToSave {
     fn add(&mut self, path: &Path, location: &Location, folder: &Path) -> Result<(), Error> {
         match &location.shown {
             Shown::Machine { writable: true } => self.open.push(path.to_owned()),
-            Shown::Machine { writable: false } => self.protect(path),
+            Shown::Machine { writable: false } | Shown::StandIn(_) => self.protect(path),
             Shown::Redacted(content) if holds(path, content) => self.protect(path),
             Shown::Hidden if location.found == Found::Nothing => {}
             Shown::Hidden | Shown::Redacted(_) | Shown::Private(Sharing::Owner) => {

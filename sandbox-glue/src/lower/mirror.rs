@@ -46,6 +46,8 @@ pub(crate) enum Node {
     File(Vec<u8>),
     /// A link to the machine's own file or folder.
     Machine,
+    /// A link to another of the machine's folders.
+    StandIn(#[serde(with = "wire::OnePath")] PathBuf),
     /// A link to a place that has moved.
     Link(Place),
     /// A link to the cache's layer, into which these are put.
@@ -120,7 +122,10 @@ impl Lowering<'_> {
                 self.private_folders.push(shown_at);
                 return Some(Place::Private(path));
             }
-            Shown::Cache { .. } | Shown::Redacted(_) | Shown::Fixture(Fixture::File(_)) => shown_at,
+            Shown::Cache { .. }
+            | Shown::StandIn(_)
+            | Shown::Redacted(_)
+            | Shown::Fixture(Fixture::File(_)) => shown_at,
             _ if shown_at == path && holds_substitutes(location) => shown_at,
             _ => return None,
         };
@@ -138,6 +143,7 @@ impl Lowering<'_> {
                 Node::File(content.clone())
             }
             Shown::Cache { .. } => Node::Layer(self.children(location, path)?),
+            Shown::StandIn(folder) => Node::StandIn(folder.clone()),
             Shown::Private(_) => self.link(path),
             Shown::Machine { .. } | Shown::Inherited if location.found == Found::Symlink => {
                 self.link(path)
@@ -200,7 +206,7 @@ fn holds_substitutes(folder: &Location) -> bool {
         Shown::Machine { writable: true } => false,
         Shown::Redacted(_) | Shown::Cache { .. } | Shown::Fixture(Fixture::File(_)) => true,
         // A link may lead to a substitute, and a program that finds a secret closed may give up.
-        Shown::Hidden => true,
+        Shown::Hidden | Shown::StandIn(_) => true,
         _ => holds_substitutes(child),
     })
 }

@@ -49,6 +49,8 @@ pub(crate) enum Source {
     Rebuilt,
     /// A read-only file that stands in for a secret, and so only its owner can read.
     Mask(Vec<u8>),
+    /// Another of the machine's folders, writable.
+    StandIn(#[serde(with = "wire::OnePath")] PathBuf),
     /// An empty writable folder.
     Private(Sharing),
     /// A writable layer, over the machine's folder if `warm`.
@@ -129,11 +131,12 @@ impl Mounts {
             Shown::Hidden => Source::Mask(Vec::new()),
             Shown::Redacted(content) => Source::Mask(content.clone()),
             Shown::Cache { warm } => Source::Layer { warm: *warm },
+            Shown::StandIn(folder) => Source::StandIn(folder.clone()),
             Shown::Private(sharing) => Source::Private(*sharing),
             Shown::Fixture(fixture) => Source::Fixture(fixture.clone()),
         };
         let inside = match source {
-            Source::Layer { .. } => Enclosing::Layer,
+            Source::Layer { .. } | Source::StandIn(_) => Enclosing::Layer,
             _ => Enclosing::Own,
         };
         self.push(path, source, enclosing);
@@ -260,7 +263,11 @@ fn holds_a_secret(folder: &Location) -> bool {
 }
 
 fn is_secret(location: &Location) -> bool {
-    matches!(location.shown, Shown::Hidden | Shown::Redacted(_))
+    // What a stand-in covers may hold secrets too.
+    matches!(
+        location.shown,
+        Shown::Hidden | Shown::Redacted(_) | Shown::StandIn(_)
+    )
 }
 
 #[cfg(test)]

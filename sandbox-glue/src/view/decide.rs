@@ -31,6 +31,8 @@ struct PassedDown {
 enum Contents {
     Machine,
     Cache,
+    /// Denials count here too, because without mounts the machine's own folder can still be reached.
+    StandIn,
     Hidden,
     /// The folder is the sandbox's own, and has none of the machine's entries.
     Own,
@@ -118,6 +120,7 @@ impl Walk<'_> {
                 Shown::Inherited => parent.contents,
                 Shown::Machine { .. } => Contents::Machine,
                 Shown::Cache { .. } => Contents::Cache,
+                Shown::StandIn(_) => Contents::StandIn,
                 _ => Contents::Own,
             };
             shown
@@ -150,6 +153,7 @@ fn substitute(
         Substitute::Fixture(fixture) if has_room => Some(Shown::Fixture(fixture)),
         Substitute::Private(sharing) if has_room && !is_shown => Some(Shown::Private(sharing)),
         Substitute::Fixture(_) | Substitute::Private(_) => None,
+        Substitute::StandIn(folder) => (found == Found::Folder).then_some(Shown::StandIn(folder)),
         Substitute::Redacted(content) => {
             let user_wants_the_original =
                 is_shown && node.read.is_some_and(|ruling| ruling.rank > Rank::Default);
@@ -173,6 +177,7 @@ fn show_from_machine(node: &RuleNode, found: Found, parent: PassedDown, here: Pa
         Contents::Machine => true,
         // Only a rule about writing takes a path out of its cache's layer.
         Contents::Cache => node.write.is_some(),
+        Contents::StandIn => false,
         Contents::Hidden => allows(node.read),
         Contents::Own => allows(node.read) || node.kept,
     };
@@ -198,7 +203,10 @@ impl PassedDown {
     }
 
     fn shows_the_machine(self) -> bool {
-        matches!(self.contents, Contents::Machine | Contents::Cache)
+        matches!(
+            self.contents,
+            Contents::Machine | Contents::Cache | Contents::StandIn
+        )
     }
 }
 

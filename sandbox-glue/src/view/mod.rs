@@ -67,6 +67,8 @@ pub(crate) enum Shown {
     Cache {
         warm: bool,
     },
+    /// Another of the machine's folders, writable.
+    StandIn(#[serde(with = "wire::OnePath")] PathBuf),
     /// An empty writable folder.
     Private(Sharing),
     Fixture(Fixture),

@@ -62,6 +62,7 @@ pub(super) struct Ruling {
 pub(super) enum Substitute {
     Private(Sharing),
     Cache,
+    StandIn(PathBuf),
     Redacted(Vec<u8>),
     Fixture(Fixture),
 }
@@ -110,6 +111,10 @@ impl RuleTree {
             Effect::Cache => {
                 let node = self.resolved_node(path);
                 node.substitute.get_or_insert(Substitute::Cache);
+            }
+            Effect::StandIn(folder) => {
+                let folder = self.survey.resolve(&folder).path;
+                self.substitute(path, Substitute::StandIn(folder));
             }
             Effect::Redact(content) => {
                 self.add_access(path, Access::DenyWrite, Rank::Default);

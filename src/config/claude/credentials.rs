@@ -110,6 +110,7 @@ fn mask(
                 hosts: hosts.parse_items(str::parse)?,
                 placeholder: None,
                 headers: Vec::new(),
+                is_optional: false,
             }));
         }
         Some(_) if is_whole_value => "it is not set, so there is nothing to mask",

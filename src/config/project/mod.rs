@@ -22,6 +22,7 @@ const FORBIDDEN_KEYS: &[&str] = &[
     "include.claude",
     "network.ask_command",
     "sandbox.project",
+    "agents",
     "caches",
     "snapshots.max_age",
     "snapshots.max_size",

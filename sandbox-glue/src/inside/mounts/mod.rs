@@ -127,6 +127,7 @@ fn take_early(mount: &Mount) -> io::Result<Option<OwnedFd>> {
             Enclosing::Rebuilt,
         ) => return Ok(None),
         (Source::Machine { writable, .. }, _) => copy_of_machines(&open(&mount.path)?, *writable)?,
+        (Source::StandIn(folder), _) => copy_of_machines(&open(folder)?, true)?,
         // A device works on a read-only mount, and its mode and owner cannot be changed there.
         (Source::Fixture(Fixture::Device(device)), _) => {
             copy_restricted(&open(device)?, READ_ONLY)?
@@ -172,7 +173,7 @@ impl<'a> Assembly<'a> {
                 Some(tree) => tree,
                 None => copy_of_machines(&open(&mount.path)?, *writable)?,
             },
-            Source::Layer { .. } | Source::Fixture(Fixture::Device(_)) => self
+            Source::Layer { .. } | Source::StandIn(_) | Source::Fixture(Fixture::Device(_)) => self
                 .taken
                 .remove(mount.path.as_path())
                 .ok_or(io::ErrorKind::NotFound)?,
