@@ -1,13 +1,24 @@
-name: Install outgate
-description: Build outgate, put it on the PATH and set up the runner, so that later steps reach only the hosts you name.
+name: outgate
+description: Install outgate, and run a script that reaches only the hosts you name.
 
 inputs:
+  run:
+    description: A bash script to run in the sandbox. Its report goes into the job's summary. Without it, outgate is only installed.
+    default: ""
+  flags:
+    description: The flags of `outgate run` for that script, separated by white space and without quotes.
+    default: ""
   cache:
     description: Keep the binary in the repository's Actions cache. Either true or false.
     default: "true"
   setup:
     description: Run `outgate setup`, which installs an AppArmor profile where one is needed. Either true or false.
     default: "true"
+
+outputs:
+  report:
+    description: The path of the script's report, as JSON.
+    value: ${{ steps.run.outputs.report }}
 
 runs:
   using: composite
@@ -49,3 +60,12 @@ runs:
       env:
         ROOT: ${{ steps.prepare.outputs.root }}
         SETUP: ${{ inputs.setup }}
+
+    - name: Run the script
+      id: run
+      if: inputs.run != ''
+      shell: bash
+      run: '"$GITHUB_ACTION_PATH/packaging/github/run"'
+      env:
+        RUN: ${{ inputs.run }}
+        FLAGS: ${{ inputs.flags }}

@@ -17,6 +17,6 @@ jobs:
           persist-credentials: false
       - uses: ./tools/outgate
         with:
-          cache: true
-      - run: outgate run --registry npm --download-only -- npm ci
+          flags: --registry npm --download-only --fail-on-block
+          run: npm ci
       - run: outgate run -- npm test

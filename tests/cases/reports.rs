@@ -141,3 +141,19 @@ fn a_report_can_be_printed_as_markdown_in_which_the_commands_text_stays_text() {
         sh("outgate report report.json").says(0, &rows);
     });
 }
+
+#[test]
+fn the_github_action_writes_the_summary_even_if_the_step_fails() {
+    test(|_| {
+        write_program("/srv/step", include_str!("../../packaging/github/run"));
+        let mut step = std::process::Command::new("/srv/step");
+        step.env("RUNNER_TEMP", ROOT);
+        step.env("GITHUB_OUTPUT", "/srv/output");
+        step.env("GITHUB_STEP_SUMMARY", "/srv/summary");
+        step.env("FLAGS", "--allow *.example.com\n--fail-on-block");
+        step.env("RUN", format!("curl -s www.example.com\n{BLOCK}"));
+        Ran::of(&mut step).says(123, &["reached"]);
+        assert_contains(&read("/srv/summary"), "| `example.org:80` | 1 |");
+        assert_contains(&read("/srv/output"), "report=/srv/outgate.");
+    });
+}

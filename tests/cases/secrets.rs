@@ -168,8 +168,12 @@ fn a_store_of_the_users_that_cannot_be_listed_stops_the_run() {
 #[test]
 fn tokens_in_the_accounts_home_are_left_out_while_home_names_another() {
     test(|_| {
-        write("/srv/passwd", "root:x:0:0::/srv/account:/bin/sh\n");
-        sh("mount --bind /srv/passwd /etc/passwd").ok();
+        let user = rustix::process::getuid().as_raw();
+        write(
+            "/srv/passwd",
+            format!("me:x:{user}:0::/srv/account:/bin/sh\n"),
+        );
+        rustix::mount::mount_bind("/srv/passwd", "/etc/passwd").unwrap();
         let settings = "fund=false\n//npm.example.com/:_authToken=hunter2\n";
         write("/srv/account/.npmrc", settings);
         let script = "cat /srv/account/.npmrc";
