@@ -16,7 +16,8 @@ pub(crate) enum Supervision {
     Possible,
     /// Reaching into another process takes a capability, which only a user namespace gives.
     OnlyInNamespaces,
-    /// Descriptors cannot be copied from another process, which only the `landlock` level can spare.
+    /// Descriptors cannot be copied from another process, or its memory can be read only through
+    /// /proc, which only the `landlock` level can spare.
     OnlyWithoutNamespaces,
     /// A process can have only one supervisor, and this one has one already.
     Taken,
@@ -85,7 +86,10 @@ fn try_the_calls() -> io::Result<Supervision> {
     };
     let mut copy = [0];
     let buffers = &mut [IoSliceMut::new(&mut copy)];
-    process_vm_readv(nix::unistd::getpid(), buffers, &[wanted])?;
+    match process_vm_readv(nix::unistd::getpid(), buffers, &[wanted]) {
+        Err(nix::Error::EPERM) => return Ok(Supervision::OnlyWithoutNamespaces),
+        outcome => outcome?,
+    };
 
     let copied = pidfd_open(getpid(), PidfdFlags::empty())
         .and_then(|process| pidfd_getfd(process, listener.as_raw_fd(), PidfdGetfdFlags::empty()));

@@ -155,3 +155,15 @@ fn in_a_container_doctor_says_what_works_and_what_would_raise_it() {
         doctor().says(1, &parts);
     });
 }
+
+#[test]
+fn landlock_works_under_the_filter_of_docker_20() {
+    in_a_container(|| {
+        refusing(libc::SYS_process_vm_readv, || {
+            let flags = "--isolation best --allow www.example.com";
+            run(flags, "curl -sS www.example.com").says(0, &["reached"]);
+            let direct = super::network::fetch_directly("127.0.0.1");
+            closed(flags, &direct, Refused::NoConnection);
+        });
+    });
+}

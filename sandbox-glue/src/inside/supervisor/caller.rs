@@ -7,6 +7,7 @@ use std::ffi::OsStr;
 use std::io::{self, IoSlice, IoSliceMut};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
@@ -84,7 +85,15 @@ impl Caller {
             len: buffer.len(),
         };
         let thread = nix::unistd::Pid::from_raw(self.thread.as_raw_pid());
-        let copied = process_vm_readv(thread, &mut [IoSliceMut::new(buffer)], &[wanted])?;
+        let copied = match process_vm_readv(thread, &mut [IoSliceMut::new(buffer)], &[wanted]) {
+            // Docker before version 23 refuses that call, and allows this slower way.
+            Err(nix::Error::EPERM) => {
+                let memory = std::fs::File::open(format!("/proc/{thread}/mem"))?;
+                let copied = memory.read_at(buffer, address as u64);
+                copied.map_err(|_| Errno::FAULT)?
+            }
+            copied => copied?,
+        };
         if copied < wanted.len {
             return Err(Errno::FAULT.into());
         }
