@@ -240,7 +240,7 @@ fn old_runs_go_and_one_that_is_going_on_stays() {
 fn the_oldest_runs_make_room() {
     test(|_| {
         limit("max_size = \"1MiB\"");
-        let rewrite = "head -c 200k /dev/urandom >a";
+        let rewrite = "head -c 220k /dev/urandom >a";
         for _ in 0..4 {
             run("--snapshot", rewrite).ok().never_says("oldest");
         }
