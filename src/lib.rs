@@ -44,6 +44,8 @@ mod confine;
 mod context;
 mod engine;
 mod error;
+#[cfg(target_os = "linux")]
+mod explain;
 mod files;
 mod memory;
 mod output;
@@ -66,6 +68,8 @@ pub use crate::cli::main;
 pub use crate::config::reprint;
 pub use crate::context::Context;
 pub use crate::error::Error;
+#[cfg(target_os = "linux")]
+pub use crate::explain::{Refusal, RefusalKind, Refusals};
 #[cfg(target_os = "linux")]
 pub use crate::session::{ConnectionGroup, Connections, Report, Session, Tampering, TamperingKind};
 pub use crate::settings::{Isolation, IsolationChoice, Mode, PublishedPort, Settings, Sources};

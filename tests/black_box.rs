@@ -24,6 +24,7 @@ mod cases {
     mod draining;
     mod every_level;
     mod exchanges;
+    mod explain;
     mod fail_closed;
     mod files;
     mod fronting;

@@ -72,6 +72,8 @@ pub(crate) enum SocketUse {
     SocketRequests,
     /// A channel on which init sends each of the command's connections, with its destination.
     Connections,
+    /// A channel on which init sends what a watched command has tried.
+    Attempts,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]

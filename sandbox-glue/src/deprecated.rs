@@ -87,6 +87,7 @@ impl Plan {
             network: self.network,
             kernel,
             level,
+            watch: None,
         };
         Ok(CheckedPlan {
             view: self.view,

@@ -162,6 +162,14 @@ impl Kernel {
         }
     }
 
+    /// Why a command at `level` cannot be [watched](crate::Rules::is_watched), if that is so.
+    pub fn obstacle_to_watching(self, level: Level) -> Option<&'static str> {
+        if self.forbids_mounts() && level != Level::Landlock {
+            return Some("a nested sandbox has no /proc of its own to watch with");
+        }
+        self.supervision.obstacle(level)
+    }
+
     pub(crate) fn usable_landlock(self) -> ABI {
         known_abi(self.landlock_abi)
     }

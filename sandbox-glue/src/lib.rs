@@ -24,6 +24,7 @@
 //! ends its processes itself, and the keeper puts the protected paths back afterwards.
 #![cfg(target_os = "linux")]
 
+mod attempts;
 mod caches;
 mod channel;
 mod deprecated;
@@ -49,6 +50,7 @@ mod sys;
 mod view;
 mod wire;
 
+pub use attempts::{Attempt, Attempts, Purpose};
 pub use caches::{
     CacheLimits, CacheUse, Caches, Cleaning, Eviction, EvictionReason, ProjectCaches,
 };
@@ -69,4 +71,4 @@ pub use rules::{Access, Effect, LayerStore, Network, PathRules, Rank, Rules, Sha
 pub use signals::Signals;
 pub use stopper::Stopper;
 pub use streams::Streams;
-pub use view::View;
+pub use view::{Standing, View};

@@ -11,6 +11,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use crate::Attempts;
 use crate::channel::{Channel, IpVersion, SocketUse};
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
@@ -31,6 +32,8 @@ pub struct Listeners {
     pub inner: Option<Inner>,
     /// At [`Level::Landlock`](crate::Level), this takes the place of all the listeners above.
     pub connections: Option<Connections>,
+    /// What the command tries, if it is [watched](crate::Rules::is_watched).
+    pub attempts: Option<Attempts>,
 }
 
 /// The command's connections, where it has no network of its own to listen in.
@@ -65,6 +68,7 @@ impl Listeners {
             SocketUse::Dns => self.dns.push(socket.into()),
             SocketUse::Forward(port) => self.forwards.push((port, socket.into())),
             SocketUse::SocketRequests => self.inner = Some(Inner(Mutex::new(socket.into()))),
+            SocketUse::Attempts => self.attempts = Some(Attempts(socket.into())),
             SocketUse::Connections => self.connections = Some(Connections(socket.into())),
         }
     }

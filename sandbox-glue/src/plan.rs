@@ -45,6 +45,16 @@ pub(crate) struct Instructions {
     pub(crate) network: Network,
     pub(crate) kernel: Kernel,
     pub(crate) level: Level,
+    pub(crate) watch: Option<Watch>,
+}
+
+/// What init needs in order to tell which of the command's calls are refused.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Watch {
+    pub(crate) view: View,
+    /// Where the keeper has built the mirror.
+    #[serde(with = "wire::MaybePath")]
+    pub(crate) mirror: Option<PathBuf>,
 }
 
 impl Instructions {
@@ -89,6 +99,11 @@ impl CheckedPlan {
             }
         };
         let has_layers = mirror.is_some() || files.mounts.as_ref().is_some_and(Mounts::has_layers);
+        let is_watched = rules.is_watched && kernel.obstacle_to_watching(level).is_none();
+        let watch = is_watched.then(|| Watch {
+            view: view.clone(),
+            mirror: None,
+        });
         let instructions = Instructions {
             command,
             environment: rules.variables.into_iter().collect(),
@@ -104,6 +119,7 @@ impl CheckedPlan {
             network: rules.network,
             kernel,
             level,
+            watch,
         };
         Ok(Self { view, instructions })
     }

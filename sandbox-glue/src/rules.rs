@@ -42,6 +42,10 @@ pub struct Rules {
     pub program_places: Vec<PathBuf>,
     /// The command's soft limit on descriptors, if it is not to inherit the launcher's.
     pub descriptor_limit: Option<u64>,
+    /// Whether the launcher gets the command's [`Attempts`](crate::Attempts), which slows it down.
+    ///
+    /// This has no effect if the kernel has an [obstacle](crate::Kernel::obstacle_to_watching).
+    pub is_watched: bool,
 }
 
 /// Where the command's writes to its caches go.

@@ -155,13 +155,17 @@ fn apply_limits(limits: &Node, managed: &Settings, user: &mut Settings) -> Resul
         match limit.key.as_str() {
             "only_managed_allows" if limit.flag()? => {
                 drop_allows(limit, user)?;
+                user.locks.hosts = Some(limit.origin.to_string());
                 // Reporting or asking would let unlisted hosts through all the same.
                 if limits.entry("unlisted").is_none() {
                     let only = managed.unlisted.unwrap_or_default();
                     restrict(limit, "--unlisted", &mut user.unlisted, &[only])?;
                 }
             }
-            "only_managed_paths" if limit.flag()? => reject_opened_paths(limit, managed, user)?,
+            "only_managed_paths" if limit.flag()? => {
+                reject_opened_paths(limit, managed, user)?;
+                user.locks.paths = Some(limit.origin.to_string());
+            }
             "only_managed_allows" | "only_managed_paths" => {}
             "unlisted" => restrict(limit, "--unlisted", &mut user.unlisted, &choices(limit)?)?,
             "modes" => restrict(limit, "--mode", &mut user.mode, &choices(limit)?)?,

@@ -59,6 +59,10 @@ pub(super) fn apply(policy: &Node, managed: &Settings, user: &mut Settings) {
             pins.warn(setting);
         }
         user.publish.clone_from(&managed.publish);
+        user.locks.publish = Some(setting.origin.to_string());
+    }
+    if let Some(setting) = policy.get("sandbox.project") {
+        user.locks.project = Some(setting.origin.to_string());
     }
 }
 

@@ -87,6 +87,27 @@ pub(super) fn inherited(
     Ok(variables)
 }
 
+/// Why the command did not get one of the user's variables.
+pub(crate) enum Dropped {
+    Excluded,
+    NotInherited,
+    Secret,
+}
+
+/// `name` is that of a variable which [`inherited`] left out.
+pub(crate) fn why_dropped(name: &str, settings: &Settings) -> Dropped {
+    let wishes = &settings.environment;
+    let fits = |patterns: &[String]| glob_set(patterns).is_ok_and(|globs| globs.is_match(name));
+    let is_included = wishes.include_only.is_empty() || fits(&wishes.include_only);
+    if fits(&wishes.exclude) {
+        Dropped::Excluded
+    } else if is_included && is_inherited(name, wishes.inherit.unwrap_or_default()) {
+        Dropped::Secret
+    } else {
+        Dropped::NotInherited
+    }
+}
+
 fn is_inherited(name: &str, inherit: Inherit) -> bool {
     match inherit {
         Inherit::All => true,

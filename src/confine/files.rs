@@ -8,6 +8,7 @@ use anyhow::{Context as _, Result};
 use outgate_sandbox::{Access, Effect, PathRules, Rank, Rules, Sharing, resolve};
 
 use super::git::{self, Commits};
+use super::user_rules::UsersDenial;
 use super::{caches, trust, user_rules};
 use crate::context::Context;
 use crate::settings::{Mode, Settings};
@@ -50,6 +51,7 @@ pub(super) fn add_project(
     settings: &Settings,
     context: &Context,
     paths: &mut PathRules,
+    denials: &mut Vec<UsersDenial>,
 ) -> Result<Vec<PathBuf>> {
     let project = context.project()?;
     let mode = settings.mode.unwrap_or_default();
@@ -73,7 +75,7 @@ pub(super) fn add_project(
     if let Some(work_tree) = git::work_tree(project, context) {
         paths.add(work_tree, Effect::Keep);
     }
-    user_rules::add(&settings.paths, project, &writable, context, paths)?;
+    *denials = user_rules::add(&settings.paths, project, &writable, context, paths)?;
     if mode == Mode::FullAccess {
         return Ok(Vec::new());
     }

@@ -31,12 +31,16 @@ use outgate_proxy::{Authority, Credential};
 use outgate_sandbox::{Access, LayerStore, Rank, Rules};
 
 use self::broker::Broker;
+pub(crate) use self::environment::{Dropped, why_dropped};
+pub(crate) use self::git::ClosestRepository;
 use self::reach::ProjectsReach;
 pub(crate) use self::reach::user_settings;
 pub(crate) use self::secrets::stores_touched_by;
 pub(crate) use self::trial::check_what_a_trial_misses;
 use self::trust::RootsForHosts;
-pub(crate) use self::user_rules::{reject_symlinks, writable_roots};
+pub(crate) use self::user_rules::{
+    UsersDenial, controls_containers, reject_symlinks, writable_roots,
+};
 use crate::context::Context;
 use crate::engine;
 use crate::registry::{Manager, UserSettings};
@@ -59,6 +63,8 @@ pub(crate) struct Confinement {
     pub(crate) forwards: BTreeMap<u16, Target>,
     /// Protected paths that are too dangerous to leave in place if the command creates them.
     pub(crate) quarantined: Vec<PathBuf>,
+    /// Which rule closed which paths.
+    pub(crate) denials: Vec<UsersDenial>,
 }
 
 impl Confinement {
@@ -82,7 +88,12 @@ impl Confinement {
         rules.project = Some(context.project()?.to_owned());
         rules.program_places = caches::program_places(settings, context);
         files::add_basics(settings, context, &mut rules.paths);
-        confinement.quarantined = files::add_project(settings, context, &mut rules.paths)?;
+        confinement.quarantined = files::add_project(
+            settings,
+            context,
+            &mut rules.paths,
+            &mut confinement.denials,
+        )?;
 
         let user_settings = user_settings(settings, context)?;
         let mut broker = Broker::new(settings, policy, context, &user_settings);

@@ -1,5 +1,6 @@
 //! The rules about paths that come from flags and policy files.
 
+use std::collections::BTreeSet;
 use std::fs::FileType;
 use std::io::ErrorKind;
 use std::os::unix::fs::FileTypeExt;
@@ -16,6 +17,12 @@ const CONTAINER_ENGINES: &[&str] = &["docker", "podman", "containerd", "crio", "
 /// The file that a hidden project shows.
 const NOTE_NAME: &str = ".hidden-by-outgate";
 
+/// A denial from a flag or a policy file, with the paths that it covered at the start.
+pub(crate) struct UsersDenial {
+    pub(crate) rule: PathRule,
+    pub(crate) paths: BTreeSet<PathBuf>,
+}
+
 /// Adds `rules`, whose paths may be relative to `project`. `writable` is what [`writable_roots`] gave.
 pub(super) fn add(
     rules: &[PathRule],
@@ -23,7 +30,7 @@ pub(super) fn add(
     writable: &[PathBuf],
     context: &Context,
     paths: &mut PathRules,
-) -> Result<()> {
+) -> Result<Vec<UsersDenial>> {
     let denials = globs::expand(rules, project, context)?;
     globs::reject_locked_folders(&denials, writable)?;
     for denial in &denials {
@@ -44,7 +51,17 @@ pub(super) fn add(
         }
         add_opening(rule, path, writable, paths).with_context(describe)?;
     }
-    Ok(())
+    Ok(denials.into_iter().map(UsersDenial::from).collect())
+}
+
+impl From<Covered<'_>> for UsersDenial {
+    fn from(mut covered: Covered<'_>) -> Self {
+        covered.paths.append(&mut covered.unsearched);
+        Self {
+            rule: covered.rule.clone(),
+            paths: covered.paths,
+        }
+    }
 }
 
 /// A hidden project in a hidden folder would not exist at all, and the command could not start
@@ -170,7 +187,7 @@ fn add_socket(
 ) -> Result<()> {
     ensure!(kind.is_socket(), "this is not a Unix socket");
     let name = real_path.to_string_lossy();
-    if CONTAINER_ENGINES.iter().any(|engine| name.contains(engine)) {
+    if controls_containers(real_path) {
         tracing::warn!(
             "{name} controls a container engine such as Docker: \
              through it the command can do all that the engine can, as root"
@@ -178,6 +195,11 @@ fn add_socket(
     }
     paths.add(path, Effect::Socket);
     Ok(())
+}
+
+pub(crate) fn controls_containers(socket: &Path) -> bool {
+    let name = socket.to_string_lossy();
+    CONTAINER_ENGINES.iter().any(|engine| name.contains(engine))
 }
 
 fn add_device(

@@ -24,6 +24,7 @@ use crate::agents::{self, LoginKeeper};
 use crate::config::Compiler;
 use crate::confine::{self, Confinement};
 use crate::context::Context;
+use crate::explain::{Explainer, HookCheck, Scene};
 use crate::output::Log;
 use crate::reload::{Reloader, Trigger};
 use crate::settings::Settings;
@@ -45,6 +46,8 @@ pub(super) struct Prepared {
     tally: Arc<Tally>,
     protected: ProtectedPaths,
     caches: CacheUpkeep,
+    explainer: Option<Explainer>,
+    hooks: Option<HookCheck>,
     attempt: Attempt,
     /// The paths that the command cannot read, if a snapshot needs to know them.
     pub(super) hidden: Vec<PathBuf>,
@@ -104,13 +107,8 @@ impl Prepared {
             ask_program: questions.program(),
         };
         own_files.protect(&settings, &mut confinement);
-        let plan = CheckedPlan::at(
-            attempt.level.into(),
-            command,
-            confinement.rules,
-            attempt.kernel,
-        )
-        .map_err(|error| attempt.failure(error, Timing::WhilePlanning))?;
+        let hooks = HookCheck::prepare(&command, &settings, &context);
+        let (plan, scene) = make_plan(command, &mut confinement, attempt, &settings, &context)?;
         let mut protected = ProtectedPaths::note(plan.view(), &confinement.quarantined, log_file)
             .with_agents_settings(&agents::projects_settings(&settings, &context)?);
         if settings.has_no_namespaces() {
@@ -142,7 +140,7 @@ impl Prepared {
         // The threads start while the kernel builds the sandbox.
         let reloader = reloader(settings, compiler, &context, &plan);
         let start_threads = || start_threads(&context, reloader, &proxy);
-        let (listeners, started) = sandbox
+        let (mut listeners, started) = sandbox
             .apply(&plan, start_threads)
             .map_err(|error| attempt.failure(error, Timing::WhileBuilding))?;
         let (runtime, reload) = started?;
@@ -151,6 +149,7 @@ impl Prepared {
                 tracing::warn!("{notice}");
             }
         }
+        let explainer = scene.map(|scene| Explainer::start(scene, listeners.attempts.take()));
         let wiring = Wiring::start(runtime, proxy, listeners, &confinement.forwards, published)?;
         Ok(Self {
             sandbox,
@@ -163,6 +162,8 @@ impl Prepared {
             tally,
             protected,
             caches,
+            explainer: explainer.transpose()?,
+            hooks,
             attempt,
             hidden,
         })
@@ -188,6 +189,12 @@ impl Prepared {
         report.tampering = restorations.map(tampering_from).collect();
         report.tampering.extend(self.protected.check());
         self.caches.finish(&mut self.sandbox, &mut report);
+        if let Some(explainer) = self.explainer {
+            report.refused = explainer.finish();
+        }
+        if let Some(hooks) = &self.hooks {
+            report.hints.extend(hooks.hint(report.reached.count));
+        }
         report.status = *outcome.as_ref().unwrap_or(&FAILED);
         let failure = outcome.err().map(|error| {
             let failure = self.attempt.failure(error, Timing::WhileBuilding);
@@ -195,6 +202,24 @@ impl Prepared {
         });
         Ending { report, failure }
     }
+}
+
+/// Takes the confinement's rules. There is a scene if the run is to be explained.
+fn make_plan(
+    command: Vec<OsString>,
+    confinement: &mut Confinement,
+    attempt: Attempt,
+    settings: &Settings,
+    context: &Context,
+) -> Result<(CheckedPlan, Option<Scene>)> {
+    let mut rules = std::mem::take(&mut confinement.rules);
+    rules.is_watched = settings.output.explain == Some(true);
+    let explained = rules.is_watched.then(|| rules.clone());
+    let plan = CheckedPlan::at(attempt.level.into(), command, rules, attempt.kernel)
+        .map_err(|error| attempt.failure(error, Timing::WhilePlanning))?;
+    let scene =
+        explained.map(|rules| Scene::new(rules, &confinement.denials, &plan, settings, context));
+    Ok((plan, scene.transpose()?))
 }
 
 fn reloader(

@@ -7,6 +7,7 @@ use outgate_matcher::Host;
 use outgate_sandbox::Eviction;
 use outgate_snapshot::Changes;
 
+use crate::explain::Refusals;
 use crate::settings::Isolation;
 
 /// What happened during a session.
@@ -29,6 +30,11 @@ pub struct Report {
     /// What the policy let through, but could not be reached: the name is unknown, or the host
     /// refuses or does not answer.
     pub unreachable: Connections,
+    /// The files, sockets, ports and variables that were kept from the command. This is empty
+    /// without [`Sources::explain`](crate::Sources::explain).
+    pub refused: Refusals,
+    /// What the command probably failed to do without saying so, each with what to do about it.
+    pub hints: Vec<String>,
     /// The protected paths that did not stay as they were.
     pub tampering: Vec<Tampering>,
     /// The run's number for `outgate undo`, if a snapshot was taken.

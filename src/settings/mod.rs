@@ -18,7 +18,7 @@ pub use self::choice::Mode;
 pub(crate) use self::choice::{Breadth, Choice, Inherit, PathAction};
 pub(crate) use self::isolation::IsolationLimit;
 pub use self::isolation::{Isolation, IsolationChoice};
-pub(crate) use self::options::{Output, Retention};
+pub(crate) use self::options::{Locks, Output, Retention};
 pub use self::sources::{PublishedPort, Sources};
 use crate::context::Context;
 use crate::files::{FileCache, Stamp};
@@ -56,6 +56,7 @@ pub struct Settings {
     pub(crate) publish: Vec<PublishedPort>,
     pub(crate) capture: Option<bool>,
 
+    pub(crate) locks: Locks,
     pub(crate) output: Output,
     pub(crate) caches: Retention,
     /// Whether the project is saved before the command starts.
@@ -192,6 +193,7 @@ impl Settings {
             environment: Environment::default(),
             publish: Vec::new(),
             capture: None,
+            locks: Locks::default(),
             output: Output::default(),
             caches: Retention::default(),
             snapshot: None,

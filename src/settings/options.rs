@@ -15,6 +15,15 @@ pub(crate) struct Output {
     pub(crate) fail_on_block: Option<bool>,
 }
 
+/// What the administrator lets no flag open, each with the place where that is written.
+#[derive(Clone, Default)]
+pub(crate) struct Locks {
+    pub(crate) paths: Option<String>,
+    pub(crate) hosts: Option<String>,
+    pub(crate) publish: Option<String>,
+    pub(crate) project: Option<String>,
+}
+
 /// The bounds of one of outgate's stores. Each store has defaults of its own.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Retention {

@@ -180,6 +180,9 @@ impl<'a> BuiltMirror<'a> {
         if let Some(place) = &plan.directory {
             instructions.directory = self.locate(place);
         }
+        if let Some(watch) = &mut instructions.watch {
+            watch.mirror = Some(self.mirror.clone());
+        }
         if let Some(grants) = &mut instructions.files.grants {
             grants.reopened.push(self.mirror.clone());
             grants.writable.push(self.private.clone());

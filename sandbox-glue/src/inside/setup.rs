@@ -40,8 +40,8 @@ pub(super) fn run(
     close_to_tracing()?;
     let mut supervisor = None;
     let mut kept = CapabilitySet::empty();
-    if instructions.socket_guard() == SocketGuard::Supervisor {
-        let made = Supervisor::in_own_network(instructions);
+    if instructions.socket_guard() == SocketGuard::Supervisor || instructions.watch.is_some() {
+        let made = Supervisor::in_own_network(instructions, launcher);
         supervisor = Some(made.during(Stage::Seccomp, "prepare the supervisor")?);
         kept = supervisor::CAPABILITIES;
     }

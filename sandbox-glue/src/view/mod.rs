@@ -4,6 +4,7 @@
 
 mod aliases;
 mod decide;
+mod standing;
 mod tree;
 
 use std::collections::BTreeMap;
@@ -12,6 +13,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+pub use self::standing::Standing;
 pub(crate) use self::tree::RuleTree;
 use crate::{Error, PathRules, Sharing, wire};
 

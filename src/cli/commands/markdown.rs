@@ -27,6 +27,11 @@ struct Report {
     blocked: Vec<Group>,
     unlisted: Vec<Group>,
     failed: Vec<Group>,
+    #[serde(default)]
+    refused: Vec<Refused>,
+    refused_incomplete: Option<String>,
+    #[serde(default)]
+    hints: Vec<String>,
     changes: Vec<Change>,
     tampering: Vec<String>,
 }
@@ -41,6 +46,16 @@ struct Group {
     received: u64,
     message: String,
     fix: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Refused {
+    kind: String,
+    subject: String,
+    count: u64,
+    message: String,
+    fix: Option<String>,
+    warning: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -84,6 +99,11 @@ fn to_markdown(report: &Report) -> String {
     ] {
         let rows = groups.iter().map(Group::refusal_row);
         add_table(&mut page, [heading, "Count", "Why", "To allow it"], rows);
+    }
+    let rows = report.refused.iter().map(Refused::row);
+    add_table(&mut page, ["Refused", "Count", "Why", "To allow it"], rows);
+    for note in report.refused_incomplete.iter().chain(&report.hints) {
+        let _ = writeln!(page, "\nNote: {}.", text(note));
     }
     let rows = report.reached.iter().map(Group::traffic_row);
     add_table(&mut page, ["Reached", "Count", "Sent", "Received"], rows);
@@ -136,6 +156,21 @@ impl Group {
             (Some(host), None) => code(host),
             (None, _) => String::new(),
         }
+    }
+}
+
+impl Refused {
+    fn row(&self) -> [String; 4] {
+        let mut why = text(&self.message);
+        if let Some(warning) = &self.warning {
+            let _ = write!(why, "; **{}**", text(warning));
+        }
+        [
+            format!("{} {}", text(&self.kind), code(&self.subject)),
+            self.count.to_string(),
+            why,
+            self.fix.as_deref().map(code).unwrap_or_default(),
+        ]
     }
 }
 

@@ -14,6 +14,8 @@ pub(super) mod manual;
 pub(super) mod markdown;
 pub(super) mod policy;
 #[cfg(target_os = "linux")]
+mod refusals;
+#[cfg(target_os = "linux")]
 mod report;
 #[cfg(target_os = "linux")]
 pub(super) mod run;

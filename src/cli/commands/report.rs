@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use super::snapshots;
 use crate::confine;
 use crate::context::Context;
+use crate::explain::Refusal;
 use crate::session::{ConnectionGroup, Connections, Report};
 use crate::settings::{Author, PathAction, PathRule, Reach, Settings};
 
@@ -120,6 +121,9 @@ fn to_json(report: Option<&Report>, failure: Option<&anyhow::Error>) -> Value {
         "blocked": list(&report.blocked, refusal),
         "unlisted": list(&report.unlisted, refusal),
         "failed": list(&report.failed, refusal),
+        "refused": report.refused.groups.iter().map(refused).collect::<Value>(),
+        "refused_incomplete": report.refused.incomplete,
+        "hints": report.hints,
         "totals": {
             "reached": report.reached.count,
             "blocked": report.blocked.count,
@@ -157,5 +161,16 @@ fn refusal(group: &ConnectionGroup) -> Value {
         "reason": group.code,
         "message": group.reason,
         "fix": group.fix,
+    })
+}
+
+fn refused(group: &Refusal) -> Value {
+    json!({
+        "kind": group.kind.to_string(),
+        "subject": group.subject,
+        "count": group.count,
+        "message": group.reason,
+        "fix": group.fix,
+        "warning": group.warning,
     })
 }

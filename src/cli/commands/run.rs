@@ -4,6 +4,7 @@ use std::ffi::OsString;
 
 use anyhow::Result;
 
+use super::refusals::{self, Entry};
 use super::report::ReportFile;
 use super::summary;
 use crate::cli::flags::Run;
@@ -18,11 +19,17 @@ const BLOCKED: u8 = 123;
 
 pub(in crate::cli) fn main(arguments: Run, context: Context) -> Result<u8> {
     let sources = sources::from_flags(&arguments.policy, &arguments.sandbox);
-    confine(arguments.command, &sources, context)
+    confine(arguments.command, sources, Entry::Run, context)
 }
 
-pub(super) fn confine(command: Vec<OsString>, sources: &Sources, context: Context) -> Result<u8> {
-    let mut settings = match Settings::load(sources, &context) {
+pub(super) fn confine(
+    command: Vec<OsString>,
+    mut sources: Sources,
+    entry: Entry,
+    context: Context,
+) -> Result<u8> {
+    sources.explain |= context.text_variable(refusals::VARIABLE) == Some("1");
+    let mut settings = match Settings::load(&sources, &context) {
         Ok(settings) => settings,
         Err(failure) => {
             let mut settings = Settings::blank();
@@ -43,6 +50,14 @@ pub(super) fn confine(command: Vec<OsString>, sources: &Sources, context: Contex
         summary::print(&ending.report);
         super::cache_summary::print(&ending.report);
         super::snapshots::summary::print(&ending.report);
+        for hint in &ending.report.hints {
+            say(hint);
+        }
+        match output.explain {
+            Some(true) => refusals::print(&ending.report.refused),
+            None if ending.failure.is_none() => refusals::suggest(&ending.report, entry),
+            _ => {}
+        }
     }
     for tampering in &ending.report.tampering {
         say(tampering);

@@ -3,6 +3,7 @@
 //! An earlier command may have changed whatever it could write, in order to mislead this module. So
 //! a file that cannot be read stops the run, and what decides is read from protected files.
 
+mod closest;
 mod named;
 mod reading;
 
@@ -11,6 +12,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use outgate_sandbox::{Access, Effect, PathRules, Rank, resolve};
 
+pub(crate) use self::closest::ClosestRepository;
 use self::reading::{GitConfig, follow_pointer, kind_of, list};
 use crate::context::Context;
 

@@ -79,7 +79,7 @@ impl Caller {
     }
 
     /// Fills `buffer` from the caller's memory.
-    fn read(&self, address: usize, buffer: &mut [u8]) -> io::Result<()> {
+    pub(super) fn read(&self, address: usize, buffer: &mut [u8]) -> io::Result<()> {
         let wanted = RemoteIoVec {
             base: address,
             len: buffer.len(),

@@ -13,6 +13,7 @@ mod shared_network;
 mod signals;
 mod socket_files;
 mod terminals;
+mod watcher;
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -23,17 +24,23 @@ use self::call::{Call, Reply};
 pub(super) use self::own_network::CAPABILITIES;
 use self::own_network::OwnNetwork;
 use self::shared_network::SharedNetwork;
+use self::watcher::Watcher;
+pub(super) use self::watcher::path_calls;
 use crate::channel::Channel;
+use crate::kernel::SocketGuard;
 use crate::plan::Instructions;
 use crate::sys::notify;
 
 pub(super) struct Supervisor {
     duty: Duty,
+    watcher: Option<Watcher>,
     from_command: Channel,
     to_init: Channel,
 }
 
 enum Duty {
+    /// Landlock judges every call, and the command makes each itself. They are only watched.
+    None,
     /// The sandbox has namespaces, so only Unix sockets need telling apart.
     OwnNetwork(OwnNetwork),
     /// It has none, so every socket, and some signals and terminals, come through here.
@@ -41,8 +48,15 @@ enum Duty {
 }
 
 impl Supervisor {
-    pub(super) fn in_own_network(instructions: &Instructions) -> io::Result<Self> {
-        Self::new(Duty::OwnNetwork(OwnNetwork::new(&instructions.sockets)))
+    pub(super) fn in_own_network(
+        instructions: &Instructions,
+        launcher: &Channel,
+    ) -> io::Result<Self> {
+        let duty = match instructions.socket_guard() {
+            SocketGuard::Landlock => Duty::None,
+            _ => Duty::OwnNetwork(OwnNetwork::new(&instructions.sockets)),
+        };
+        Self::new(duty, instructions, launcher)
     }
 
     /// The `launcher` is sent the channel on which it will get the command's connections.
@@ -51,13 +65,22 @@ impl Supervisor {
         launcher: &Channel,
     ) -> io::Result<Self> {
         let network = SharedNetwork::new(instructions, launcher)?;
-        Self::new(Duty::SharedNetwork(Box::new(network)))
+        Self::new(
+            Duty::SharedNetwork(Box::new(network)),
+            instructions,
+            launcher,
+        )
     }
 
-    fn new(duty: Duty) -> io::Result<Self> {
+    fn new(duty: Duty, instructions: &Instructions, launcher: &Channel) -> io::Result<Self> {
+        let mut watcher = None;
+        if let Some(watch) = &instructions.watch {
+            watcher = Some(Watcher::new(watch, instructions, launcher)?);
+        }
         let (from_command, to_init) = Channel::pair()?;
         Ok(Self {
             duty,
+            watcher,
             from_command,
             to_init,
         })
@@ -77,7 +100,7 @@ impl Supervisor {
         let supervise = move || {
             // Without a listener, either the command failed to start or its calls fail.
             if let Ok(((), Some(listener))) = self.from_command.receive_with() {
-                answer_calls(listener, self.duty);
+                answer_calls(listener, self.duty, self.watcher);
             }
         };
         std::thread::Builder::new().spawn(supervise)?;
@@ -85,9 +108,9 @@ impl Supervisor {
     }
 }
 
-fn answer_calls(listener: OwnedFd, duty: Duty) {
+fn answer_calls(listener: OwnedFd, duty: Duty, watcher: Option<Watcher>) {
     let _ = notify::wake_in_turns(listener.as_fd());
-    if let Duty::OwnNetwork(_) = duty {
+    if let Duty::None | Duty::OwnNetwork(_) = duty {
         // The crew's threads inherit this.
         let _ = own_network::reach_into_processes();
     }
@@ -96,6 +119,14 @@ fn answer_calls(listener: OwnedFd, duty: Duty) {
             return crew::Next::Stop;
         };
         shift.begin_task();
+        if let Some(watcher) = &watcher {
+            // A call that cannot be read goes unexplained.
+            let _ = watcher.note(&call);
+            if duty.only_watches(call.number()) {
+                call.respond(Ok(Reply::GoAhead));
+                return crew::Next::Continue;
+            }
+        }
         call.respond(duty.answer(&call));
         crew::Next::Continue
     });
@@ -116,8 +147,18 @@ fn next_call(listener: BorrowedFd<'_>) -> Option<Call<'_>> {
 }
 
 impl Duty {
+    /// Whether the call would not have been held if the command were not watched.
+    fn only_watches(&self, number: libc::c_long) -> bool {
+        match self {
+            Self::None => true,
+            Self::OwnNetwork(_) if number == libc::SYS_bind => true,
+            _ => path_calls().any(|watched| watched == number),
+        }
+    }
+
     fn answer(&self, call: &Call<'_>) -> io::Result<Reply> {
         let network = match self {
+            Self::None => return Ok(Reply::GoAhead),
             Self::OwnNetwork(network) => return network.answer(call),
             Self::SharedNetwork(network) => network,
         };

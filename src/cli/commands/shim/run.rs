@@ -10,6 +10,7 @@ use anyhow::Result;
 use outgate_sandbox::resolve;
 
 use super::script;
+use crate::cli::commands::refusals::Entry;
 use crate::cli::commands::run;
 use crate::cli::flags::RunShim;
 use crate::config::{profiles, project};
@@ -46,7 +47,7 @@ pub(in crate::cli) fn main(shim: RunShim, context: Context) -> Result<u8> {
     }
     let mut command = vec![OsString::from(program)];
     command.extend(shim.arguments);
-    run::confine(command, &sources, context)
+    run::confine(command, sources, Entry::Shim, context)
 }
 
 /// The folder above this one in which the manager will write, as it does when it is run in `src`.

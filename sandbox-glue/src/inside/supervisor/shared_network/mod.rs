@@ -194,7 +194,7 @@ fn is_under_way(connecting: &io::Result<()>) -> bool {
 }
 
 /// Reads a `sockaddr_in` or a `sockaddr_in6`. Both start with the family and the port.
-fn inet_address(bytes: &[u8]) -> Option<SocketAddr> {
+pub(super) fn inet_address(bytes: &[u8]) -> Option<SocketAddr> {
     const FLOW_LABEL_BYTES: usize = 4;
     let (family, rest) = bytes.split_first_chunk()?;
     let (port, rest) = rest.split_first_chunk()?;
