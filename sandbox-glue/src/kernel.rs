@@ -1,20 +1,15 @@
 //! What the kernel offers a sandbox.
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
-
 use landlock::{
     ABI, Access, AccessFs, CompatLevel, Compatible, CreateRulesetError, Ruleset, RulesetAttr,
     RulesetCreated, RulesetError, Scope,
 };
-use rustix::process::Pid;
 use serde::{Deserialize, Serialize};
 
+use crate::helper::enclosing_level;
 use crate::supervision::Supervision;
 use crate::{Error, Level, Stage, sys};
 
-/// The name under which the helper is started, and by which it knows what it is.
-pub(crate) const HELPER_NAME: &str = "outgate-init";
 /// The first Landlock version that lets a file move from one folder to another (Linux 5.19).
 const MOVES_FILES: u32 = 2;
 /// The first Landlock version that covers truncation (Linux 6.2).
@@ -211,35 +206,6 @@ fn accepts_landlock(version: u32) -> bool {
         })) => !matches!(source.raw_os_error(), Some(libc::EINVAL | libc::E2BIG)),
         _ => true,
     }
-}
-
-/// Whether this process is in a sandbox of outgate's, at any level.
-///
-/// Every process of a sandbox descends from its init, which adopts the orphans.
-pub fn is_inside_a_sandbox() -> bool {
-    /// A process that is nested more deeply counts as outside, and so gets a sandbox of its own.
-    const MAX_ANCESTORS: usize = 1000;
-    let parent = |child: &Pid| crate::inside::parent_of(*child).ok()?;
-    let ancestors = std::iter::successors(rustix::process::getppid(), parent);
-    enclosing_level().is_some() || ancestors.take(MAX_ANCESTORS).any(is_helper)
-}
-
-fn is_helper(process: Pid) -> bool {
-    let arguments = std::fs::read(format!("/proc/{}/cmdline", process.as_raw_pid()));
-    arguments.is_ok_and(|all| all.split(|&byte| byte == 0).next() == Some(HELPER_NAME.as_bytes()))
-}
-
-/// The answer comes from the kernel, because a variable can be stray. Only whoever makes a PID
-/// namespace chooses its first process.
-fn enclosing_level() -> Option<Level> {
-    let arguments = std::fs::read("/proc/1/cmdline").ok()?;
-    let mut arguments = arguments.split(|&byte| byte == 0).map(OsStr::from_bytes);
-    if arguments.next()? != HELPER_NAME {
-        return None;
-    }
-    // An older outgate names no level, and has only this one.
-    let level = arguments.next().and_then(Level::from_word);
-    Some(level.unwrap_or(Level::Full))
 }
 
 #[cfg(test)]

@@ -12,9 +12,8 @@ use rustix::process::Pid;
 
 use crate::channel::{Attachment, Channel, Event, Order};
 use crate::error::During;
-use crate::inside;
+use crate::helper::{HELPER_NAME, can_become_helper};
 use crate::job::Job;
-use crate::kernel::HELPER_NAME;
 use crate::{
     CacheUse, CheckedPlan, Error, Kernel, Level, Listeners, PrivateTerminal, Restoration, Rules,
     Signals, Stage, Stopper, Streams,
@@ -214,7 +213,7 @@ impl Sandbox {
         terminal: Option<Arc<PrivateTerminal>>,
     ) -> io::Result<Self> {
         // Otherwise the new process would run the whole program again, and start another in turn.
-        if !inside::can_become_helper() {
+        if !can_become_helper() {
             return Err(io::Error::other("`main` must call `enter_if_helper` first"));
         }
         let choose = |chosen: &Option<OwnedFd>, own: BorrowedFd<'_>| {

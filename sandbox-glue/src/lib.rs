@@ -30,6 +30,7 @@ mod channel;
 mod deprecated;
 mod diagnosis;
 mod error;
+mod helper;
 mod inside;
 mod job;
 mod kernel;
@@ -58,8 +59,9 @@ pub use caches::{
 pub use deprecated::{Layout, Plan};
 pub use diagnosis::Machine;
 pub use error::{Error, Stage};
+pub use helper::is_inside_a_sandbox;
 pub use inside::enter_if_helper;
-pub use kernel::{Kernel, is_inside_a_sandbox};
+pub use kernel::Kernel;
 pub use launch::Sandbox;
 pub use level::Level;
 pub use listeners::{Connections, Destination, Inner, Listeners};

@@ -60,7 +60,10 @@ fn a_home_that_is_no_folder_works() {
     at_each_level(|_| {
         for home in ["/dev/null", "/etc/passwd", "/nonexistent"] {
             let ran = Ran::of(outgate("run -- true").env("HOME", home)).ok();
-            assert_eq!(ran.err, "", "{home}");
+            // Without mounts, a missing home gets caches, and an ordinary user cannot keep them.
+            let mut said = ran.err.lines();
+            let is_expected = |line: &str| home == "/nonexistent" && line.contains("not be kept");
+            assert!(said.all(is_expected), "{home}: {}", ran.err);
         }
     });
 }

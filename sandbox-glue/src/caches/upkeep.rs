@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use super::store::Store;
 use super::tree::Pace;
 use super::{CacheUse, Caches, Cleaning, if_found, open_or_create, try_lock};
-use crate::kernel::HELPER_NAME;
+use crate::helper::{HELPER_NAME, can_become_helper};
 use crate::{sys, wire};
 
 /// The helper's argument that asks for upkeep.
@@ -172,7 +172,7 @@ impl Caches {
     }
 
     fn start_in_background(&self, limits: CacheLimits) -> io::Result<()> {
-        if !crate::inside::can_become_helper() {
+        if !can_become_helper() {
             return Err(io::Error::other("`main` must call `enter_if_helper` first"));
         }
         let mut helper = Command::new("/proc/self/exe");

@@ -9,6 +9,7 @@ use rustix::process::{self, Pid, PidfdFlags, WaitOptions};
 
 use crate::channel::Recipient;
 use crate::error::During;
+use crate::helper::parent_of;
 use crate::signals::OWN_GROUP;
 use crate::sys::notify::send_signal;
 use crate::{Error, Stage};
@@ -45,8 +46,11 @@ impl Family {
     }
 
     pub(super) fn pass_on(self, command: Pid, signal: i32, recipient: Recipient) {
-        let group = process::getpgid(Some(command));
-        let (Recipient::Group, Ok(group)) = (recipient, group) else {
+        let group = match recipient {
+            Recipient::Group => process::getpgid(Some(command)).ok(),
+            Recipient::Command => None,
+        };
+        let Some(group) = group else {
             let _ = send_signal(command, signal);
             return;
         };
@@ -177,21 +181,6 @@ pub(super) fn is_descendant(member: Pid) -> io::Result<bool> {
         }
     }
     Ok(false)
-}
-
-pub(crate) fn parent_of(child: Pid) -> io::Result<Option<Pid>> {
-    let status = std::fs::read(format!("/proc/{}/stat", child.as_raw_pid()))?;
-    // The name comes in brackets and may hold anything. The state and the parent follow it.
-    let after_name = status
-        .rsplit(|&byte| byte == b')')
-        .next()
-        .unwrap_or_default();
-    let fields = String::from_utf8_lossy(after_name);
-    let parent = fields
-        .split_whitespace()
-        .nth(1)
-        .and_then(|field| field.parse().ok());
-    Ok(parent.and_then(Pid::from_raw))
 }
 
 /// A process that has ended has none.

@@ -20,17 +20,13 @@ mod supervisor;
 
 use std::io;
 use std::os::fd::AsFd;
-use std::sync::atomic::{AtomicBool, Ordering};
 
-pub(crate) use self::family::parent_of;
 use crate::caches::upkeep;
 use crate::channel::{Channel, Event};
-use crate::kernel::HELPER_NAME;
+use crate::helper::{self, HELPER_NAME};
 use crate::{Error, Level, sys};
 
 const FAILED: i32 = 125;
-
-static CAN_BECOME_HELPER: AtomicBool = AtomicBool::new(false);
 
 /// If this process was started as a sandbox's helper, becomes that and never returns.
 ///
@@ -38,7 +34,7 @@ static CAN_BECOME_HELPER: AtomicBool = AtomicBool::new(false);
 pub fn enter_if_helper() {
     let mut arguments = std::env::args_os();
     if arguments.next().is_none_or(|name| name != HELPER_NAME) {
-        CAN_BECOME_HELPER.store(true, Ordering::Relaxed);
+        helper::note_that_it_can_become_helper();
         return;
     }
     let word = arguments.next().unwrap_or_default();
@@ -66,11 +62,6 @@ fn exit_after(outcome: Result<(), Error>, launcher: &Channel) -> ! {
         std::process::exit(FAILED);
     }
     std::process::exit(0)
-}
-
-/// Whether this program calls [`enter_if_helper`] when it starts.
-pub(crate) fn can_become_helper() -> bool {
-    CAN_BECOME_HELPER.load(Ordering::Relaxed)
 }
 
 /// The channel arrives as standard input, and its first message carries the real standard input.
