@@ -66,7 +66,8 @@ fn forget_copies(managed: &Settings, user: &mut Settings) {
     let rules: HashSet<_> = managed.rules.iter().map(meaning).collect();
     user.rules.retain(|rule| !rules.contains(&meaning(rule)));
     let paths: HashSet<_> = managed.paths.iter().map(PathRule::meaning).collect();
-    user.paths.retain(|rule| !paths.contains(&rule.meaning()));
+    user.paths
+        .retain(|rule| !paths.contains(&rule.meaning()) || may_deny_another_path(rule));
     user.registries
         .retain(|registry| managed.registry(registry.manager.name).is_none());
     if managed.allow_local_binding {
@@ -84,6 +85,12 @@ fn forget_copies(managed: &Settings, user: &mut Settings) {
             }
         }
     }
+}
+
+/// The same relative path starts elsewhere in a flag, and in a project's policy.
+fn may_deny_another_path(rule: &PathRule) -> bool {
+    let is_relative = !rule.path.starts_with(['/', '~']);
+    rule.action.denies() && is_relative && rule.author != Author::File
 }
 
 /// What a rule does, wherever it was written and whatever reason it gives.

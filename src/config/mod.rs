@@ -48,9 +48,15 @@ impl Settings {
     ///
     /// This starts no process. A [`Session`](crate::Session) discovers the hosts of registries.
     pub fn load(sources: &Sources, context: &Context) -> Result<Self, Error> {
+        // The project is found once, so that a link put in its place cannot lead a reload to
+        // another project's policy.
+        let in_project = match &sources.project {
+            Some(project) => context.with_project(project).map_err(Error)?,
+            None => context.clone(),
+        };
         let mut provenance = Provenance {
             sources: sources.clone(),
-            context: context.clone(),
+            context: in_project,
             folder: std::env::current_dir().ok(),
             texts: FileCache::default(),
         };

@@ -25,6 +25,7 @@ pub(super) fn apply(policy: &Node, managed: &Settings, user: &mut Settings) {
         &managed.upstream_proxy,
         &mut user.upstream_proxy,
     );
+    user.is_upstream_proxy_pinned = managed.upstream_proxy.is_some();
     pins.pin("sandbox.project", &managed.project, &mut user.project);
     pins.pin("snapshots.enabled", &managed.snapshot, &mut user.snapshot);
 

@@ -57,6 +57,8 @@ impl<'a> Reading<'a> {
         if !sources.has_no_project {
             self.read_projects_policy(sources)?;
         }
+        // An earlier layer may have included a named profile, and then overridden its values.
+        self.included.clear();
         for name in &sources.profile {
             self.add_profile(name, None).context("--profile")?;
         }
@@ -99,6 +101,12 @@ impl<'a> Reading<'a> {
         for rule in &mut self.settings.paths[first_rule..] {
             rule.start = Some(trusted.root.clone());
         }
+        // The rules before these come from the user's own profiles.
+        let first_own_rule = self.settings.paths.len() - own.settings.paths.len();
+        for rule in &mut self.settings.paths[first_own_rule..] {
+            rule.author = Author::Project;
+        }
+        self.settings.trusted_root = Some(trusted.root.clone());
         self.settings.project = Some(trusted.root.clone());
         Ok(())
     }

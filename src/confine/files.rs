@@ -9,7 +9,7 @@ use outgate_sandbox::{Access, Effect, PathRules, Rank, Rules, Sharing, resolve};
 
 use super::git::{self, Commits};
 use super::user_rules::UsersDenial;
-use super::{caches, trust, user_rules};
+use super::{caches, planted, trust, user_rules};
 use crate::context::Context;
 use crate::settings::{Mode, Settings};
 
@@ -75,7 +75,15 @@ pub(super) fn add_project(
     if let Some(work_tree) = git::work_tree(project, context) {
         paths.add(work_tree, Effect::Keep);
     }
-    *denials = user_rules::add(&settings.paths, project, &writable, context, paths)?;
+    let suspect = planted::suspect_folders(settings, context)?;
+    *denials = user_rules::add(
+        &settings.paths,
+        project,
+        &writable,
+        &suspect,
+        context,
+        paths,
+    )?;
     if mode == Mode::FullAccess {
         return Ok(Vec::new());
     }

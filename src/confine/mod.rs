@@ -12,6 +12,7 @@ mod globs;
 mod java_store;
 mod listings;
 mod network;
+mod planted;
 mod reach;
 mod roots;
 mod secrets;
@@ -33,14 +34,13 @@ use outgate_sandbox::{Access, LayerStore, Rank, Rules};
 use self::broker::Broker;
 pub(crate) use self::environment::{Dropped, why_dropped};
 pub(crate) use self::git::ClosestRepository;
+pub(crate) use self::planted::{is_the_kernels, likely_projects, reject_symlinks, suspect_folders};
 use self::reach::ProjectsReach;
 pub(crate) use self::reach::user_settings;
 pub(crate) use self::secrets::stores_touched_by;
 pub(crate) use self::trial::check_what_a_trial_misses;
 use self::trust::RootsForHosts;
-pub(crate) use self::user_rules::{
-    UsersDenial, controls_containers, reject_symlinks, writable_roots,
-};
+pub(crate) use self::user_rules::{UsersDenial, controls_containers, writable_roots};
 use crate::context::Context;
 use crate::engine;
 use crate::registry::{Manager, UserSettings};
@@ -147,6 +147,7 @@ impl Confinement {
         user_rules::add(
             &settings.paths,
             &rules.directory,
+            &[],
             &[],
             context,
             &mut rules.paths,

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use outgate_sandbox::Survey;
 
-use super::{files, git, user_rules};
+use super::{files, git, planted};
 use crate::context::Context;
 use crate::registry::UserSettings;
 use crate::settings::Settings;
@@ -32,7 +32,7 @@ pub(crate) fn user_settings(settings: &Settings, context: &Context) -> Result<Us
 
 impl ProjectsReach {
     pub(super) fn of(settings: &Settings, context: &Context) -> Result<Self> {
-        let mut folders = user_rules::writable_roots(settings, context)?;
+        let mut folders = planted::suspect_folders(settings, context)?;
         if let Some(work_tree) = git::work_tree(context.project()?, context) {
             folders.push(work_tree.to_owned());
         }

@@ -10,6 +10,7 @@ use anyhow::{Context as _, Result, bail, ensure};
 use outgate_sandbox::{Access, Effect, PathRules, Rank, resolve};
 
 use super::globs::{self, Covered};
+use super::planted::reject_symlinks;
 use crate::context::Context;
 use crate::settings::{Author, PathAction, PathRule, Settings, WILDCARDS};
 
@@ -23,11 +24,13 @@ pub(crate) struct UsersDenial {
     pub(crate) paths: BTreeSet<PathBuf>,
 }
 
-/// Adds `rules`, whose paths may be relative to `project`. `writable` is what [`writable_roots`] gave.
+/// Adds `rules`, whose paths may be relative to `project`. `writable` is what [`writable_roots`] gave,
+/// and no rule may lead through a link in the `suspect` folders.
 pub(super) fn add(
     rules: &[PathRule],
     project: &Path,
     writable: &[PathBuf],
+    suspect: &[PathBuf],
     context: &Context,
     paths: &mut PathRules,
 ) -> Result<Vec<UsersDenial>> {
@@ -48,8 +51,12 @@ pub(super) fn add(
                 rule.describe(),
                 denial.rule.describe()
             );
+            // Other denials that overrule an opening do so by their rank.
+            if rule.author == Author::Project {
+                continue;
+            }
         }
-        add_opening(rule, path, writable, paths).with_context(describe)?;
+        add_opening(rule, path, suspect, paths).with_context(describe)?;
     }
     Ok(denials.into_iter().map(UsersDenial::from).collect())
 }
@@ -90,14 +97,21 @@ fn explain_hidden_project(denials: &[Covered<'_>], project: &Path, paths: &mut P
 fn overrules(denial: &Covered<'_>, opening: &PathRule, path: &Path) -> bool {
     let they_conflict =
         denial.rule.action == PathAction::DenyRead || opening.action == PathAction::Write;
-    let covers_it = || denial.paths.iter().any(|denied| path.starts_with(denied));
-    denial.rule.reach.always && they_conflict && covers_it()
+    if !they_conflict {
+        return false;
+    }
+    let mut denied_paths = denial.paths.iter();
+    if opening.author == Author::Project && denial.rule.author != Author::Project {
+        let real_path = resolve(path).path;
+        return denied_paths.any(|denied| real_path.starts_with(resolve(denied).path));
+    }
+    denial.rule.reach.always && denied_paths.any(|denied| path.starts_with(denied))
 }
 
 fn add_opening(
     rule: &PathRule,
     path: PathBuf,
-    writable: &[PathBuf],
+    suspect: &[PathBuf],
     paths: &mut PathRules,
 ) -> Result<()> {
     let kind = match path.metadata() {
@@ -112,7 +126,7 @@ fn add_opening(
             return Ok(());
         }
     };
-    let real_path = reject_symlinks(&path, writable)?;
+    let real_path = reject_symlinks(&path, suspect)?;
     match rule.action {
         PathAction::Socket => add_socket(path, &real_path, kind, paths)?,
         PathAction::Device => add_device(path, &real_path, kind, paths)?,
@@ -135,24 +149,6 @@ pub(crate) fn writable_roots(settings: &Settings, context: &Context) -> Result<V
         }
     }
     Ok(roots)
-}
-
-/// Resolves a path that is about to be opened up or written to.
-///
-/// An earlier run, or the repository, may have planted a link on the way. So a link that lies in
-/// one of the `writable` folders is refused.
-pub(crate) fn reject_symlinks(path: &Path, writable: &[PathBuf]) -> Result<PathBuf> {
-    let resolved = resolve(path);
-    for link in &resolved.links {
-        let is_the_kernels = link.starts_with("/dev") || link.starts_with("/proc");
-        if !is_the_kernels && writable.iter().any(|root| link.starts_with(root)) {
-            bail!(
-                "{link:?} is a symlink that a command could have planted; if you mean {:?}, name that",
-                resolved.path
-            );
-        }
-    }
-    Ok(resolved.path)
 }
 
 fn add_denial(denial: &Covered<'_>, paths: &mut PathRules) {

@@ -16,7 +16,10 @@ pub(super) fn find(
     context: &Context,
     own_addresses: &[SocketAddr],
 ) -> Result<Parents> {
-    let no_proxy = proxy_variable("no_proxy", context).unwrap_or_default();
+    let mut no_proxy = proxy_variable("no_proxy", context).unwrap_or_default();
+    if settings.is_upstream_proxy_pinned {
+        no_proxy.clear();
+    }
     if let Some(url) = &settings.upstream_proxy {
         let parent: Parent = url.parse().context("--upstream-proxy")?;
         ensure!(

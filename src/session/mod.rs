@@ -217,9 +217,8 @@ impl Session {
 
     fn enter_project(&mut self) -> Result<()> {
         if let Some(project) = &self.settings.project {
-            // An earlier run had this folder as its project.
-            let here = self.context.directory()?.to_owned();
-            confine::reject_symlinks(project, &[here]).context("--project")?;
+            let suspect = confine::likely_projects(&self.context)?;
+            confine::reject_symlinks(project, &suspect).context("--project")?;
             self.context = self.context.with_project(project)?;
         }
         Ok(())

@@ -247,8 +247,8 @@ fn open_log(settings: &Settings, context: &Context) -> Result<Option<OpenLog>> {
 }
 
 fn reject_planted_log(path: &Path, settings: &Settings, context: &Context) -> Result<()> {
-    let writable = confine::writable_roots(settings, context)?;
-    confine::reject_symlinks(&std::path::absolute(path)?, &writable)?;
+    let suspect = confine::suspect_folders(settings, context)?;
+    confine::reject_symlinks(&std::path::absolute(path)?, &suspect)?;
     Ok(())
 }
 

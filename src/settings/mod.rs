@@ -38,8 +38,12 @@ pub struct Settings {
     pub(crate) allow_lists: Vec<PathBuf>,
     /// The lists of a project's policy, each as it was when it matched what the user had trusted.
     pub(crate) trusted_lists: Vec<(PathBuf, Stamp)>,
+    /// The folder of that policy.
+    pub(crate) trusted_root: Option<PathBuf>,
     pub(crate) credentials: Vec<CredentialRule>,
     pub(crate) upstream_proxy: Option<String>,
+    /// The administrator chose that proxy, so no variable leads around it.
+    pub(crate) is_upstream_proxy_pinned: bool,
     /// The proxy in the settings of a manager in `registries`. Discovery finds it.
     pub(crate) managers_proxy: Option<ManagersProxy>,
     pub(crate) ask_command: Option<PathBuf>,
@@ -136,6 +140,8 @@ pub(crate) enum Author {
     Flag,
     /// A policy file, which may serve many machines.
     File,
+    /// The project's trusted policy, which overrides none of the user's denials.
+    Project,
     /// The administrator's policy, whose denials no other rule overrides.
     Administrator,
 }
@@ -179,8 +185,10 @@ impl Settings {
             deny_lists: Vec::new(),
             allow_lists: Vec::new(),
             trusted_lists: Vec::new(),
+            trusted_root: None,
             credentials: Vec::new(),
             upstream_proxy: None,
+            is_upstream_proxy_pinned: false,
             managers_proxy: None,
             ask_command: None,
             log: None,

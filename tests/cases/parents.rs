@@ -203,3 +203,17 @@ fn a_parents_refusal_keeps_its_cause() {
         );
     });
 }
+
+#[test]
+fn no_variable_leads_around_the_administrators_parent() {
+    test(|_| {
+        let stopped = "http://127.0.0.1:9";
+        let script = format!(
+            "no_proxy='*' outgate run --upstream-proxy {stopped} --allow www.example.com \
+             -- curl -sSf www.example.com"
+        );
+        sh(&script).ok();
+        super::managed::install(&format!("network.upstream_proxy = '{stopped}'"));
+        sh(&script).says(22, &["502"]);
+    });
+}

@@ -84,3 +84,43 @@ fn a_project_that_is_missing_or_no_folder_is_refused() {
         run("--project file", "true").says(125, &["is no folder"]);
     });
 }
+
+#[test]
+fn a_link_in_the_current_folder_opens_nothing_although_another_is_the_project() {
+    test(|_| {
+        write("/srv/home/notes", "text");
+        sh("mkdir out; ln -s /srv/home/notes link").ok();
+        for flag in ["--write", "--log", "--report"] {
+            let flags = format!("--project out {flag} link");
+            run(&flags, "echo >link").says(125, &["could have planted"]);
+        }
+        assert_eq!(read("/srv/home/notes"), "text");
+    });
+}
+
+#[test]
+fn a_link_elsewhere_in_the_repository_is_no_project() {
+    test(|_| {
+        sh("git init -q; ln -s /srv/home out").ok();
+        enter_src();
+        run("--project ../out", "true").says(125, &["could have planted"]);
+    });
+}
+
+#[test]
+fn a_link_in_the_home_can_lead_to_the_project() {
+    test(|_| {
+        sh("ln -s /srv/project ~/work; cd; outgate run --project work -- touch work/made").ok();
+    });
+}
+
+#[test]
+fn a_flags_denial_holds_although_the_administrators_is_spelled_the_same() {
+    test(|_| {
+        super::managed::install("filesystem.deny_read = ['secret']");
+        enter_src();
+        write("secret", "dummy");
+        let flags = "--project .. --deny-read secret";
+        closed(flags, "grep dummy secret", Refused::Hidden);
+    });
+}

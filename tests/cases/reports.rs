@@ -157,3 +157,38 @@ fn the_github_action_writes_the_summary_even_if_the_step_fails() {
         assert_contains(&read("/srv/output"), "report=/srv/outgate.");
     });
 }
+
+#[test]
+fn a_link_elsewhere_in_the_repository_is_not_written_through() {
+    test(|_| {
+        write("/srv/home/notes", "text");
+        sh("git init -q; mkdir src; ln -s /srv/home/notes report.json").ok();
+        sh("cd src; outgate run --report ../report.json -- true").says(125, &["planted"]);
+        assert_eq!(read("/srv/home/notes"), "text");
+    });
+}
+
+#[test]
+fn no_link_is_written_through_when_the_settings_cannot_be_loaded() {
+    test(|_| {
+        write("/srv/home/notes", "text");
+        sh("mkdir /srv/out; ln -s /srv/home/notes /srv/out/report").ok();
+        let flags = "--write /srv/out --report /srv/out/report --allow a..b";
+        run(flags, "true").says(125, &["could have planted", "bad rule"]);
+        assert_eq!(read("/srv/home/notes"), "text");
+    });
+}
+
+#[test]
+fn a_report_on_standard_output_keeps_what_is_already_there() {
+    test(|_| {
+        for file in ["output", "/srv/output"] {
+            write(file, "before\n");
+            sh(&format!(
+                "outgate run --report /dev/stdout -- echo during >>{file}"
+            ))
+            .ok();
+            assert_contains(&read(file), "before\nduring\n{");
+        }
+    });
+}

@@ -92,6 +92,7 @@ fn from_a_subfolder_the_managers_project_is_writable() {
         touch("../built").ok();
         touch("../../built").says(1, &[]);
         write("package-lock.json", "{}");
+        sh("git init -q").ok();
         touch("../../built").ok();
     });
 }
@@ -105,6 +106,19 @@ fn a_stray_manifest_makes_neither_the_home_nor_anything_above_the_repository_wri
             let script = format!("cd {folder}; npm do 'touch ../probe'");
             with_shims(&script).says(1, &["Read-only file system"]);
         }
+    });
+}
+
+#[test]
+fn outside_a_repository_a_stray_lockfile_does_not_outweigh_a_closer_manifest() {
+    test(|_| {
+        add_shim_for_npm();
+        write("package-lock.json", "{}");
+        write("unpacked/package.json", "{}");
+        let script = "cd unpacked; npm do 'touch ../probe'";
+        with_shims(script).says(1, &["Read-only file system"]);
+        sh("rm unpacked/package.json").ok();
+        with_shims(script).says(0, &["the project is /srv/project"]);
     });
 }
 

@@ -227,3 +227,85 @@ fn a_pipe_in_the_policys_place_holds_nothing_up() {
         sh("outgate trust --yes").says(2, &["not a regular file"]);
     });
 }
+
+#[test]
+fn a_trusted_policy_opens_nothing_under_a_path_that_the_user_denies() {
+    at_each_level(|_| {
+        write("/srv/home/private/key", "dummy");
+        trust("filesystem.read = ['~/private/key']").ok();
+        let script = "grep -s dummy /srv/home/private/key";
+        let denied = run("--deny-read ~/private", script);
+        denied.says(2, &["stays closed"]);
+        run("--deny-read ~/private --read ~/private/key", script).ok();
+    });
+}
+
+#[test]
+fn a_project_cannot_override_a_named_profile_by_including_it() {
+    test(|_| {
+        let profile = "/srv/home/.config/outgate/profiles/strict.toml";
+        write(profile, "filesystem.mode = 'read-only'");
+        trust("include.profiles = ['strict']\nfilesystem.mode = 'workspace-write'").ok();
+        run("", "touch made").ok();
+        closed("--profile strict", "touch made", Refused::ReadOnly);
+    });
+}
+
+#[test]
+fn naming_another_project_drops_no_denial_unnoticed() {
+    test(|_| {
+        enter("member");
+        write("secret", "dummy");
+        trust("filesystem.deny_read = ['secret']").ok();
+        closed("--project ..", "grep dummy secret", Refused::Hidden);
+        sh("touch ../outgate.toml; outgate trust --yes --project ..").ok();
+        run("--project ..", "true").says(0, &["replaces /srv/project/member/outgate.toml"]);
+    });
+}
+
+#[test]
+fn a_link_that_is_planted_later_opens_nothing_for_a_run_in_a_smaller_project() {
+    test(|_| {
+        trust("filesystem.write = ['out']").ok();
+        run("", "mkdir member; ln -s /srv/home out").ok();
+        enter("member");
+        run("--project .", "touch ~/made").says(125, &["could have planted"]);
+    });
+}
+
+#[test]
+fn a_link_in_the_projects_place_brings_no_other_policy_into_a_reload() {
+    test(|_| {
+        let own = "/srv/home/.config/outgate/policy.toml";
+        write(own, "");
+        write("/srv/other/outgate.toml", ALLOW);
+        sh("mkdir out; outgate trust --yes --project /srv/other").ok();
+        let script = format!(
+            "mv out moved; ln -s /srv/other out
+            timeout 60 sh -c 'until curl -sf a.example.com; do sleep 0.05; done' && {FETCH}"
+        );
+        let running = std::thread::spawn(move || run("--project out --write .", &script));
+        eventually("the link is in place", || exists("out/outgate.toml"));
+        write_rules(own, &[r#""a.example.com" = "allow""#]);
+        running.join().unwrap().says(22, &["403"]);
+        run("--project /srv/other", FETCH).ok();
+    });
+}
+
+#[test]
+fn it_marks_a_profile_a_header_and_the_outer_policy_that_would_be_lost() {
+    test(|_| {
+        write("/srv/home/.config/outgate/profiles/deploy.toml", "");
+        trust("").ok();
+        enter("member");
+        let policy = "include.profiles = ['deploy']
+            credentials.TOKEN = { hosts = ['a.example.com'], headers = ['X-Note'] }";
+        let lines = [
+            "! go without the denials of /srv/project/outgate.toml",
+            "! use the profile deploy",
+            "! put your TOKEN in the header x-note",
+        ];
+        trust(policy).says(0, &lines);
+        trust("include.profiles = ['deploy; id']").says(2, &["which you do not have"]);
+    });
+}

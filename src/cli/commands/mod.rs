@@ -18,6 +18,8 @@ mod refusals;
 #[cfg(target_os = "linux")]
 mod report;
 #[cfg(target_os = "linux")]
+mod report_file;
+#[cfg(target_os = "linux")]
 pub(super) mod run;
 pub(super) mod serve;
 #[cfg(target_os = "linux")]
@@ -62,7 +64,8 @@ fn load(sources: &Sources, context: &Context) -> Result<Loaded> {
 #[cfg(target_os = "linux")]
 fn add_registries(settings: &mut Settings, context: &Context) -> Result<()> {
     use crate::session::{JobControl, discover_registries};
-    discover_registries(settings, context, JobControl::WhileRunning)
+    let context = settings.in_project(context)?;
+    discover_registries(settings, &context, JobControl::WhileRunning)
 }
 
 #[cfg(not(target_os = "linux"))]

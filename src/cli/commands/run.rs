@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use anyhow::Result;
 
 use super::refusals::{self, Entry};
-use super::report::ReportFile;
+use super::report_file::ReportFile;
 use super::summary;
 use crate::cli::flags::Run;
 use crate::cli::sources;
@@ -32,9 +32,7 @@ pub(super) fn confine(
     let mut settings = match Settings::load(&sources, &context) {
         Ok(settings) => settings,
         Err(failure) => {
-            let mut settings = Settings::blank();
-            settings.output.report.clone_from(&sources.report);
-            let report_file = ReportFile::prepare(&mut settings, &context).unwrap_or_default();
+            let report_file = named_report_file(&sources, &context);
             return Err(report_failure(failure.0, report_file));
         }
     };
@@ -68,6 +66,17 @@ pub(super) fn confine(
     match ending.failure {
         Some(failure) => Err(failure),
         None => Ok(exit_status(&ending.report, &output)),
+    }
+}
+
+/// The file that the flag names, for a run whose settings could not be loaded.
+fn named_report_file(sources: &Sources, context: &Context) -> Option<ReportFile> {
+    match ReportFile::without_settings(sources.report.as_ref()?, context) {
+        Ok(file) => Some(file),
+        Err(error) => {
+            say(format_args!("{error:#}"));
+            None
+        }
     }
 }
 

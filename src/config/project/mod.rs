@@ -14,18 +14,33 @@ use crate::files::{self, Stamp, is_absent};
 use crate::settings::{PolicyText, Settings, Sources};
 
 pub(crate) const FILE_NAME: &str = "outgate.toml";
-/// Each of these would let a project act outside its sandbox, or on other projects, by something
-/// that its hash does not cover.
-const FORBIDDEN_KEYS: &[&str] = &[
-    "include.config",
-    "include.codex",
-    "include.claude",
-    "network.ask_command",
-    "sandbox.project",
-    "agents",
-    "caches",
-    "snapshots.max_age",
-    "snapshots.max_size",
+/// The sections and keys that a project may set. `outgate trust` shows what each of them opens.
+///
+/// The rest would let it act outside its sandbox, or on other projects, by something that its hash
+/// does not cover.
+const PERMITTED_KEYS: &[&str] = &[
+    "credentials",
+    "environment",
+    "filesystem",
+    "include.profiles",
+    "network.allow_lists",
+    "network.allow_local_binding",
+    "network.capture",
+    "network.deny_lists",
+    "network.domains",
+    "network.download_only",
+    "network.publish",
+    "network.registries",
+    "network.unlisted",
+    "network.upstream_proxy",
+    "network.vpn_ranges",
+    "output.explain",
+    "output.fail_on_block",
+    "output.log",
+    "output.quiet",
+    "output.report",
+    "sandbox.isolation",
+    "snapshots.enabled",
 ];
 
 /// A folder whose policy the user has trusted at some time.
@@ -48,20 +63,16 @@ pub(super) fn find(
     context: &Context,
     notices: &mut Vec<String>,
 ) -> Result<Option<Trusted>> {
-    let start = match &sources.project {
-        Some(project) => context.with_project(project)?.project()?.to_owned(),
-        None => match context.directory() {
-            Ok(directory) => directory.to_owned(),
-            // A command that needs the folder says so itself.
-            Err(_) => return Ok(None),
-        },
+    // A command that needs the folder says so itself.
+    let Ok(start) = context.project() else {
+        return Ok(None);
     };
-    let trusted = closest_trusted(&start, context)?;
+    let trusted = applicable(start, context, notices)?;
     let is_named = |file: &Path| {
         let mut named = sources.config.iter();
         named.any(|path| Stamp::of(path) == Stamp::of(file))
     };
-    if let Some(file) = closest_file(&start)
+    if let Some(file) = closest_file(start)
         && file.parent() != trusted.as_ref().map(|trusted| trusted.root.as_path())
         && !is_named(&file)
         && !context.is_nested()
@@ -82,6 +93,27 @@ pub(super) fn find(
         notices.push(format!("a named file replaces {}", file.display()));
     }
     Ok(None)
+}
+
+/// The policy of the `project`, or else that of the current folder, whose denials naming another
+/// project must not drop unnoticed.
+fn applicable(
+    project: &Path,
+    context: &Context,
+    notices: &mut Vec<String>,
+) -> Result<Option<Trusted>> {
+    let projects = closest_trusted(project, context)?;
+    let folders = match context.directory() {
+        Ok(here) if here != project => closest_trusted(here, context)?,
+        _ => None,
+    };
+    if let (Some(used), Some(unused)) = (&projects, &folders)
+        && used.root != unused.root
+    {
+        let [used, unused] = [used, unused].map(|trusted| trusted.root.join(FILE_NAME));
+        notices.push(format!("{} replaces {}", used.display(), unused.display()));
+    }
+    Ok(projects.or(folders))
 }
 
 /// The records decide, and not the files. A command could add a file in a subfolder or remove one,
@@ -182,23 +214,12 @@ impl Policy {
 
     pub(crate) fn parse(root: &Path, text: &str, context: &Context) -> Result<Self> {
         let file = Document::toml(&root.join(FILE_NAME), text)?;
-        for key in FORBIDDEN_KEYS {
-            if let Some(node) = file.root.get(key) {
-                return Err(node.error(format_args!(
-                    "a project cannot set `{key}`; it belongs in your own policy"
-                )));
-            }
-        }
         let mut settings = Settings::blank();
         native::read(&file, context, &mut settings)?;
+        reject_other_keys(&file)?;
         let mut profiles = Vec::new();
-        for list in file.root.entries_at("include")? {
-            if list.key != "profiles" {
-                return Err(list.unknown(&["profiles"]));
-            }
-            for item in list.items()? {
-                profiles.push(item.text()?.trim().to_owned());
-            }
+        for item in file.root.items_at("include.profiles")? {
+            profiles.push(item.text()?.trim().to_owned());
         }
         Ok(Self {
             file,
@@ -206,4 +227,21 @@ impl Policy {
             profiles,
         })
     }
+}
+
+fn reject_other_keys(file: &Document) -> Result<()> {
+    for section in file.root.entries()? {
+        if PERMITTED_KEYS.contains(&section.key.as_str()) {
+            continue;
+        }
+        for entry in section.entries()? {
+            let key = format!("{}.{}", section.key, entry.key);
+            if !PERMITTED_KEYS.contains(&key.as_str()) {
+                return Err(entry.error(format_args!(
+                    "a project cannot set `{key}`; it belongs in your own policy"
+                )));
+            }
+        }
+    }
+    Ok(())
 }

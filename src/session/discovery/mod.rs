@@ -65,6 +65,7 @@ fn trial_settings(user: &Settings) -> Result<Settings> {
         vpn_ranges: user.vpn_ranges.clone(),
         registries: user.registries.clone(),
         upstream_proxy: user.upstream_proxy.clone(),
+        is_upstream_proxy_pinned: user.is_upstream_proxy_pinned,
         // A run has settled its level by now. Other commands have no flag for one, and a trial
         // runs only the user's own manager.
         isolation: user.isolation.or(Some(IsolationChoice::Best)),

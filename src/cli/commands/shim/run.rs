@@ -15,6 +15,7 @@ use crate::cli::commands::run;
 use crate::cli::flags::RunShim;
 use crate::config::{profiles, project};
 use crate::context::Context;
+use crate::files::is_absent;
 use crate::output::say;
 use crate::registry::{self, Manager};
 use crate::settings::Sources;
@@ -51,18 +52,32 @@ pub(in crate::cli) fn main(shim: RunShim, context: Context) -> Result<u8> {
 }
 
 /// The folder above this one in which the manager will write, as it does when it is run in `src`.
-///
-/// A workspace's members have manifests too, but only its root has a lockfile.
 fn managers_project(manager: &Manager, context: &Context) -> Result<Option<PathBuf>> {
     let here = context.directory()?;
     let candidates = possible_projects(here, context);
-    for names in [manager.lockfiles, manager.manifests] {
-        let holds_one = |folder: &&&Path| names.iter().any(|name| folder.join(name).is_file());
-        if let Some(&found) = candidates.iter().find(holds_one) {
-            return Ok((found != here).then(|| found.to_owned()));
-        }
+    let closest_with = |names: &[&str]| {
+        let holds_one = |folder: &&Path| names.iter().any(|name| folder.join(name).is_file());
+        candidates.iter().copied().find(holds_one)
+    };
+    let is_in_a_repository = candidates.last().is_some_and(|top| is_a_repository(top));
+    let found = if is_in_a_repository {
+        // A workspace's members have manifests too, but only its root has a lockfile.
+        closest_with(manager.lockfiles).or_else(|| closest_with(manager.manifests))
+    } else {
+        // Here a lockfile further up may be a stray one, in the folder of all the user's projects.
+        closest_with(&[manager.lockfiles, manager.manifests].concat())
+    };
+    let Some(project) = found.filter(|&folder| folder != here) else {
+        return Ok(None);
+    };
+    if !is_in_a_repository {
+        say(format_args!("the project is {}", project.display()));
     }
-    Ok(None)
+    Ok(Some(project.to_owned()))
+}
+
+fn is_a_repository(folder: &Path) -> bool {
+    !is_absent(&folder.join(".git"))
 }
 
 /// `here` and the folders above it, as far as its repository reaches. A stray manifest must never
@@ -81,7 +96,7 @@ fn possible_projects<'a>(here: &'a Path, context: &Context) -> Vec<&'a Path> {
             break;
         }
         folders.push(folder);
-        if folder.join(".git").symlink_metadata().is_ok() {
+        if is_a_repository(folder) {
             break;
         }
     }

@@ -6,11 +6,12 @@
 use std::fmt::Display;
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use outgate_matcher::{Action, Requests, Rule, Unlisted};
 use outgate_sandbox::resolve;
 
-use crate::config::project::Policy;
+use crate::config::profiles;
+use crate::config::project::{self, FILE_NAME, Policy};
 use crate::confine;
 use crate::context::Context;
 use crate::registry::looks_secret;
@@ -26,8 +27,20 @@ pub(super) fn describe(root: &Path, policy: &Policy, context: &Context) -> Resul
     let settings = &policy.settings;
     let mut lines = Lines::default();
     lines.add_project(root, context);
+    if let Some(parent) = root.parent()
+        && let Some(outer) = project::closest_trusted(parent, context)?
+    {
+        let file = outer.root.join(FILE_NAME);
+        lines.warn(format_args!("go without the denials of {}", file.display()));
+    }
     for name in &policy.profiles {
-        lines.add(format_args!(
+        // The name is offered as part of a command, so it has to be one of the user's.
+        let exists = profiles::exists(name, context);
+        ensure!(
+            exists,
+            "it includes the profile {name:?}, which you do not have"
+        );
+        lines.warn(format_args!(
             "use the profile {name}, which `outgate policy --profile {name}` prints"
         ));
     }
@@ -136,6 +149,9 @@ impl Lines {
             let hosts: Vec<_> = credential.hosts.iter().map(ToString::to_string).collect();
             let variable = &credential.variable;
             self.warn(format_args!("send your {variable} to {}", hosts.join(", ")));
+            for header in &credential.headers {
+                self.warn(format_args!("put your {variable} in the header {header}"));
+            }
         }
         for name in &environment.keep {
             if looks_secret(name) {
@@ -158,7 +174,9 @@ impl Lines {
     fn add_options(&mut self, settings: &Settings, root: &Path) {
         match settings.mode {
             Some(Mode::FullAccess) => self.warn("write whatever you can write"),
-            Some(Mode::WorkspaceWrite) => self.add("write the project even if you are read-only"),
+            Some(Mode::WorkspaceWrite) => {
+                self.warn("write the project, even if your own policy is read-only")
+            }
             _ => {}
         }
         if let Some(level) = settings.isolation {
