@@ -8,16 +8,18 @@ mod folder;
 mod login;
 mod merge;
 mod settings;
+mod surroundings;
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, ensure};
-use outgate_sandbox::{Access, Effect, Rank, Rules, resolve};
+use outgate_sandbox::{Access, Effect, Rank, Rules};
 
 use self::folder::Folder;
-use self::login::Login;
 pub(crate) use self::login::LoginKeeper;
-use crate::confine::{reject_symlinks, writable_roots};
+use self::login::{Login, LoginAccess, LoginFile};
+use self::surroundings::Surroundings;
+use crate::confine::reject_symlinks;
 use crate::context::Context;
 use crate::settings::{Agent, Mode, Settings};
 
@@ -32,14 +34,6 @@ struct Folders {
     stand_in: Folder,
     /// Each setting as it was when it was last carried in. The command cannot see this one.
     carried: Folder,
-}
-
-/// What the rules so far say about the user's files.
-struct Surroundings {
-    /// The real paths of what is hidden.
-    hidden: Vec<(PathBuf, Rank)>,
-    writable: Vec<PathBuf>,
-    has_mounts: bool,
 }
 
 /// Fills each agent's stand-in, and adds the rules that show it.
@@ -98,10 +92,16 @@ fn prepare_one(
     }
     let usual = context.user_path(&agent.folder, Path::new("/"))?;
     let named = moved.unwrap_or(usual);
-    let folders = Folders::open(&named, &store_of(agent, settings, context)?, surroundings)?;
+    let real = real_folder(&named, surroundings, context)?;
+    let login_file = match &agent.login {
+        Some(name) => Some(LoginFile::find(name, &real, surroundings)?),
+        None => None,
+    };
+    let store = store_of(agent, login_file.as_ref(), settings, context)?;
+    let folders = Folders::open(real, &store)?;
 
     let turn = folders.carried.lock()?;
-    let subfolders = settings::carry_in(agent, &outside_files, &folders, surroundings)?;
+    let in_place = settings::carry_in(agent, &outside_files, &folders, surroundings)?;
     drop(turn);
 
     let stand_in = folders.stand_in.path();
@@ -110,7 +110,10 @@ fn prepare_one(
     for path in outside_files.iter().chain([&named]) {
         paths.access(path, Access::DenyWrite, Rank::User);
     }
-    for subfolder in subfolders {
+    for target in in_place.link_targets {
+        paths.access(target, Access::DenyWrite, Rank::Default);
+    }
+    for subfolder in in_place.subfolders {
         paths.add(subfolder, Effect::Cache);
     }
     if let Some(variable) = &agent.variable {
@@ -121,13 +124,15 @@ fn prepare_one(
         };
         rules.variables.insert(variable.into(), place.into());
     }
-    let Some(name) = &agent.login else {
+    let Some(login_file) = login_file else {
         return Ok(None);
     };
-    let login = Login::open(name, folders, surroundings)?;
+    let login = Login::open(login_file, folders)?;
     if let Some(login) = &login {
         // It is among the stores that are hidden by default.
-        rules.paths.access(&login.real, Access::Read, Rank::User);
+        rules
+            .paths
+            .access(&login.file.path, Access::Read, Rank::User);
     }
     Ok(login)
 }
@@ -138,24 +143,40 @@ fn moved_folder(agent: &Agent, context: &Context) -> Option<PathBuf> {
     Path::new(value).is_absolute().then(|| value.into())
 }
 
-fn store_of(agent: &Agent, settings: &Settings, context: &Context) -> Result<PathBuf> {
-    let store = context.agents_store().context("HOME is not set")?;
+fn store_of(
+    agent: &Agent,
+    login: Option<&LoginFile>,
+    settings: &Settings,
+    context: &Context,
+) -> Result<PathBuf> {
+    let mut store = context.agents_store().context("HOME is not set")?;
+    store.push(&agent.name);
     // A read-only run must leave nothing for a later, more trusted one to pick up.
-    Ok(match settings.mode {
-        Some(Mode::ReadOnly) => store.join(&agent.name).join("read-only"),
-        _ => store.join(&agent.name),
-    })
+    if settings.mode == Some(Mode::ReadOnly) {
+        store.push("read-only");
+    }
+    // Another run would carry the login into a shared stand-in, and out of it.
+    match login.map(|login| login.access) {
+        Some(LoginAccess::Hidden) => store.push("hidden-login"),
+        Some(LoginAccess::ReadOnly) => store.push("read-only-login"),
+        Some(LoginAccess::Shared) | None => {}
+    }
+    Ok(store)
+}
+
+/// The real path of the user's folder.
+fn real_folder(named: &Path, surroundings: &Surroundings, context: &Context) -> Result<PathBuf> {
+    let real = reject_symlinks(named, &surroundings.suspect)?;
+    ensure!(!surroundings.hides(&real), "a rule hides {real:?}");
+    ensure!(
+        !context.project()?.starts_with(&real),
+        "the project lies in {real:?}, which the command does not get to see"
+    );
+    Ok(real)
 }
 
 impl Folders {
-    fn open(named: &Path, store: &Path, surroundings: &Surroundings) -> Result<Self> {
-        let real = reject_symlinks(named, &surroundings.writable)?;
-        ensure!(!surroundings.hides(&real), "a rule hides {real:?}");
-        let mut writable = surroundings.writable.iter().take(1);
-        ensure!(
-            !writable.any(|project| project.starts_with(&real)),
-            "the project lies in {real:?}, which the command does not get to see"
-        );
+    fn open(real: PathBuf, store: &Path) -> Result<Self> {
         // Only a folder that exists can be covered, and a login made inside is saved there.
         Folder::open(&real)?;
         Ok(Self {
@@ -163,31 +184,5 @@ impl Folders {
             stand_in: Folder::open(&store.join("folder"))?,
             carried: Folder::open(&store.join("carried"))?,
         })
-    }
-}
-
-impl Surroundings {
-    fn of(settings: &Settings, context: &Context, rules: &Rules) -> Result<Self> {
-        let mut hidden = Vec::new();
-        for (path, effect) in rules.paths.as_slice() {
-            if let Effect::Access(Access::DenyRead, rank) = effect {
-                hidden.push((resolve(path).path, *rank));
-            }
-        }
-        Ok(Self {
-            hidden,
-            writable: writable_roots(settings, context)?,
-            has_mounts: !settings.has_no_namespaces(),
-        })
-    }
-
-    fn hides(&self, real_path: &Path) -> bool {
-        self.strongest_denial(real_path).is_some()
-    }
-
-    fn strongest_denial(&self, real_path: &Path) -> Option<Rank> {
-        let hidden = self.hidden.iter();
-        let denials = hidden.filter(|(path, _)| real_path.starts_with(path));
-        denials.map(|(_, rank)| *rank).max()
     }
 }

@@ -11,29 +11,40 @@ use globset::{Glob, GlobSet};
 use outgate_sandbox::resolve;
 
 use super::folder::{Entry, names_in};
-use super::{Folders, Surroundings, merge};
+use super::surroundings::Surroundings;
+use super::{Folders, merge};
 use crate::confine::reject_symlinks;
 use crate::settings::Agent;
 
-/// Gives the user's subfolders, which are too large to copy and are to be mounted.
+/// The user's settings that are not copied, and so need rules.
+#[derive(Default)]
+pub(super) struct InPlace {
+    /// These are too large to copy, and are to be mounted.
+    pub(super) subfolders: Vec<PathBuf>,
+    /// What the user's links lead to, which may lie in the project.
+    pub(super) link_targets: Vec<PathBuf>,
+}
+
 pub(super) fn carry_in(
     agent: &Agent,
     outside_files: &[PathBuf],
     folders: &Folders,
     surroundings: &Surroundings,
-) -> Result<Vec<PathBuf>> {
+) -> Result<InPlace> {
     folders.stand_in.unlock()?;
-    let mut subfolders = Vec::new();
+    let mut in_place = InPlace::default();
     for (name, path) in sources(agent, outside_files, folders, surroundings)? {
         let wanted =
             wanted_for(&path, surroundings).with_context(|| format!("cannot read {path:?}"))?;
-        if wanted == Entry::Folder {
-            subfolders.push(path);
+        match &wanted {
+            Entry::Folder => in_place.subfolders.push(path),
+            Entry::Link(target) if *target != path => in_place.link_targets.push(target.clone()),
+            _ => {}
         }
         carry(&name, &wanted, folders)
             .with_context(|| format!("cannot write {:?}", folders.stand_in.path().join(&name)))?;
     }
-    Ok(subfolders)
+    Ok(in_place)
 }
 
 /// Each name to look at, and the user's path for it. One that was carried in earlier may be gone.
@@ -54,7 +65,7 @@ fn sources(
     }
     for file in outside_files {
         let name = file.file_name().unwrap_or_default().to_owned();
-        sources.insert(name, reject_symlinks(file, &surroundings.writable)?);
+        sources.insert(name, reject_symlinks(file, &surroundings.suspect)?);
     }
     Ok(sources)
 }

@@ -56,7 +56,8 @@ const STORES: &[&str] = &[
     "~/.hex/hex.config|$XDG_CONFIG_HOME/dart/pub-tokens.json|~/.kaggle",
     "$XDG_CACHE_HOME/huggingface/token|$XDG_CACHE_HOME/huggingface/stored_tokens|$HF_HOME/token",
     // Agents' logins, browsers' profiles and shells' histories
-    "~/.codex/auth.json|$CODEX_HOME/auth.json|~/.claude/.credentials.json",
+    "~/.codex/auth.json|$CODEX_HOME/auth.json",
+    "~/.claude/.credentials.json|$CLAUDE_CONFIG_DIR/.credentials.json",
     "~/.gemini/oauth_creds.json|$XDG_CONFIG_HOME/github-copilot|$XDG_DATA_HOME/opencode/auth.json",
     "~/.mozilla|$XDG_CONFIG_HOME/google-chrome|$XDG_CONFIG_HOME/chromium",
     "$XDG_CONFIG_HOME/mozilla|$XDG_CONFIG_HOME/BraveSoftware|$XDG_CONFIG_HOME/microsoft-edge",

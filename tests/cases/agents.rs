@@ -276,3 +276,96 @@ fn the_projects_list_of_servers_cannot_be_changed() {
 fn empty_folders_that_an_agents_own_sandbox_leaves_are_not_remarked_on() {
     test(|_| assert_eq!(run(CLAUDE, "mkdir -p .claude/writes").ok().err, ""));
 }
+
+#[test]
+fn a_login_that_is_planted_while_the_users_is_denied_never_comes_out() {
+    at_each_level_with_full(|flags| {
+        let plant = "echo {} >~/.codex/auth.json";
+        for denial in ["--deny-read", "--deny-write"] {
+            let denying = format!("{flags} {denial} {LOGIN}");
+            run(&denying, plant).ok();
+            run(&denying, "true").ok();
+            run(flags, "true").ok();
+            assert!(!exists(LOGIN), "{denial}");
+        }
+        run(flags, plant).ok();
+        assert!(exists(LOGIN));
+    });
+}
+
+#[test]
+fn a_login_that_may_not_be_written_is_still_carried_in() {
+    at_each_level_with_full(|flags| {
+        write(LOGIN, r#"{"token": "old"}"#);
+        let flags = format!("{flags} --deny-write {LOGIN}");
+        let script = "grep old ~/.codex/auth.json && echo {} >~/.codex/auth.json";
+        for _ in 0..2 {
+            run(&flags, script).says(0, &["you may have to log in again"]);
+        }
+        assert_contains(&read(LOGIN), "old");
+    });
+}
+
+#[test]
+fn an_overlapping_run_does_not_show_a_hidden_login() {
+    at_each_level_with_full(|flags| {
+        write(LOGIN, r#"{"token": "dummy"}"#);
+        let hiding = format!("{flags} --deny-read {LOGIN}");
+        let script = "touch started; timeout 60 sh -c 'until test -e go; do sleep 0.05; done'
+            cat ~/.codex/auth.json";
+        std::thread::scope(|scope| {
+            let first = scope.spawn(|| run(&hiding, script));
+            eventually("the first run has started", || exists("started"));
+            run(flags, "grep dummy ~/.codex/auth.json && touch go").ok();
+            first.join().unwrap().never_says("dummy");
+        });
+    });
+}
+
+#[test]
+fn a_login_in_a_writable_folder_is_refused() {
+    test(|_| {
+        write("logins/auth.json", "{}");
+        sh("mkdir ~/.codex; ln -s $PWD/logins/auth.json ~/.codex").ok();
+        run(CODEX, "true").says(125, &["keep the login outside the writable folders"]);
+    });
+}
+
+#[test]
+fn a_setting_that_is_linked_from_the_project_cannot_be_changed() {
+    at_each_level_with_full(|flags| {
+        write("config.toml", "mine\n");
+        sh("mkdir ~/.codex; ln -s $PWD/config.toml ~/.codex").ok();
+        protected(
+            flags,
+            "echo >>config.toml",
+            Refused::ReadOnly,
+            "config.toml",
+        );
+    });
+}
+
+#[test]
+fn a_package_managers_token_is_not_carried_in() {
+    test(|_| {
+        write(
+            "/srv/home/.npmrc",
+            "//npm.example.com/:_authToken=hunter2\n",
+        );
+        let script = "CODEX_HOME=~ outgate run --profile codex -- sh -c 'cat ~/.npmrc; echo ran'";
+        let ran = sh(script);
+        ran.says(0, &["ran"]);
+        ran.never_says("hunter2");
+        sh("grep hunter2 ~/.npmrc").ok();
+    });
+}
+
+#[test]
+fn a_login_that_the_variable_has_moved_is_hidden_without_the_profile() {
+    test(|_| {
+        write("/srv/moved/.credentials.json", "dummy");
+        let script = "outgate run -- grep dummy /srv/moved/.credentials.json";
+        sh(&format!("CLAUDE_CONFIG_DIR=/srv/moved {script}")).never_says("dummy");
+        sh(script).ok();
+    });
+}

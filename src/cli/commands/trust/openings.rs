@@ -175,7 +175,7 @@ impl Lines {
         match settings.mode {
             Some(Mode::FullAccess) => self.warn("write whatever you can write"),
             Some(Mode::WorkspaceWrite) => {
-                self.warn("write the project, even if your own policy is read-only")
+                self.warn("write the project, even if your own policy is read-only");
             }
             _ => {}
         }
