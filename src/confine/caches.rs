@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use outgate_sandbox::{Effect, PathRules};
 use rustix::fs::{FsWord, statfs};
 
 use crate::context::Context;
@@ -42,7 +43,7 @@ pub(super) fn folders(settings: &Settings, context: &Context) -> Vec<PathBuf> {
 }
 
 /// Where in the caches a command may install programs, in the form of `Rules::program_places`.
-pub(super) fn program_places(settings: &Settings, context: &Context) -> Vec<PathBuf> {
+pub(super) fn program_places(paths: &PathRules, context: &Context) -> Vec<PathBuf> {
     // Any installer can be told to use a prefix in the XDG cache, or a folder on `PATH`.
     let mut places = context.all_paths("$XDG_CACHE_HOME/*/bin/*");
     places.extend(context.all_paths("$PATH/*"));
@@ -52,8 +53,12 @@ pub(super) fn program_places(settings: &Settings, context: &Context) -> Vec<Path
     }
     // Each `pip install` rewrites pyenv's shims, which are no programs of their own.
     let shims = context.first_path(PYENV_SHIMS);
-    let mut caches = folders(settings, context);
-    caches.retain(|cache| Some(cache) != shims.as_ref());
+    let mut caches = Vec::new();
+    for (path, effect) in paths.as_slice() {
+        if matches!(effect, Effect::Cache) && Some(path) != shims.as_ref() {
+            caches.push(path);
+        }
+    }
     places.retain(|place| caches.iter().any(|cache| place.starts_with(cache)));
     places.sort();
     places.dedup();

@@ -86,8 +86,8 @@ impl Confinement {
                 .map_or(LayerStore::Memory, LayerStore::Kept),
         };
         rules.project = Some(context.project()?.to_owned());
-        rules.program_places = caches::program_places(settings, context);
         files::add_basics(settings, context, &mut rules.paths);
+        rules.program_places = caches::program_places(&rules.paths, context);
         confinement.quarantined = files::add_project(
             settings,
             context,

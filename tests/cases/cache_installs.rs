@@ -37,6 +37,17 @@ fn a_global_npm_package_in_a_layered_prefix_is_named() {
 }
 
 #[test]
+fn a_gems_program_is_named_and_a_link_to_a_folder_of_programs_is_not_followed() {
+    at_each_level(|_| {
+        let script = "install -D /bin/true ~/.gem/ruby/3.1.0/bin/rake
+            install -D /bin/true bin/own; ln -s $PWD ~/.gem/ruby/linked; test -x ~/.gem/ruby/linked/bin/own";
+        let ran = run("", script);
+        ran.says(0, &["/srv/home/.gem/ruby/3.1.0/bin/rake"]);
+        ran.never_says("own");
+    });
+}
+
+#[test]
 fn a_uv_tool_is_named() {
     at_each_level(|_| {
         let script = "export UV_TOOL_DIR=~/.cache/tools

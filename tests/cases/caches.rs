@@ -50,6 +50,14 @@ fn another_project_sees_none_of_the_writes() {
 }
 
 #[test]
+fn a_cache_that_a_command_closed_works_in_the_next_run() {
+    at_each_level(|_| {
+        run("", "echo kept >~/.npm/note; chmod 0 ~/.npm/").ok();
+        run("", "grep kept ~/.npm/note && touch ~/.npm/new").ok();
+    });
+}
+
+#[test]
 fn pyenvs_shims_are_writable() {
     at_each_level(|_| {
         write("/srv/home/.pyenv/shims/pip", "");

@@ -1,14 +1,16 @@
 //! Finds the programs that a command installed in its layers.
 
+use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use rustix::fs::{self, AtFlags, CWD, Dir, FileType, Mode, OFlags, Stat};
+use rustix::fs::{self, AtFlags, CWD, Dir, FileType, Mode, OFlags, ResolveFlags, Stat};
 use serde::{Deserialize, Serialize};
 
+use super::entries;
 use super::names::layer_name;
 use crate::{resolve, wire};
 
@@ -42,15 +44,23 @@ pub(crate) fn installed(
         since,
         programs: Vec::new(),
     };
+    let mut layers: BTreeMap<OsString, Vec<PathBuf>> = BTreeMap::new();
+    for holder in holders {
+        for layer in entries(holder).unwrap_or_default() {
+            let name = layer.file_name().unwrap_or_default().to_owned();
+            layers.entry(name).or_default().push(layer);
+        }
+    }
     for place in places {
         let fixed: PathBuf = place.iter().take_while(|step| *step != ANY_NAME).collect();
         let rest = place.strip_prefix(&fixed).unwrap_or(place);
         let fixed = resolve(&fixed).path;
         let place = fixed.join(rest);
         for cache in fixed.ancestors() {
-            let steps: Vec<_> = place.iter().skip(cache.iter().count()).collect();
-            for holder in holders {
-                if let Some(layer) = open(CWD, holder.join(layer_name(cache)).as_os_str()) {
+            let name = layer_name(cache);
+            for layer in layers.get(&name).into_iter().flatten() {
+                let steps: Vec<_> = place.iter().skip(cache.iter().count()).collect();
+                if let Some(layer) = open(CWD, layer) {
                     search.follow(&layer, cache, &steps);
                 }
             }
@@ -78,14 +88,19 @@ impl Search {
                     self.programs.push(path.to_owned());
                 }
             }
-            [step, rest @ ..] => {
-                let mut next = vec![step.to_os_string()];
+            [step, rest @ .., last] => {
+                let mut choices = vec![step.to_os_string()];
                 if *step == ANY_NAME {
-                    next = names(folder, MAX_FOLDERS);
+                    choices = names(folder, MAX_FOLDERS);
                 }
-                for name in next {
-                    if let Some(inner) = open(folder, &name) {
-                        self.follow(&inner, &path.join(name), rest);
+                // The steps up to the next `*` are taken in one call.
+                let fixed = rest.iter().take_while(|step| **step != ANY_NAME).count();
+                let steps_left = [&rest[fixed..], &[*last]].concat();
+                for choice in choices {
+                    let mut way = PathBuf::from(choice);
+                    way.extend(&rest[..fixed]);
+                    if let Some(inner) = open(folder, &way) {
+                        self.follow(&inner, &path.join(way), &steps_left);
                     }
                 }
             }
@@ -119,9 +134,16 @@ impl Search {
     }
 }
 
-fn open(folder: impl std::os::fd::AsFd, name: &OsStr) -> Option<OwnedFd> {
-    let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-    fs::openat(folder, name, flags, Mode::empty()).ok()
+fn open(folder: impl AsFd, path: &Path) -> Option<OwnedFd> {
+    let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
+    fs::openat2(
+        folder,
+        path,
+        flags,
+        Mode::empty(),
+        ResolveFlags::NO_SYMLINKS,
+    )
+    .ok()
 }
 
 fn look(folder: &OwnedFd, name: &OsStr) -> Option<Stat> {

@@ -149,7 +149,9 @@ impl<'a> BuiltMirror<'a> {
         let layer = self.layers.join(layer_name(cache));
         make_folders(&layer)?;
         // An earlier command may have locked itself out.
-        fs::set_permissions(&layer, PermissionsExt::from_mode(0o700))?;
+        if !Mode::from_raw_mode(layer.metadata()?.permissions().mode()).contains(Mode::RWXU) {
+            fs::set_permissions(&layer, PermissionsExt::from_mode(0o700))?;
+        }
         self.writable.push(layer.clone());
         if entries.is_empty() {
             return Ok(layer);
