@@ -86,7 +86,7 @@ impl Locked<'_> {
             return merged;
         }
         // Runs that always overlap never leave a generation idle. The oldest is the largest by far.
-        self.replace_with_copy(&current[1..], pace)?;
+        self.replace_with_copy(&current, pace)?;
         self.remove_replaced(pace)
     }
 
@@ -113,8 +113,8 @@ impl Locked<'_> {
             match &target {
                 Some((older, _)) if !must_stay => {
                     self.store.forget_size();
-                    let is_oldest = current.first() == Some(*older);
-                    merge_generation(&generation.path, &older.path, is_oldest, pace)?;
+                    let beneath = &current[..current.partition_point(|other| other < older)];
+                    merge_generation(&generation.path, &older.path, beneath, pace)?;
                 }
                 _ => target = Some((generation, lock)),
             }
@@ -122,7 +122,8 @@ impl Locked<'_> {
         Ok(())
     }
 
-    fn replace_with_copy(&self, originals: &[Generation], pace: &mut Pace) -> io::Result<()> {
+    fn replace_with_copy(&self, current: &[Generation], pace: &mut Pace) -> io::Result<()> {
+        let (beneath, originals) = current.split_at(1);
         let [oldest, .., newest] = originals else {
             return Ok(());
         };
@@ -133,7 +134,7 @@ impl Locked<'_> {
         make_folders(&whole)?;
         for generation in originals {
             tree::copy_by_links(&generation.path, &part, pace)?;
-            merge_generation(&part, &whole, false, pace)?;
+            merge_generation(&part, &whole, beneath, pace)?;
         }
         fs::rename(whole, self.path_of(oldest.first, newest.last))?;
         fs::remove_dir(unfinished)
@@ -148,7 +149,12 @@ impl Locked<'_> {
         for generation in self.list()?.current {
             let layer = generation.path.join(name);
             if if_found(layer.symlink_metadata())?.is_some() {
-                tree::merge(&layer, &plain, &Beneath::Nothing, &mut Pace::unlimited())?;
+                tree::merge(
+                    &layer,
+                    &plain,
+                    &Beneath::Only(Vec::new()),
+                    &mut Pace::unlimited(),
+                )?;
             }
         }
         Ok(plain)
@@ -168,10 +174,11 @@ impl Locked<'_> {
     }
 }
 
+/// The `older` generations are all those under `lower`.
 fn merge_generation(
     upper: &Path,
     lower: &Path,
-    is_oldest: bool,
+    older: &[Generation],
     pace: &mut Pace,
 ) -> io::Result<()> {
     for layer in entries(upper)? {
@@ -182,8 +189,11 @@ fn merge_generation(
             continue;
         }
         let beneath = match names::cache_of(name) {
-            Some(cache) if is_oldest => Beneath::Only(cache),
-            _ => Beneath::Anything,
+            Some(cache) => {
+                let layers = older.iter().map(|generation| generation.path.join(name));
+                Beneath::Only(layers.chain([cache]).collect())
+            }
+            None => Beneath::Anything,
         };
         tree::merge(&layer, &lower.join(name), &beneath, pace)?;
     }

@@ -145,7 +145,7 @@ impl Locked<'_> {
             let plain = plain_layers.join(front.file_name().unwrap_or_default());
             make_folders(&plain_layers)?;
             tree::remove_links_into(&front, &plain, pace)?;
-            tree::merge(&front, &plain, &Beneath::Nothing, pace)?;
+            tree::merge(&front, &plain, &Beneath::Only(Vec::new()), pace)?;
         }
         Ok(())
     }

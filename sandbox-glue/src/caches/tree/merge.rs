@@ -8,7 +8,8 @@ use std::ffi::OsStr;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{self, AtFlags, Stat};
+use rustix::fs::{self, AtFlags, CWD, Mode, OFlags, ResolveFlags, Stat};
+use rustix::io::Errno;
 
 use super::cursor::{allows, is_same_file, mode_of};
 use super::walk::{Job, Next, walk};
@@ -18,10 +19,8 @@ use super::{Cursor, Need, Pace, is_folder, marks, remove_entry};
 pub(crate) enum Beneath {
     /// There may be anything, so every whiteout has to stay.
     Anything,
-    /// There is only this folder of the machine's, if it exists.
-    Only(PathBuf),
-    /// The lower layer is a plain folder, in which a whiteout has no meaning.
-    Nothing,
+    /// There are only these folders, which need not exist. A plain layer has none.
+    Only(Vec<PathBuf>),
 }
 
 /// Merges `upper` into `lower`, and removes it. Neither may be part of a mounted overlay.
@@ -116,20 +115,21 @@ impl Merging<'_> {
         self.upper.enter(name)?;
         let opened = rustix::io::fcntl_dupfd_cloexec(&self.upper, 0)?;
         self.upper.leave()?;
-        fs::fchmod(&opened, mode_of(found) | fs::Mode::RWXU)?;
+        fs::fchmod(&opened, mode_of(found) | Mode::RWXU)?;
         let moved = fs::renameat(&self.upper, name, &self.lower, name);
         fs::fchmod(&opened, mode_of(found))?;
         Ok(moved?)
     }
 
     fn is_absent_beneath(&self, name: &OsStr) -> bool {
-        let folder = match self.beneath {
-            Beneath::Anything => return false,
-            Beneath::Nothing => return true,
-            Beneath::Only(folder) => folder,
+        let Beneath::Only(folders) = self.beneath else {
+            return false;
         };
-        let path = folder.join(self.upper.path()).join(name);
-        let found = path.symlink_metadata();
-        found.is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
+        let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        folders.iter().all(|folder| {
+            let path = folder.join(self.upper.path()).join(name);
+            let opened = fs::openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS);
+            matches!(opened, Err(Errno::NOENT | Errno::NOTDIR))
+        })
     }
 }

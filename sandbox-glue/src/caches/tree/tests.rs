@@ -137,7 +137,7 @@ fn a_merge_shows_the_same_wherever_it_is_cut_short() {
         let before = layers.shown();
         let mut beneath = Beneath::Anything;
         if seed % 2 == 0 {
-            beneath = Beneath::Only(layers.bottom.clone());
+            beneath = Beneath::Only(vec![layers.bottom.clone()]);
         }
         let mut steps = 1;
         while !layers.merge(&beneath, Pace::at_most(steps)) {
@@ -169,7 +169,10 @@ fn a_whiteout_stays_only_if_it_hides_something() {
     fs::write(layers.middle.join("b"), "").unwrap();
     whiteout(&layers.top.join("a"));
     whiteout(&layers.top.join("b"));
-    assert!(layers.merge(&Beneath::Only(layers.bottom.clone()), Pace::unlimited()));
+    assert!(layers.merge(
+        &Beneath::Only(vec![layers.bottom.clone()]),
+        Pace::unlimited()
+    ));
     let left = Cursor::open(&layers.middle, Need::Read).unwrap().names();
     assert_eq!(left.unwrap(), ["a"]);
 }
