@@ -19,6 +19,8 @@ pub(crate) const IGNORE_FILE: &[u8] = b".gitignore";
 pub(crate) const REPOSITORY: &[u8] = b".git";
 /// Each folder is matched against all the rules above it, so their size is bounded.
 const MAX_RULE_BYTES: u64 = 256 << 10;
+/// Each `**` doubles the time that a rule can take to match.
+const MAX_DOUBLE_STARS: usize = 4;
 /// The repository's own files are only looked at, so none of their modes is widened.
 const AS_IT_IS: u32 = 0;
 
@@ -141,7 +143,17 @@ fn read_rules(folder: &Path, name: &[u8]) -> Option<Vec<u8>> {
 
 fn parse(text: &[u8]) -> Vec<Pattern> {
     let lines = gix_ignore::parse(text, false);
-    lines.map(|(pattern, _, _)| pattern).collect()
+    let mut patterns = Vec::new();
+    for (pattern, _, _) in lines {
+        let double_stars = pattern.text.windows(2).filter(|pair| pair == b"**");
+        if double_stars.count() <= MAX_DOUBLE_STARS {
+            patterns.push(pattern);
+        } else if pattern.is_negative() {
+            // Without this exception, the rules before it could ignore a folder that git does not.
+            patterns.clear();
+        }
+    }
+    patterns
 }
 
 /// The last pattern that matches decides.

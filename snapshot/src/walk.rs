@@ -5,9 +5,11 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
 use rayon::prelude::*;
 use rustix::io::Errno;
+use rustix::process::{Resource, getrlimit};
 
 use crate::content::{self, Failure, Hash};
 use crate::dir::{self, Dir, Found, SECOND, TO_READ};
@@ -25,10 +27,13 @@ const MAX_PATH_BYTES: usize = 32 << 10;
 /// A thread that waits for a parallel loop takes up other work on the same stack.
 const MAX_PARALLEL_DEPTH: usize = 24;
 /// Above this depth, running out of descriptors is not the tree's doing.
-const SHALLOW: usize = 64;
-/// An entry takes about 150 bytes of memory in each picture.
+const SHALLOW: usize = 32;
+/// An entry takes about this much memory in each picture.
+const ENTRY_BYTES: usize = 150;
 const MAX_ENTRIES: u64 = 4_000_000;
 const MAX_NEW_ENTRIES: u64 = 1_000_000;
+/// One command can write the rules, and the next a great many folders to match against them.
+const MAX_MATCHING_TIME: Duration = Duration::from_secs(5);
 /// Someone who changes a path this often in a row is not going to stop.
 const MAX_ATTEMPTS: usize = 4;
 /// Two changes within one tick of the clock get the same ctime. This is many ticks.
@@ -60,6 +65,10 @@ struct Walker<'a> {
     started: i64,
     new_entries: AtomicU64,
     total_bytes: AtomicU64,
+    open_folders: AtomicU64,
+    /// Half of the process's descriptors. The rest are for files, the store and the caller.
+    max_open_folders: u64,
+    matching_nanoseconds: AtomicU64,
     has_warned_of_rules: AtomicBool,
 }
 
@@ -98,14 +107,7 @@ impl Walk<'_> {
             baseline: self.baseline,
             rules: None,
         };
-        let walker = Walker {
-            outer_rules: OuterRules::new(&self.scope.outer_rules),
-            walk: self,
-            started: dir::file_clock(),
-            new_entries: AtomicU64::new(0),
-            total_bytes: AtomicU64::new(0),
-            has_warned_of_rules: AtomicBool::new(false),
-        };
+        let walker = Walker::new(self);
         let node = walker.folder(place).map_err(|trouble| match trouble {
             Trouble::Project(cause) => unreadable(cause),
             Trouble::Fatal(error) => error,
@@ -118,7 +120,21 @@ impl Walk<'_> {
     }
 }
 
-impl Walker<'_> {
+impl<'w> Walker<'w> {
+    fn new(walk: Walk<'w>) -> Self {
+        Self {
+            outer_rules: OuterRules::new(&walk.scope.outer_rules),
+            walk,
+            started: dir::file_clock(),
+            new_entries: AtomicU64::new(0),
+            total_bytes: AtomicU64::new(0),
+            open_folders: AtomicU64::new(0),
+            max_open_folders: getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / 2,
+            matching_nanoseconds: AtomicU64::new(0),
+            has_warned_of_rules: AtomicBool::new(false),
+        }
+    }
+
     fn folder(&self, place: Place) -> Attempt<Node> {
         let (mut names, is_partial) = self.names(place)?;
         // The folder's rules come first, because its subfolders depend on them.
@@ -158,10 +174,7 @@ impl Walker<'_> {
 
     /// The folder's names in order, and whether some had to be left out.
     fn names(&self, place: Place) -> Attempt<(Vec<Box<[u8]>>, bool)> {
-        let limit = match self.walk.baseline {
-            Some(_) => MAX_NEW_ENTRIES,
-            None => MAX_ENTRIES,
-        };
+        let limit = self.max_new_entries();
         let excluded = self.walk.scope.excluded_in(place.path);
         let mut names: Vec<Box<[u8]>> = Vec::with_capacity(tree::children(place.index).len());
         let mut is_partial = false;
@@ -185,6 +198,13 @@ impl Walker<'_> {
         let count = names.len() as u64;
         self.walk.counters.entries.fetch_add(count, Relaxed);
         Ok((names, is_partial))
+    }
+
+    fn max_new_entries(&self) -> u64 {
+        match self.walk.baseline {
+            Some(_) => MAX_NEW_ENTRIES,
+            None => MAX_ENTRIES,
+        }
     }
 
     fn rules_from<'a>(&self, place: Place<'a>, file: Option<&Entry>) -> Result<Option<Rules<'a>>> {
@@ -242,7 +262,7 @@ impl Walker<'_> {
         let leaf = match found.stat.file_type() {
             FileType::Folder => return self.subfolder(place, name, found),
             FileType::File => self.file(place, name, found)?,
-            FileType::Link => Leaf::Link(place.dir.read_link(name)?),
+            FileType::Link => self.link(place, name)?,
             FileType::Special => Leaf::Special(found.device),
         };
         Ok(Node::Leaf(leaf))
@@ -255,14 +275,17 @@ impl Walker<'_> {
             return Ok(unsaved(reason));
         }
         let dir = place.dir.open_folder(name, &found.stat, TO_READ)?;
-        self.folder(Place {
+        self.open_folders.fetch_add(1, Relaxed);
+        let node = self.folder(Place {
             dir: &dir,
             path: &path,
             depth: place.depth + 1,
             index: tree::child(place.index, name),
             baseline,
             rules: place.rules,
-        })
+        });
+        self.open_folders.fetch_sub(1, Relaxed);
+        node
     }
 
     fn reason_to_skip(
@@ -275,6 +298,10 @@ impl Walker<'_> {
         if place.depth >= MAX_DEPTH || path.len() > MAX_PATH_BYTES {
             return Some(Reason::TooDeep);
         }
+        // A tree that took every descriptor would make the whole picture fail, and so its undo.
+        if place.depth > SHALLOW && self.open_folders.load(Relaxed) >= self.max_open_folders {
+            return Some(Reason::TooDeep);
+        }
         match baseline {
             // What was not saved must never pass for new, or an undo would remove it.
             Some(entry) if entry.is_folder() => entry.unsaved(),
@@ -282,8 +309,40 @@ impl Walker<'_> {
             Some(_) => None,
             None if name == REPOSITORY => Some(Reason::Repository),
             None if is_a_tools_folder(name) => None,
-            None if self.outer_rules.ignores(path, place.rules) => Some(Reason::Ignored),
+            None if self.is_ignored(path, place.rules) => Some(Reason::Ignored),
             None => None,
+        }
+    }
+
+    /// Once a command's new folders have taken too long to match, the rest of them are saved.
+    fn is_ignored(&self, path: &[u8], rules: Option<&Rules>) -> bool {
+        let spent = Duration::from_nanos(self.matching_nanoseconds.load(Relaxed));
+        if self.walk.baseline.is_some() && spent > MAX_MATCHING_TIME {
+            return false;
+        }
+        let start = Instant::now();
+        let is_ignored = self.outer_rules.ignores(path, rules);
+        let nanoseconds = start.elapsed().as_nanos() as u64;
+        self.matching_nanoseconds.fetch_add(nanoseconds, Relaxed);
+        is_ignored
+    }
+
+    /// A long target counts as several entries, because hard links repeat it at no cost on the disk.
+    fn link(&self, place: Place, name: &[u8]) -> Attempt<Leaf> {
+        let target = place.dir.read_link(name)?;
+        let weight = (target.len() / ENTRY_BYTES) as u64;
+        let link = Leaf::Link(target);
+        let known = tree::child(place.baseline, name).map(|entry| &entry.node);
+        if weight == 0 || matches!(known, Some(Node::Leaf(leaf)) if *leaf == link) {
+            return Ok(link);
+        }
+        let limit = self.max_new_entries();
+        if self.new_entries.fetch_add(weight, Relaxed) < limit {
+            return Ok(link);
+        }
+        match self.walk.baseline {
+            Some(_) => Ok(Leaf::Unsaved(Reason::NoRoom)),
+            None => Err(Error::TooMany(limit).into()),
         }
     }
 
@@ -459,5 +518,42 @@ mod tests {
         let stat = changed_at(9 * SECOND);
         assert!(!is_settled(&stat, 11 * SECOND));
         assert!(is_settled(&stat, 13 * SECOND));
+    }
+
+    #[test]
+    fn a_long_link_counts_as_several_entries() {
+        let folder = tempfile::tempdir().unwrap();
+        let root = folder.path().canonicalize().unwrap();
+        std::os::unix::fs::symlink("x".repeat(4000), root.join("link")).unwrap();
+        let baseline = unknown(Box::default());
+        let scope = Scope {
+            outer_rules: Vec::new(),
+            excluded: Vec::new(),
+            hidden: Vec::new(),
+        };
+        let objects = Objects::in_folder(root.join("objects"));
+        let counters = Counters::default();
+        let walker = Walker::new(Walk {
+            objects: &objects,
+            scope: &scope,
+            index: None,
+            baseline: Some(&baseline),
+            max_bytes: u64::MAX,
+            max_added_bytes: u64::MAX,
+            counters: &counters,
+        });
+        let dir = Dir::open_path(&root, TO_READ).unwrap();
+        let place = Place {
+            dir: &dir,
+            path: b"",
+            depth: 0,
+            index: None,
+            baseline: Some(&baseline),
+            rules: None,
+        };
+        walker.new_entries.store(MAX_NEW_ENTRIES - 10, Relaxed);
+        assert!(matches!(walker.link(place, b"link"), Ok(Leaf::Link(_))));
+        let second = walker.link(place, b"link");
+        assert!(matches!(second, Ok(Leaf::Unsaved(Reason::NoRoom))));
     }
 }

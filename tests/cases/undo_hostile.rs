@@ -299,3 +299,38 @@ fn a_tree_that_keeps_changing_can_be_saved() {
         assert_eq!(sh("grep -rl outside-words ~/.local/state").out, "");
     });
 }
+
+#[test]
+fn a_tree_deeper_than_the_limit_on_descriptors_stops_nothing_else() {
+    test(|_| {
+        write("a", "first");
+        write(
+            "dig",
+            "rm a; for n in $(seq 300); do mkdir d; cd d; echo $n >f; done",
+        );
+        sh("ulimit -n 256; outgate run --snapshot -- sh dig").says(0, &["(too deep)"]);
+        sh("ulimit -n 256; outgate undo --yes").says(1, &["not saved: too deep"]);
+        assert_eq!(read("a"), "first");
+    });
+}
+
+#[test]
+fn a_rule_that_takes_for_ever_to_match_is_left_out() {
+    test(|_| {
+        let slow = "**/".repeat(40);
+        write(
+            ".gitignore",
+            format!("old/\n!{slow}old\n{slow}b\n**/out/\n"),
+        );
+        let script = "mkdir -p old a/a/a/a/a/a/a/a/a/a/a/a/a/a a/out";
+        run("--snapshot", script).says(0, &["2 added", "not saved: a/out/\n"]);
+    });
+}
+
+#[test]
+fn many_rules_and_many_folders_do_not_multiply() {
+    test(|_| {
+        write(".gitignore", "*a?\n".repeat(60_000));
+        run("--snapshot", "seq 20000 | xargs mkdir").says(0, &["20000 added"]);
+    });
+}
