@@ -14,6 +14,8 @@ use crate::tree::{Entry, Leaf, Node, Stat};
 
 const PRIVATE: Mode = Mode::RUSR.union(Mode::WUSR);
 const RUNS_AS_OWNER: u32 = 0o6000;
+const GROUPS_RIGHTS: u32 = 0o070;
+const OTHERS_RIGHTS: u32 = 0o007;
 
 /// Something that is ready in its folder, and has yet to get its name.
 pub(super) struct Draft<'a> {
@@ -148,8 +150,34 @@ fn give_to_owner(new: impl AsFd, wanted: &Stat) -> io::Result<u32> {
     let group = Gid::from_raw(wanted.group);
     match fs::fchown(&new, Some(user), Some(group)) {
         Ok(()) => Ok(wanted.permissions()),
-        // A program that ran as someone else must not come to run as this user.
-        Err(Errno::PERM | Errno::INVAL) => Ok(wanted.permissions() & !RUNS_AS_OWNER),
+        Err(Errno::PERM | Errno::INVAL) => {
+            let has_group = fs::fchown(&new, None, Some(group)).is_ok();
+            // A program that ran as someone else must not come to run as this user.
+            let mode = wanted.permissions() & !RUNS_AS_OWNER;
+            Ok(if has_group {
+                mode
+            } else {
+                for_another_group(mode)
+            })
+        }
         Err(error) => Err(error.into()),
+    }
+}
+
+/// The members of another group had only the rights of everyone else, and get no more.
+fn for_another_group(mode: u32) -> u32 {
+    let allowed = (mode & OTHERS_RIGHTS) << 3;
+    mode & (!GROUPS_RIGHTS | allowed)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn another_group_gains_no_rights() {
+        assert_eq!(for_another_group(0o640), 0o600);
+        assert_eq!(for_another_group(0o775), 0o755);
+        assert_eq!(for_another_group(0o604), 0o604);
     }
 }
