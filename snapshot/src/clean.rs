@@ -54,16 +54,21 @@ struct Object {
 impl Project {
     /// Cleans the whole store if it may be too large, or if that was last done long ago.
     ///
-    /// This project's last run is kept in any case, and so is every run that is going on.
-    pub fn clean_if_due(&self) -> Result<Cleaned> {
+    /// The run that has just `ended` is kept in any case. So are this project's last run, which may
+    /// be another, and every run that is going on.
+    pub fn clean_if_due(&self, ended: u64) -> Result<Cleaned> {
         if self.store.is_due()? {
-            return self.clean();
+            return self.clean_sparing(Some(ended));
         }
         Ok(Cleaned::default())
     }
 
     /// The same, whether it is due or not. It does nothing while the store is in use.
     pub fn clean(&self) -> Result<Cleaned> {
+        self.clean_sparing(None)
+    }
+
+    fn clean_sparing(&self, ended: Option<u64>) -> Result<Cleaned> {
         let store = &self.store;
         let lock = open_lock(&store.lock_path())?;
         match lock.try_lock() {
@@ -75,7 +80,9 @@ impl Project {
             let age = run.started.elapsed().unwrap_or_default();
             !run.is_spared && age > store.limits.max_age
         };
-        let all_runs = store.stored_runs(&self.spared_records()?)?;
+        let mut spared = self.spared_records()?;
+        spared.extend(ended.map(|number| self.file(number, RECORD)));
+        let all_runs = store.stored_runs(&spared)?;
         let (expired, mut runs): (Vec<_>, Vec<_>) = all_runs.into_iter().partition(is_expired);
         runs.sort_by_key(|run| Reverse((run.is_spared, run.started)));
 

@@ -39,6 +39,8 @@ pub struct Report {
     pub tampering: Vec<Tampering>,
     /// The run's number for `outgate undo`, if a snapshot was taken.
     pub snapshot: Option<u64>,
+    /// The folder that the snapshot is of.
+    pub(crate) snapshot_of: PathBuf,
     /// What changed in the project since that snapshot. If it could not be found, a notice says why.
     pub changes: Option<Changes>,
     /// What did not go as planned, without making the sandbox any more open.

@@ -100,7 +100,9 @@ impl Wanted {
 impl Taken {
     /// Call it once the sandbox has ended, and has put back what it puts back.
     pub(super) fn finish(self, report: &mut Report) {
-        report.snapshot = Some(self.recording.number());
+        let number = self.recording.number();
+        report.snapshot = Some(number);
+        report.snapshot_of = self.project.root().to_owned();
         let failure = match self.recording.finish() {
             Ok(finished) => {
                 report.changes = Some(finished.changes);
@@ -115,7 +117,7 @@ impl Taken {
             tracing::warn!("{notice}");
             report.notices.push(notice);
         }
-        report_cleaning(self.project.clean_if_due());
+        report_cleaning(self.project.clean_if_due(number));
     }
 }
 

@@ -258,3 +258,13 @@ fn a_protected_path_that_was_put_back_is_no_change() {
         assert_eq!(changes(), ["added locked.blocked"]);
     });
 }
+
+#[test]
+fn the_summary_names_a_project_that_undo_would_not_find() {
+    test(|_| {
+        write("app/a", "first");
+        let ran = run("--snapshot --project app", "rm -f a app/a");
+        ran.says(0, &["`outgate undo --run 1 --project /", "/app` takes"]);
+        run("--snapshot", "touch b").says(0, &["`outgate undo` takes"]);
+    });
+}

@@ -265,3 +265,18 @@ fn runs_that_clean_up_beside_each_other_lose_nothing() {
         assert!(!exists("failed"));
     });
 }
+
+#[test]
+fn a_run_that_outlasts_a_later_one_is_kept_and_named_by_its_number() {
+    test(|_| {
+        limit("max_age = \"1s\"");
+        write("a", "needed");
+        let script = "outgate run --snapshot -- sh -c \
+                'rm a; touch ready; until test -e go; do sleep 0.05; done' &
+            until test -e ready; do sleep 0.05; done
+            outgate run --snapshot -- true; sleep 1.1; touch go; wait";
+        sh(script).says(0, &["`outgate changes 1`", "`outgate undo --run 1`"]);
+        sh("outgate undo --yes --run 1").ok();
+        assert_eq!(read("a"), "needed");
+    });
+}

@@ -39,7 +39,7 @@ pub(super) fn confine(
     let output = settings.output.clone();
     let report_file = ReportFile::prepare(&mut settings, &context)?;
 
-    let session = Session::new(settings, context).take_over_process();
+    let session = Session::new(settings, context.clone()).take_over_process();
     let ending = match session.run_to_the_end(command) {
         Ok(ending) => ending,
         Err(failure) => return Err(report_failure(failure, report_file)),
@@ -47,7 +47,7 @@ pub(super) fn confine(
     if output.quiet != Some(true) {
         summary::print(&ending.report);
         super::cache_summary::print(&ending.report);
-        super::snapshots::summary::print(&ending.report);
+        super::snapshots::summary::print(&ending.report, &context);
         for hint in &ending.report.hints {
             say(hint);
         }

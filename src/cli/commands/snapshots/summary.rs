@@ -1,31 +1,48 @@
 //! What a run changed, in a few lines.
 
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
 use outgate_snapshot::{Change, Changes, Listing, NotSaved};
 
 use super::text;
-use crate::output::say;
-use crate::session::Report;
+use crate::context::Context;
+use crate::output::{printable, say};
+use crate::session::{Report, snapshot_store};
+use crate::settings::Retention;
 
 const MAX_ROWS: usize = 30;
 const MAX_NAMES_ON_A_LINE: usize = 8;
 
 /// Prints nothing if no snapshot was taken.
-pub(in crate::cli) fn print(report: &Report) {
+pub(in crate::cli) fn print(report: &Report, context: &Context) {
     let Some(number) = report.snapshot else {
         return;
     };
+    let project = &report.snapshot_of;
+    // If the store cannot be read, the longest form is right in any case.
+    let found = default_run(context).unwrap_or_default();
+    let found = found.filter(|(root, _)| root == project);
+    let project_flag = match found {
+        Some(_) => String::new(),
+        None => format!(" --project {}", shell_word(project)),
+    };
+    let mut list = format!("outgate changes {number}{project_flag}");
+    let mut undo = format!("outgate undo --run {number}{project_flag}");
     let Some(changes) = &report.changes else {
-        say(format_args!(
-            "`outgate undo --run {number}` takes the run back"
-        ));
+        say(format_args!("`{undo}` takes the run back"));
         return;
     };
+    if found.is_some_and(|(_, last)| last == number) {
+        list = "outgate changes".to_owned();
+        undo = "outgate undo".to_owned();
+    }
     if changes.all.is_empty() {
         say(format_args!("run {number} changed no saved file"));
     } else {
         say(format_args!(
             "run {number} changed {}: {} added, {} modified, {} deleted\n  \
-             `outgate changes` lists them, and `outgate undo` takes them back",
+             `{list}` lists them, and `{undo}` takes them back",
             text::count(changes.all.count(), "path"),
             changes.added,
             changes.modified,
@@ -33,6 +50,22 @@ pub(in crate::cli) fn print(report: &Report) {
         ));
     }
     print_warnings(changes);
+}
+
+/// The project and the run that a plain `outgate undo` would choose here.
+fn default_run(context: &Context) -> Result<Option<(PathBuf, u64)>> {
+    let store = snapshot_store(Retention::default(), context)?;
+    let Some(project) = store.project_around(context.directory()?)? else {
+        return Ok(None);
+    };
+    let number = project.last_run()?;
+    Ok(number.map(|number| (project.root().to_owned(), number)))
+}
+
+fn shell_word(path: &Path) -> String {
+    let text = path.to_string_lossy();
+    let quoted = shlex::try_quote(&text).unwrap_or_default();
+    printable(&quoted)
 }
 
 /// Says what needs a look, and what the snapshot does not cover.
