@@ -122,6 +122,11 @@ impl Sandbox {
         Ok((listeners, made))
     }
 
+    /// The command's servers, once the sandbox is built.
+    pub fn servers(&self) -> Option<crate::Servers> {
+        self.group.map(|init| crate::Servers { init })
+    }
+
     /// What did not go as planned, without making the sandbox any more open.
     pub fn notices(&self) -> &[String] {
         &self.notices

@@ -7,6 +7,7 @@ mod isolation;
 mod own_files;
 mod prepared;
 mod protected;
+mod publishing;
 mod questions;
 mod report;
 mod snapshot;

@@ -1,5 +1,6 @@
 //! Builds a session's sandbox and proxy, runs its command, and takes both down again.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -8,17 +9,18 @@ use std::sync::Arc;
 use anyhow::{Context as _, Result};
 use outgate_matcher::Policy;
 use outgate_proxy::{Proxy, Record};
-use outgate_sandbox::{CheckedPlan, PrivateTerminal, Sandbox, Signals};
+use outgate_sandbox::{CheckedPlan, PrivateTerminal, Sandbox, Servers, Signals};
 
 use super::caches::CacheUpkeep;
 use super::discovery::Watchdog;
 use super::failure::{Attempt, Timing};
 use super::own_files::OwnFiles;
 use super::protected::{ProtectedPaths, is_in_writable_folder, tampering_from};
+use super::publishing::{Publishing, Unpublished};
 use super::questions::Questions;
 use super::streams::Copiers;
 use super::tally::Tally;
-use super::wiring::{PublishedListeners, Wiring};
+use super::wiring::Wiring;
 use super::{Ending, JobControl, Purpose, Report, Session};
 use crate::agents::{self, LoginKeeper};
 use crate::config::Compiler;
@@ -27,7 +29,7 @@ use crate::context::Context;
 use crate::explain::{Explainer, HookCheck, Scene};
 use crate::output::Log;
 use crate::reload::{Reloader, Trigger};
-use crate::settings::Settings;
+use crate::settings::{Isolation, Settings};
 use crate::{engine, threads};
 
 /// The status in the report of a session whose sandbox failed.
@@ -39,6 +41,7 @@ pub(super) struct Prepared {
     /// Fields are dropped in order, and these threads end only after the sandbox.
     _copiers: Copiers,
     wiring: Wiring,
+    unpublished: Unpublished,
     reload: Trigger,
     terminal: Option<Arc<PrivateTerminal>>,
     log: Option<OpenLog>,
@@ -83,7 +86,7 @@ impl Prepared {
             kernel: context.kernel(),
         };
         let log = open_log(&settings, &context)?;
-        let published = PublishedListeners::bind(&settings)?;
+        let publishing = Publishing::prepare(&settings)?;
         let mut questions = Questions::open(&settings, &context, job_control)?;
         let terminal = questions.commands_terminal();
 
@@ -101,6 +104,7 @@ impl Prepared {
         };
         confinement.rules.descriptor_limit = descriptor_limit;
         let logins = agents::prepare(&settings, &context, &mut confinement.rules)?;
+        let expected_ports = expected_ports(&confinement, &settings);
         let log_file = log.as_ref().map(|log| log.0.path.as_path());
         let own_files = OwnFiles {
             log: log_file,
@@ -150,11 +154,15 @@ impl Prepared {
             }
         }
         let explainer = scene.map(|scene| Explainer::start(scene, listeners.attempts.take()));
-        let wiring = Wiring::start(runtime, proxy, listeners, &confinement.forwards, published)?;
+        let servers = sandbox.servers();
+        let forwards = &confinement.forwards;
+        let wiring = Wiring::start(runtime, proxy, listeners, forwards, publishing, servers)?;
+        let unpublished = watch_servers(&wiring, servers, attempt.level, expected_ports);
         Ok(Self {
             sandbox,
             _copiers: copiers,
             wiring,
+            unpublished,
             reload,
             terminal,
             log,
@@ -196,6 +204,7 @@ impl Prepared {
             report.hints.extend(hooks.hint(report.reached.count));
         }
         report.status = *outcome.as_ref().unwrap_or(&FAILED);
+        report.hints.extend(self.unpublished.hint(report.status));
         let failure = outcome.err().map(|error| {
             let failure = self.attempt.failure(error, Timing::WhileBuilding);
             anyhow::Error::new(failure).context(FailedWhileRunning(report.clone()))
@@ -220,6 +229,31 @@ fn make_plan(
     let scene =
         explained.map(|rules| Scene::new(rules, &confinement.denials, &plan, settings, context));
     Ok((plan, scene.transpose()?))
+}
+
+fn watch_servers(
+    wiring: &Wiring,
+    servers: Option<Servers>,
+    level: Isolation,
+    expected_ports: BTreeSet<u16>,
+) -> Unpublished {
+    match servers {
+        // Without namespaces, every server is on the machine's loopback.
+        Some(servers) if level != Isolation::Landlock => {
+            Unpublished::watch(wiring.runtime(), servers, expected_ports)
+        }
+        _ => Unpublished::default(),
+    }
+}
+
+/// The ports inside that are the sandbox's own, or published.
+fn expected_ports(confinement: &Confinement, settings: &Settings) -> BTreeSet<u16> {
+    let network = &confinement.rules.network;
+    let mut ports = BTreeSet::from([network.proxy_port]);
+    ports.extend(network.capture_port);
+    ports.extend(&network.forwards);
+    ports.extend(settings.publish.iter().map(|port| port.inner));
+    ports
 }
 
 fn reloader(

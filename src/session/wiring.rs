@@ -1,33 +1,22 @@
-//! Connects a sandbox's sockets to the proxy, and published ports to the sandbox.
+//! Connects a sandbox's sockets to the proxy.
 
 use std::collections::BTreeMap;
 use std::io;
-use std::net::{Ipv4Addr, Ipv6Addr, TcpListener};
 use std::os::fd::AsFd;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 use outgate_matcher::Target;
 use outgate_proxy::{Listener, Proxy, Role};
-use outgate_sandbox::{Connections, Destination, Inner, Listeners};
+use outgate_sandbox::{Connections, Destination, Listeners, Servers};
 use tokio::io::Interest;
-use tokio::net::TcpStream;
 use tokio::runtime::Runtime;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::JoinHandle;
 
-use crate::settings::{PublishedPort, Settings};
+use super::publishing::Publishing;
 
 /// How long the bytes that the command sent just before it ended may take to leave.
 const LAST_BYTES: Duration = Duration::from_secs(1);
-/// Further clients of a published port wait in its backlog.
-const MAX_PUBLISHED_CLIENTS: usize = 1024;
-/// The wait after a failed accept, which mostly means that descriptors have run out.
-const ACCEPT_BACKOFF: Duration = Duration::from_millis(100);
-
-/// Listeners on the machine's loopback, each with the inner port that it stands for.
-pub(super) struct PublishedListeners(Vec<(TcpListener, u16)>);
 
 pub(super) struct Wiring {
     runtime: Runtime,
@@ -36,37 +25,14 @@ pub(super) struct Wiring {
     taking: Option<JoinHandle<io::Result<()>>>,
 }
 
-impl PublishedListeners {
-    pub(super) fn bind(settings: &Settings) -> Result<Self> {
-        let mut listeners = Vec::new();
-        for &PublishedPort { outer, inner } in &settings.publish {
-            // Such a sandbox's server is on the machine's loopback already.
-            if settings.has_no_namespaces() && outer == inner {
-                continue;
-            }
-            let failed = || format!("--publish: cannot listen on port {outer}");
-            let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, outer)).with_context(failed)?;
-            listeners.push((listener, inner));
-            match TcpListener::bind((Ipv6Addr::LOCALHOST, outer)) {
-                Ok(listener) => listeners.push((listener, inner)),
-                Err(error) if error.kind() == io::ErrorKind::AddrInUse => {
-                    return Err(error).with_context(failed);
-                }
-                // Any other failure means that the machine has no IPv6.
-                Err(_) => {}
-            }
-        }
-        Ok(Self(listeners))
-    }
-}
-
 impl Wiring {
     pub(super) fn start(
         runtime: Runtime,
         proxy: Proxy,
         inside: Listeners,
         forwards: &BTreeMap<u16, Target>,
-        published: PublishedListeners,
+        publishing: Publishing,
+        servers: Option<Servers>,
     ) -> Result<Self> {
         let taking = inside.connections.map(|connections| {
             runtime.spawn(take_connections(
@@ -95,12 +61,13 @@ impl Wiring {
                 .runtime
                 .spawn(async move { proxy.serve_dns(socket).await });
         }
-        let inner = Arc::new(inside.inner.context("the sandbox gave no way in")?);
-        for (listener, port) in published.0 {
-            listener.set_nonblocking(true)?;
-            wiring.runtime.spawn(publish(listener, port, inner.clone()));
-        }
+        let inner = inside.inner.context("the sandbox gave no way in")?;
+        publishing.start(&wiring.runtime, inner, servers);
         Ok(wiring)
+    }
+
+    pub(super) fn runtime(&self) -> &Runtime {
+        &self.runtime
     }
 
     /// Ends every connection, so that all records are written when it returns.
@@ -146,30 +113,4 @@ async fn take_connections(
         // This fails only for a client that has gone already.
         let _ = proxy.serve_client(client, &role);
     }
-}
-
-async fn publish(listener: TcpListener, port: u16, inner: Arc<Inner>) -> io::Result<()> {
-    let listener = tokio::net::TcpListener::from_std(listener)?;
-    let turns = Arc::new(Semaphore::new(MAX_PUBLISHED_CLIENTS));
-    while let Ok(turn) = turns.clone().acquire_owned().await {
-        match listener.accept().await {
-            Ok((client, _)) => {
-                tokio::spawn(join_to_server(client, port, inner.clone(), turn));
-            }
-            Err(_) => tokio::time::sleep(ACCEPT_BACKOFF).await,
-        }
-    }
-    Ok(())
-}
-
-async fn join_to_server(
-    client: TcpStream,
-    port: u16,
-    inner: Arc<Inner>,
-    _turn: OwnedSemaphorePermit,
-) -> io::Result<()> {
-    let server = tokio::task::spawn_blocking(move || inner.connect(port)).await??;
-    server.set_nonblocking(true)?;
-    outgate_proxy::relay(client, server.try_into()?).await;
-    Ok(())
 }

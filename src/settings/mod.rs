@@ -258,6 +258,12 @@ impl Settings {
         self.publish.extend(ports);
     }
 
+    #[cfg(target_os = "linux")]
+    pub(crate) fn is_published_by_flag(&self, port: PublishedPort) -> bool {
+        let provenance = self.provenance.as_ref();
+        provenance.is_some_and(|provenance| provenance.sources.publish.contains(&port))
+    }
+
     pub(crate) fn registry(&self, name: &str) -> Option<&Registry> {
         self.registries
             .iter()

@@ -34,7 +34,7 @@ fn a_shim_confines_its_program_to_its_registry() {
         add_shim_for_npm();
         with_shims("npm install").says(0, &["reached"]);
         let stray = "npm do 'curl -sSf drop.example.org'";
-        with_shims(stray).says(22, &["--allow drop.example.org:80"]);
+        with_shims(stray).says(22, &["--allow drop.example.org:80", "outgate.toml"]);
         sh(stray).ok();
     });
 }

@@ -81,7 +81,7 @@ fn to_markdown(report: &Report) -> String {
     if let Some(level) = &report.isolation {
         let _ = writeln!(
             page,
-            "The command ran at the level {}, and its status was {}.",
+            "The command ran at the level {}, and its own status was {}.",
             code(level),
             report.status
         );

@@ -52,6 +52,32 @@ pub(super) fn suggest(report: &Report, entry: Entry) {
     ));
 }
 
+/// The summary's advice is given as flags, and as steps to take outside the sandbox.
+pub(super) fn advise_on_shim(report: &Report, entry: Entry) {
+    let Entry::Shim = entry else {
+        return;
+    };
+    let has_flags = report
+        .blocked
+        .groups
+        .iter()
+        .any(|group| group.fix.is_some())
+        || report
+            .refused
+            .groups
+            .iter()
+            .any(|group| group.fix.is_some());
+    if has_flags {
+        say(
+            "a shim takes no flags; put the rule into outgate.toml and run `outgate trust`, or add \
+             the flag to the command that `outgate shim list` shows",
+        );
+    }
+    if !report.hints.is_empty() || !report.installed_in_caches.is_empty() {
+        say("to run a program outside the sandbox, use the path that `outgate shim list` shows");
+    }
+}
+
 fn is_plain_failure(status: u8) -> bool {
     status != 0 && !NEVER_STARTED.contains(&status) && !SIGNALLED.contains(&status)
 }

@@ -56,6 +56,7 @@ pub(super) fn confine(
             None if ending.failure.is_none() => refusals::suggest(&ending.report, entry),
             _ => {}
         }
+        refusals::advise_on_shim(&ending.report, entry);
     }
     for tampering in &ending.report.tampering {
         say(tampering);
