@@ -167,7 +167,8 @@ fn another_process_cannot_use_the_proxy() {
         let named = under_way.output();
         sh(&format!("{FETCH} --proxy {}", named.trim())).says(7, &[]);
 
-        let listed = sh("ss -Hltnp | awk '/\"exe\"|outgate/ { sub(/%lo/, \"\"); print $4 }'").ok();
+        // No other listener of the lab is tied to a device.
+        let listed = sh("ss -Hltn | awk 'sub(/%lo/, \"\") { print $4 }'").ok();
         assert_eq!(listed.out.lines().count(), 1, "{}", listed.out);
         let through_the_real_port = sh(&format!("{FETCH} --proxy {}", listed.out.trim()));
         assert_ne!(through_the_real_port.code, 0);
@@ -319,8 +320,12 @@ fn sockets_that_were_closed_unused_are_let_go() {
         let first = python("for _ in range(10000): socket().close()");
         let under_way = UnderWay::start("run", "", &first, "");
         let [_, _, init, _] = under_way.processes();
-        let held = sh(&format!("ls /proc/{}/fd", init.as_raw_pid())).ok();
-        assert!(held.out.lines().count() < 300, "{}", held.out);
+        // Only root could list them. The table's size shows the most that were held at once.
+        let status = format!("/proc/{}/status", init.as_raw_pid());
+        let size = sh(&format!("awk '/^FDSize:/ {{ print $2 }}' {status}"))
+            .ok()
+            .out;
+        assert!(size.trim().parse::<u32>().unwrap() <= 512, "{size}");
         under_way.finish().never_says("No buffer space");
     });
 }
