@@ -2,10 +2,14 @@
 #![allow(deprecated, reason = "this module defines them")]
 
 use std::ffi::OsString;
+use std::fs::File;
+use std::io;
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use crate::error::During;
 use crate::lower::lower;
 use crate::lower::mounts::Mounts;
 use crate::plan::{Instructions, usable_store};
@@ -13,7 +17,7 @@ use crate::supervision::Supervision;
 use crate::view::RuleTree;
 use crate::{
     Access, CheckedPlan, Effect, Error, Kernel, LayerStore, Level, Listeners, Network, Rank,
-    Sandbox, Sharing, View,
+    Sandbox, Sharing, Stage, Streams, View,
 };
 
 /// Everything that the sandbox's init needs. It is checked only when the sandbox is built.
@@ -47,6 +51,19 @@ pub struct Plan {
 pub struct Layout(RuleTree);
 
 impl Sandbox {
+    /// Does what [`Sandbox::begin`] does, for a command that reads nothing and writes to `output`.
+    #[deprecated = "use `Sandbox::begin_with`"]
+    pub fn begin_captured(output: OwnedFd) -> Result<Self, Error> {
+        let open = || -> io::Result<Streams> {
+            Ok(Streams {
+                input: Some(File::open("/dev/null")?.into()),
+                errors: Some(output.try_clone()?),
+                output: Some(output),
+            })
+        };
+        Self::begin_with(&open().during(Stage::Launch, "start the helper")?, None)
+    }
+
     /// Checks `plan`, and then does what [`Sandbox::apply`] does.
     #[deprecated = "use `Sandbox::apply`"]
     pub fn build<T>(
