@@ -15,6 +15,8 @@
 
 mod address;
 mod advice;
+mod attachment;
+mod ecosystem;
 mod glob;
 mod hit;
 mod host;
@@ -32,6 +34,8 @@ mod verdict;
 
 pub use address::Class;
 pub use advice::Warning;
+pub use attachment::Attachment;
+pub use ecosystem::{Ecosystem, UnknownEcosystem};
 pub use host::{Domain, Host, HostError, Target};
 pub use list::{
     AllowList, DenyList, DenyListError, HostList, LineNumbers, ListError, MAX_LISTED_NAMES,

@@ -9,8 +9,8 @@ use crate::glob::{PathIndex, TooManyGlobs};
 use crate::hit::{Flags, Hit, Matches};
 use crate::index::Index;
 use crate::{
-    AllowList, Decider, Denial, DenyList, Host, Hosts, Origin, Permit, Ports, Question, Reason,
-    Rule, Target, Verdict, address,
+    AllowList, Attachment, Decider, Denial, DenyList, Host, Hosts, Origin, Permit, Ports, Question,
+    Reason, Rule, Target, Verdict, address,
 };
 
 /// What happens to a target that no rule names.
@@ -43,6 +43,8 @@ pub struct Options {
     pub allow_lists: Vec<Arc<AllowList>>,
     /// Other policies, whose rules' limits on requests apply as well. They allow and deny no host.
     pub further_limits: Vec<Arc<Policy>>,
+    /// Whatever else judges the requests that this policy admits. The matcher only carries it.
+    pub attachment: Option<Attachment>,
 }
 
 /// Rules, compiled for lookup. An empty policy denies everything.

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::{PathGlob, Pattern, PatternError, Requests};
+use crate::{Ecosystem, PathGlob, Pattern, PatternError, Requests};
 
 /// What a rule does to the targets it matches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -39,6 +39,8 @@ pub struct Rule {
     pub download_posts: Box<[PathGlob]>,
     /// Whether they are a package registry, to which download-only applies even on a forwarded port.
     pub is_registry: bool,
+    /// The kinds of package that they serve, to which any package rules apply.
+    pub packages: Box<[Ecosystem]>,
     /// The author's explanation, shown in denials.
     pub reason: Option<Box<str>>,
     /// Where it was written.
@@ -55,6 +57,7 @@ impl Rule {
             requests: Requests::Unstated,
             download_posts: Box::default(),
             is_registry: false,
+            packages: Box::default(),
             reason: None,
             origin,
         }

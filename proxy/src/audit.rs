@@ -9,7 +9,7 @@ use hyper::Method;
 use hyper::http::uri::PathAndQuery;
 use outgate_matcher::{Host, Rule};
 
-use crate::Refusal;
+use crate::{Package, Refusal};
 
 /// Receives each record once it is complete. It runs on the proxy's threads, so it must not block.
 pub trait Audit: Send + Sync + 'static {
@@ -47,6 +47,8 @@ pub struct Record {
     pub received: u64,
     /// How long it lasted.
     pub duration: Duration,
+    /// The package that a request was for, if a hook could tell.
+    pub package: Option<Box<Package>>,
     pub(crate) request: Option<(Method, PathAndQuery)>,
 }
 

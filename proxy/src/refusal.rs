@@ -6,6 +6,8 @@ use std::sync::Arc;
 
 use outgate_matcher::{Action, Denial, Host, Policy, Reason, Rule, Target};
 
+use crate::Cause;
+
 /// Why a client was not connected: a denial, or a fault.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -32,6 +34,8 @@ pub enum Refusal {
     Inspection(&'static str),
     /// The request carries a credential that the proxy will not pass on.
     Credential(&'static str),
+    /// The package rules refuse the request.
+    Package(Box<Cause>),
     /// Something failed. This is not the policy's doing.
     Failed(Fault, Option<Box<str>>),
 }
@@ -146,7 +150,7 @@ impl Refusal {
     pub fn concerns_one_request(&self) -> bool {
         match self {
             Self::Policy { reason, .. } => matches!(reason, Reason::Request(_)),
-            Self::Credential(_) => true,
+            Self::Credential(_) | Self::Package(_) => true,
             _ => false,
         }
     }
@@ -167,6 +171,7 @@ impl Refusal {
             Self::UnreadableHello => "unreadable-hello",
             Self::Inspection(_) => "not-inspectable",
             Self::Credential(_) => "credential",
+            Self::Package(cause) => cause.code,
             Self::Failed(fault, _) => fault.code(),
         }
     }
@@ -228,6 +233,7 @@ impl fmt::Display for Refusal {
                 f.write_str("the TLS hello is malformed, too large or too slow")
             }
             Self::Inspection(why) | Self::Credential(why) => f.write_str(why),
+            Self::Package(cause) => f.write_str(&cause.phrase),
             Self::Failed(fault, None) => f.write_str(fault.phrase()),
             Self::Failed(fault, Some(detail)) => write!(f, "{}: {detail}", fault.phrase()),
         }

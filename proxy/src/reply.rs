@@ -100,6 +100,7 @@ fn error_field(refusal: &Refusal) -> Option<&'static str> {
             "blocked-by-allowlist"
         }
         Refusal::Inspection(_) | Refusal::Credential(_) => "blocked-by-method-policy",
+        Refusal::Package(_) => "blocked-by-package-policy",
         Refusal::OwnPort => "blocked-by-address-guard",
         Refusal::Failed(..) => return None,
     };
@@ -107,7 +108,10 @@ fn error_field(refusal: &Refusal) -> Option<&'static str> {
 }
 
 fn explain(record: &Record, refusal: &Refusal) -> String {
-    let target = record.target().unwrap_or_else(|| "the request".to_owned());
+    let target = match (&record.package, refusal) {
+        (Some(package), Refusal::Package(_)) => package.label.to_string(),
+        _ => record.target().unwrap_or_else(|| "the request".to_owned()),
+    };
     if !refusal.is_denial() {
         return format!("outgate could not serve {target}: {refusal}.\n");
     }

@@ -39,6 +39,7 @@ impl Visit {
             sent: 0,
             received: 0,
             duration: Duration::ZERO,
+            package: None,
             request: None,
         };
         Self(Box::new(Draft {

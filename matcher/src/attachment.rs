@@ -1,0 +1,27 @@
+//! Lets a policy carry something that the matcher knows nothing of.
+
+use std::any::Any;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+/// A value that travels with a policy, so that both are replaced in one step.
+#[derive(Debug)]
+pub struct Attachment(AssertUnwindSafe<Arc<dyn Any + Send + Sync>>);
+
+impl Attachment {
+    /// Wraps `value`.
+    pub fn new(value: impl Any + Send + Sync) -> Self {
+        Self(AssertUnwindSafe(Arc::new(value)))
+    }
+
+    /// The value, if it is a `T`.
+    pub fn get<T: Any>(&self) -> Option<&T> {
+        self.0.0.downcast_ref()
+    }
+}
+
+impl Clone for Attachment {
+    fn clone(&self) -> Self {
+        Self(AssertUnwindSafe(self.0.0.clone()))
+    }
+}

@@ -1,0 +1,23 @@
+//! Judges the packages of npm, PyPI and cargo, and reads their listings, lockfiles and advisories.
+//!
+//! The crate opens no file and no socket, and reads no clock. Its callers bring the bytes and the time.
+#![forbid(unsafe_code)]
+
+mod advisory;
+mod index;
+mod locked;
+mod name;
+mod release;
+mod rules;
+mod selector;
+mod version;
+
+pub use advisory::{Advisory, End, Span};
+pub use index::{Index, IndexError};
+pub use locked::{Locked, LockedRelease};
+pub use name::{Name, NameError};
+pub use outgate_matcher::Ecosystem;
+pub use release::Release;
+pub use rules::{Objection, PackageRules, Rules};
+pub use selector::{Selector, SelectorError};
+pub use version::{Version, VersionError};
