@@ -6,7 +6,10 @@
 mod advisory;
 mod index;
 mod locked;
+pub mod lockfile;
 mod name;
+pub mod osv;
+mod printable;
 mod release;
 mod rules;
 mod selector;

@@ -6,7 +6,7 @@ use url::Url;
 use crate::{Name, Release};
 
 /// One entry of a lockfile that comes from a registry.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct LockedRelease {
     /// The package under its real name, whatever alias the project has for it.
     pub release: Release,
