@@ -49,6 +49,7 @@ mod explain;
 mod files;
 mod memory;
 mod output;
+mod packages;
 mod registry;
 mod reload;
 #[cfg(target_os = "linux")]

@@ -117,6 +117,11 @@ impl Context {
         self.first_path(STATE_FOLDER)
     }
 
+    /// Where the indexes of advisories are kept.
+    pub(crate) fn advisories_folder(&self) -> Option<PathBuf> {
+        Some(self.state_folder()?.join("advisories"))
+    }
+
     pub(crate) fn registries_folder(&self) -> Option<PathBuf> {
         Some(self.state_folder()?.join("registries"))
     }
