@@ -35,6 +35,13 @@ impl Index {
         Ok(Self { ecosystem, url })
     }
 
+    /// Whether `url` lies under the index.
+    pub fn contains(&self, url: &Url) -> bool {
+        url.host() == self.url.host()
+            && url.port_or_known_default() == self.url.port_or_known_default()
+            && url.path().starts_with(self.url.path())
+    }
+
     /// The URL, which ends in a slash.
     pub fn url(&self) -> &Url {
         &self.url

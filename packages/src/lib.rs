@@ -5,18 +5,21 @@
 
 mod advisory;
 mod index;
+mod listing;
 mod locked;
 pub mod lockfile;
 mod name;
 pub mod osv;
 mod printable;
 mod release;
+pub mod request;
 mod rules;
 mod selector;
 mod version;
 
 pub use advisory::{Advisory, End, Span};
 pub use index::{Index, IndexError};
+pub use listing::{Entry, Listing, ListingError, PYPI_JSON, check_json};
 pub use locked::{Locked, LockedRelease};
 pub use name::{Name, NameError};
 pub use outgate_matcher::Ecosystem;

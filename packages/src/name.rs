@@ -8,7 +8,7 @@ use packageurl::PackageUrl;
 use crate::{Ecosystem, Version};
 
 /// npm's limit. The other registries' names are shorter.
-const MAX_NAME: usize = 214;
+pub(crate) const MAX_NAME: usize = 214;
 
 /// A valid name of a package. Two spellings that the registry takes for one package are equal.
 #[derive(Clone, Debug)]

@@ -81,8 +81,12 @@ impl Rules {
 
     /// Whether the rules refuse nothing.
     pub fn is_empty(&self) -> bool {
-        let denies_nothing = self.denied_names.is_empty() && self.denied_globs.is_empty();
-        denies_nothing && self.ages.is_empty() && self.locks.is_empty()
+        self.only_locks() && self.locks.is_empty()
+    }
+
+    /// Whether they refuse nothing but what a lockfile lacks.
+    pub fn only_locks(&self) -> bool {
+        self.denied_names.is_empty() && self.denied_globs.is_empty() && self.ages.is_empty()
     }
 
     /// Picks the rules for `name`, and joins them to its `advisories`.

@@ -62,6 +62,7 @@ pub use audit::{Audit, Client, Grant, Protocol, Record};
 pub use authority::{Authority, AuthorityError};
 pub use credential::{Credential, CredentialError};
 pub use dns::{NAMESERVER, STAND_IN_RANGE};
+pub use http::{Exchange, Hook, OriginReply};
 pub use listen::{Listener, Role};
 pub use outgate_matcher as matcher;
 pub use package::{Cause, HeldBack, Package};

@@ -9,7 +9,7 @@ use hyper::Method;
 use hyper::http::uri::PathAndQuery;
 use outgate_matcher::{Host, Rule, Target};
 
-use crate::{Audit, Client, Fault, Grant, Protocol, Record, Refusal};
+use crate::{Audit, Client, Fault, Grant, Package, Protocol, Record, Refusal};
 
 /// A record in the making. Dropping it writes exactly one record, even from a cancelled task.
 ///
@@ -66,6 +66,10 @@ impl Visit {
     pub(crate) fn set_request(&mut self, protocol: Protocol, method: Method, path: PathAndQuery) {
         self.0.record.protocol = protocol;
         self.0.record.request = Some((method, path));
+    }
+
+    pub(crate) fn set_package(&mut self, package: Package) {
+        self.0.record.package = Some(Box::new(package));
     }
 
     pub(crate) fn set_address(&mut self, address: Option<IpAddr>) {

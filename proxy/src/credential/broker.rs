@@ -99,6 +99,10 @@ impl Broker {
         self.applying_to(target).next().is_some()
     }
 
+    pub(crate) fn placeholder_for(&self, target: &Target) -> Option<&str> {
+        self.applying_to(target).next().map(Credential::placeholder)
+    }
+
     /// Whether one of the target's credentials goes only with downloads.
     pub(crate) fn limits_to_downloads(&self, target: &Target) -> bool {
         self.applying_to(target)

@@ -6,6 +6,7 @@ use hyper::header::{CONTENT_LENGTH, TRANSFER_ENCODING};
 use hyper::{Response, Version};
 
 use super::allowance::Allowance;
+use super::download::Replacement;
 use super::fields::{self, Upgrade};
 use super::forward::OriginResponse;
 use super::lfs;
@@ -15,6 +16,8 @@ use crate::secrets::Secrets;
 /// The origin's response to a request, and what must be kept out of it.
 pub(super) struct Answer {
     pub(super) from_origin: OriginResponse,
+    /// The body that a hook gives the client in place of the origin's.
+    pub(super) replacement: Option<Replacement>,
     pub(super) secrets: Option<Secrets>,
     /// Whether the body is of a kind that may hold the secrets too.
     pub(super) may_repeat_secrets: bool,

@@ -1,5 +1,7 @@
 //! A response's body on its way to the client. It is streamed through and counted.
 
+use std::error::Error;
+use std::io::{self, Read};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
@@ -11,6 +13,9 @@ use super::backlog::Backlog;
 use super::link::Link;
 use crate::secrets::Secrets;
 use crate::visit::Visit;
+
+/// How much of a replaced body is read at a time.
+const REPLACEMENT_CHUNK: u64 = 32 << 10;
 
 /// The request counts as in flight until this is dropped.
 pub(super) struct Download {
@@ -30,6 +35,31 @@ pub(super) enum Content {
         visit: Visit,
         secrets: Option<Secrets>,
     },
+    /// The same for a body that a hook has made.
+    Replaced { body: Replacement, visit: Visit },
+}
+
+/// A body of known length that takes the place of the origin's.
+pub(super) struct Replacement {
+    source: Box<dyn Read + Send + Sync>,
+    remaining: u64,
+}
+
+impl Replacement {
+    pub(super) fn new(source: Box<dyn Read + Send + Sync>, length: u64) -> Self {
+        Self {
+            source,
+            remaining: length,
+        }
+    }
+
+    fn read_chunk(&mut self) -> io::Result<Bytes> {
+        let length = self.remaining.min(REPLACEMENT_CHUNK);
+        let mut chunk = vec![0; length as usize];
+        self.source.read_exact(&mut chunk)?;
+        self.remaining -= length;
+        Ok(chunk.into())
+    }
 }
 
 impl Download {
@@ -54,12 +84,12 @@ impl Content {
 
 impl Body for Download {
     type Data = Bytes;
-    type Error = hyper::Error;
+    type Error = Box<dyn Error + Send + Sync>;
 
     fn poll_frame(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
-    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+    ) -> Poll<Option<Result<Frame<Bytes>, Self::Error>>> {
         if self.backlog.as_ref().is_some_and(Backlog::exists) {
             return Poll::Pending;
         }
@@ -81,7 +111,13 @@ impl Body for Download {
                     Some(Err(error)) => visit.refuse(link.explain(error)),
                     None => {}
                 }
-                Poll::Ready(next)
+                Poll::Ready(next.map(|frame| frame.map_err(Into::into)))
+            }
+            Content::Replaced { body, .. } if body.remaining == 0 => Poll::Ready(None),
+            Content::Replaced { body, visit } => {
+                let chunk = body.read_chunk()?;
+                visit.add_received(chunk.len() as u64);
+                Poll::Ready(Some(Ok(Frame::data(chunk))))
             }
         }
     }
@@ -90,6 +126,7 @@ impl Body for Download {
         match &self.content {
             Content::Text(text) => text.is_empty(),
             Content::FromOrigin { body, .. } => body.is_end_stream(),
+            Content::Replaced { body, .. } => body.remaining == 0,
         }
     }
 
@@ -97,6 +134,7 @@ impl Body for Download {
         match &self.content {
             Content::Text(text) => SizeHint::with_exact(text.len() as u64),
             Content::FromOrigin { body, .. } => body.size_hint(),
+            Content::Replaced { body, .. } => SizeHint::with_exact(body.remaining),
         }
     }
 }

@@ -4,9 +4,9 @@
 use std::sync::Arc;
 
 use hyper::body::Incoming;
-use hyper::header::{ACCEPT_ENCODING, CONNECTION, HeaderValue};
+use hyper::header::{ACCEPT_ENCODING, AUTHORIZATION, CONNECTION, HeaderValue};
 use hyper::http::request::Parts;
-use hyper::http::uri::{PathAndQuery, Scheme};
+use hyper::http::uri::PathAndQuery;
 use hyper::upgrade::OnUpgrade;
 use hyper::{HeaderMap, Method, Request, Response, StatusCode};
 use outgate_matcher::Target;
@@ -17,6 +17,7 @@ use super::allowance::Allowance;
 use super::answer::Answer;
 use super::client_body::ClientBody;
 use super::download::Content;
+use super::hook::{self, Exchange};
 use super::interim::Interim;
 use super::judge::Judge;
 use super::pool::OriginPool;
@@ -115,7 +116,7 @@ impl Handler {
             None => PathAndQuery::from_static("/"),
         };
         let transport = self.origin_transport(&head);
-        visit.set_request(protocol_of(transport), head.method.clone(), path.clone());
+        visit.set_request(transport.protocol(), head.method.clone(), path.clone());
         let target = match &self.tunnel_target {
             Some(tunnel_target) => target::inside_tunnel(&mut head, tunnel_target, self.arrival)?,
             None => target::from_url(&mut head)?,
@@ -146,6 +147,8 @@ impl Handler {
             reading = Box::pin(lfs::read_request(call, &head.headers, &mut body)).await?;
             judge.body_only_reads = reading.only_reads;
         }
+        let hook = hook::covering(&version.policy, &target);
+        let login = hook.and_then(|_| head.headers.get(AUTHORIZATION).cloned());
         let (admission, secrets) = judge.admit(&mut head.headers)?;
         let has_swapped = secrets.as_ref().is_some_and(Secrets::has_swaps);
         let may_repeat_secrets = has_swapped && lfs::may_be_a_batch(&head.method, head.uri.path());
@@ -159,9 +162,21 @@ impl Handler {
         if let Some(interim) = interim {
             interim.pass_on_for(&mut request, secrets.clone());
         }
-        let from_origin = forward::send(&self.pool, &admission, request, visit).await?;
+        let (from_origin, replacement) = match hook {
+            Some(hook) => {
+                // The box keeps this out of the futures of requests that no hook sees.
+                let exchange = Exchange::new(&self.pool, &admission, request, login, visit);
+                let reply = hook.answer(&mut Box::new(exchange)).await?;
+                (reply.from_origin, reply.replacement)
+            }
+            None => {
+                let sending = forward::send(&self.pool, &admission, request, visit);
+                (sending.await?, None)
+            }
+        };
         Ok(Answer {
             from_origin,
+            replacement,
             secrets,
             may_repeat_secrets,
         })
@@ -181,6 +196,9 @@ impl Handler {
         if self.gate.shared.capacity.is_draining() {
             let close = HeaderValue::from_static("close");
             response.headers_mut().insert(CONNECTION, close);
+        }
+        if let Some(body) = answer.replacement {
+            return response.map(|_| Content::Replaced { body, visit });
         }
         response.map(|body| Content::FromOrigin {
             body,
@@ -214,16 +232,14 @@ impl Handler {
     fn origin_transport(&self, head: &Parts) -> Transport {
         if self.is_inside_tunnel() {
             self.transport
-        } else if head.uri.scheme() == Some(&Scheme::HTTPS) {
-            Transport::Tls
         } else {
-            Transport::Cleartext
+            Transport::of_url(&head.uri)
         }
     }
 
     /// Starts the record of one request.
     pub(super) fn visit(&self) -> Visit {
-        let mut visit = self.gate.visit(self.client, protocol_of(self.transport));
+        let mut visit = self.gate.visit(self.client, self.transport.protocol());
         if let Some(target) = &self.tunnel_target {
             visit.aim_at(target);
         }
@@ -265,11 +281,4 @@ fn ask_for_body(headers: &HeaderMap, interim: Option<&Interim>) {
 fn refuse(visit: Visit, refusal: Refusal) -> Response<Content> {
     let response = reply::refuse(visit, refusal).into_response();
     response.map(|text| Content::Text(text.into()))
-}
-
-fn protocol_of(transport: Transport) -> Protocol {
-    match transport {
-        Transport::Cleartext => Protocol::Http,
-        Transport::Tls => Protocol::Https,
-    }
 }

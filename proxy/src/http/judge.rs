@@ -103,6 +103,10 @@ impl Admission<'_> {
         self.judge.route
     }
 
+    pub(super) fn request(&self) -> Request<'_> {
+        self.judge.request()
+    }
+
     /// Fails if the policy has been replaced by one that refuses the request.
     pub(super) fn confirm(&self) -> Result<(), Refusal> {
         let route = self.route();

@@ -175,7 +175,9 @@ impl OriginPool {
 
     /// A dialled connection that does not fit the first request is closed.
     fn take_dialled(&self, route: &Route<'_>) -> Option<Upstream> {
-        let mut dialled = self.dialled.lock().take()?;
+        // A hook may first ask another host.
+        let is_for_target = |dialled: &mut Upstream| dialled.lease.target() == route.target();
+        let mut dialled = self.dialled.lock().take_if(is_for_target)?;
         if dialled.lease.generation() != route.clearance.generation {
             return None;
         }

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use hyper::Version;
-use hyper::http::uri::PathAndQuery;
+use hyper::http::uri::{PathAndQuery, Scheme};
+use hyper::{Uri, Version};
 use outgate_matcher::Target;
 use tokio_util::task::TaskTracker;
 
 use super::fields::{Upgrade, Wishes};
 use super::sizes::DownloadWindow;
+use crate::Protocol;
 use crate::gate::Gate;
 use crate::stream::Transport;
 use crate::tenant::Clearance;
@@ -43,5 +44,23 @@ impl Route<'_> {
 
     pub(super) fn widest_window(&self) -> DownloadWindow {
         DownloadWindow::widest_for(self.in_flight.len())
+    }
+}
+
+impl Transport {
+    pub(super) fn of_url(url: &Uri) -> Self {
+        if url.scheme() == Some(&Scheme::HTTPS) {
+            Self::Tls
+        } else {
+            Self::Cleartext
+        }
+    }
+
+    /// How a record names a request that travels this way.
+    pub(super) fn protocol(self) -> Protocol {
+        match self {
+            Self::Cleartext => Protocol::Http,
+            Self::Tls => Protocol::Https,
+        }
     }
 }

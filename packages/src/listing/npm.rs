@@ -1,0 +1,262 @@
+//! npm's listing: one object, with each release in `versions` and its date in `time`.
+
+use std::collections::BTreeMap;
+use std::hash::{BuildHasher, RandomState};
+use std::io::{Read, Seek, Write};
+use std::ops::Range;
+
+use foldhash::{HashMap, HashSet};
+use jiff::Timestamp;
+
+use super::json::{Commas, Json, Span};
+use super::{Entry, Keep, Listing, ListingError, MAX_ENTRIES, parse_date};
+use crate::{Ecosystem, Release, Version};
+
+/// The most text that is held of all versions and their URLs together.
+const MAX_TEXT: usize = 48 << 20;
+/// A real listing has about twenty members beside those that change.
+const MAX_OTHER_MEMBERS: usize = 1000;
+const LATEST: &str = "latest";
+
+pub(super) fn filter(
+    listing: &Listing,
+    mut json: Json<impl Read + Seek>,
+    out: &mut impl Write,
+    keep: Keep<'_>,
+) -> Result<&'static str, ListingError> {
+    let mut outline = Outline::read(&mut json)?;
+    // The manifest of one version can hold any members, but only under its own package's name.
+    match &outline.name {
+        Some(name) if name == listing.name.as_str() => {}
+        None if !outline.versions.is_empty() => {}
+        _ => return Err(ListingError::OtherPackage),
+    }
+    outline.judge(listing, keep);
+    outline.write(&mut json, out)?;
+    Ok("application/json")
+}
+
+/// What must be known of a listing to judge it and to write it again.
+///
+/// The dates may come after the versions, so nothing can be judged before all is read. There may be
+/// hundreds of thousands of each, so versions are known by their hashes, and share one text.
+#[derive(Default)]
+struct Outline {
+    name: Option<String>,
+    tags: BTreeMap<String, String>,
+    versions: Vec<Manifest>,
+    text: String,
+    /// The members of `time`, each with the hash of its key.
+    times: Vec<(u64, Span)>,
+    /// In seconds.
+    dates: HashMap<u64, i64>,
+    removed: HashSet<u64>,
+    other_members: Vec<Span>,
+    hasher: RandomState,
+}
+
+/// One member of `versions`. The ranges are in [`Outline::text`].
+struct Manifest {
+    span: Span,
+    version: Range<u32>,
+    tarball: Range<u32>,
+}
+
+impl Outline {
+    fn read(json: &mut Json<impl Read + Seek>) -> Result<Self, ListingError> {
+        let mut outline = Self::default();
+        let mut unseen = vec!["name", "dist-tags", "versions", "time"];
+        let special = unseen.clone();
+        json.open(b'{')?;
+        while let Some(key) = json.next_key()? {
+            // A client might believe the other of the two.
+            if let Some(known) = special.iter().find(|known| **known == key.text) {
+                let place = unseen.iter().position(|other| other == known);
+                unseen.remove(place.ok_or(ListingError::Repeated(known))?);
+            }
+            let is_object = json.peek()? == Some(b'{');
+            match key.text.as_str() {
+                "versions" if is_object => outline.read_versions(json)?,
+                "time" if is_object => outline.read_times(json)?,
+                "dist-tags" if is_object => outline.read_tags(json)?,
+                "versions" | "time" | "dist-tags" => json.skip()?,
+                other => {
+                    if other == "name" {
+                        outline.name = json.read_if_text()?;
+                    } else {
+                        json.skip()?;
+                    }
+                    outline.other_members.push(key.start..json.position());
+                }
+            }
+            if outline.other_members.len() > MAX_OTHER_MEMBERS {
+                return Err(ListingError::TooLarge);
+            }
+        }
+        json.end()?;
+        Ok(outline)
+    }
+
+    fn read_tags(&mut self, json: &mut Json<impl Read + Seek>) -> Result<(), ListingError> {
+        let tags: BTreeMap<String, serde_json::Value> = json.read()?;
+        for (tag, version) in tags {
+            if let serde_json::Value::String(version) = version {
+                self.tags.insert(tag, version);
+            }
+        }
+        Ok(())
+    }
+
+    fn read_versions(&mut self, json: &mut Json<impl Read + Seek>) -> Result<(), ListingError> {
+        json.open(b'{')?;
+        while let Some(key) = json.next_key()? {
+            let tarball = text_at(json, &["dist", "tarball"])?;
+            let manifest = Manifest {
+                span: key.start..json.position(),
+                version: self.hold(&key.text),
+                tarball: self.hold(&tarball.unwrap_or_default()),
+            };
+            self.versions.push(manifest);
+            if self.versions.len() > MAX_ENTRIES || self.text.len() > MAX_TEXT {
+                return Err(ListingError::TooLarge);
+            }
+        }
+        Ok(())
+    }
+
+    fn read_times(&mut self, json: &mut Json<impl Read + Seek>) -> Result<(), ListingError> {
+        json.open(b'{')?;
+        while let Some(key) = json.next_key()? {
+            let hash = self.hasher.hash_one(&key.text);
+            if let Some(date) = json.read_if_text()?.as_deref().and_then(parse_date) {
+                let known = self.dates.entry(hash).or_insert(i64::MIN);
+                *known = date.as_second().max(*known);
+            }
+            self.times.push((hash, key.start..json.position()));
+            if self.times.len() > MAX_ENTRIES {
+                return Err(ListingError::TooLarge);
+            }
+        }
+        Ok(())
+    }
+
+    fn hold(&mut self, text: &str) -> Range<u32> {
+        let start = self.text.len() as u32;
+        self.text.push_str(text);
+        start..self.text.len() as u32
+    }
+
+    fn held(&self, range: &Range<u32>) -> &str {
+        &self.text[range.start as usize..range.end as usize]
+    }
+
+    /// Removes the versions that `keep` does not want, and the tags that point to them.
+    fn judge(&mut self, listing: &Listing, keep: Keep<'_>) {
+        let latest = self.tags.get(LATEST);
+        let latest = latest.and_then(|text| Version::parse(Ecosystem::Npm, text).ok());
+        let mut next_best: Option<Version> = None;
+        for manifest in &self.versions {
+            let hash = self.hasher.hash_one(self.held(&manifest.version));
+            let entry = self.entry_of(manifest, hash, listing);
+            let Some(entry) = entry.filter(|entry| keep(entry)) else {
+                self.removed.insert(hash);
+                continue;
+            };
+            let version = entry.release.version;
+            if version.is_stable() && Some(&version) <= latest.as_ref() {
+                next_best = next_best.max(Some(version));
+            }
+        }
+
+        let is_kept = |version: &str| !self.removed.contains(&self.hasher.hash_one(version));
+        self.tags.retain(|_tag, version| is_kept(version));
+        if let Some(version) = next_best {
+            let tag = self.tags.entry(LATEST.to_owned());
+            tag.or_insert_with(|| version.to_string());
+        }
+    }
+
+    fn entry_of(&self, manifest: &Manifest, hash: u64, listing: &Listing) -> Option<Entry> {
+        let version = Version::parse(Ecosystem::Npm, self.held(&manifest.version)).ok()?;
+        let name = listing.name.clone();
+        let file = match self.held(&manifest.tarball) {
+            "" => None,
+            tarball => listing.url.join(tarball).ok(),
+        };
+        let seconds = self.dates.get(&hash);
+        Some(Entry {
+            release: Release { name, version },
+            file,
+            published: seconds.and_then(|&seconds| Timestamp::from_second(seconds).ok()),
+        })
+    }
+
+    fn write(
+        &self,
+        json: &mut Json<impl Read + Seek>,
+        out: &mut impl Write,
+    ) -> Result<(), ListingError> {
+        out.write_all(b"{")?;
+        for span in &self.other_members {
+            json.copy(span.clone(), out)?;
+            out.write_all(b",")?;
+        }
+        out.write_all(br#""dist-tags":"#)?;
+        serde_json::to_writer(&mut *out, &self.tags)?;
+
+        out.write_all(br#","versions":"#)?;
+        let versions = self.versions.iter().map(|manifest| {
+            let hash = self.hasher.hash_one(self.held(&manifest.version));
+            (hash, manifest.span.clone())
+        });
+        self.copy_kept(versions, json, out)?;
+        // A client that wants dates takes a listing without `time` for the abbreviated one.
+        if !self.times.is_empty() {
+            out.write_all(br#","time":"#)?;
+            self.copy_kept(self.times.iter().cloned(), json, out)?;
+        }
+        Ok(out.write_all(b"}")?)
+    }
+
+    /// Writes an object of the `members` whose keys are not among the removed versions.
+    fn copy_kept(
+        &self,
+        members: impl Iterator<Item = (u64, Span)>,
+        json: &mut Json<impl Read + Seek>,
+        out: &mut impl Write,
+    ) -> Result<(), ListingError> {
+        let mut commas = Commas::default();
+        out.write_all(b"{")?;
+        for (hash, span) in members {
+            if !self.removed.contains(&hash) {
+                commas.write(out)?;
+                json.copy(span, out)?;
+            }
+        }
+        Ok(out.write_all(b"}")?)
+    }
+}
+
+/// Passes over one value, and returns the text that `keys` lead to inside it.
+fn text_at(
+    json: &mut Json<impl Read + Seek>,
+    keys: &[&str],
+) -> Result<Option<String>, ListingError> {
+    let Some((wanted, deeper)) = keys.split_first() else {
+        return json.read_if_text();
+    };
+    if json.peek()? != Some(b'{') {
+        json.skip()?;
+        return Ok(None);
+    }
+    let mut found = None;
+    json.open(b'{')?;
+    while let Some(key) = json.next_key()? {
+        if key.text == *wanted {
+            found = text_at(json, deeper)?;
+        } else {
+            json.skip()?;
+        }
+    }
+    Ok(found)
+}
