@@ -35,6 +35,7 @@ and 127 if it is not found. With --fail-on-block, 123 means that it succeeded an
 
 Examples:
   outgate run --registry npm --download-only -- npm ci
+  outgate run --registry npm --min-age 7d --locked package-lock.json -- npm ci
   outgate run --allow localhost:5432 --publish 5173 -- npm run dev
   outgate run --unlisted report --log run.jsonl -- make
   outgate run --allow pkg.example.com --credential NPM_TOKEN=pkg.example.com -- npm publish")]
@@ -215,6 +216,15 @@ pub(super) struct PolicyFlags {
     /// Allow only GET, HEAD and OPTIONS without a body; inspects TLS
     #[arg(long)]
     pub(super) download_only: bool,
+    /// Hide and refuse the registries' releases that are younger than this, such as 7d or 12h
+    #[arg(long, value_name = "AGE")]
+    pub(super) min_age: Option<String>,
+    /// Hide and refuse a package: npm:NAME, pypi:NAME or cargo:NAME, with an optional @VERSION
+    #[arg(long, value_name = "PACKAGE")]
+    pub(super) deny_package: Vec<String>,
+    /// Let only this lockfile's releases through; several add up
+    #[arg(long, value_name = "FILE")]
+    pub(super) locked: Vec<PathBuf>,
     /// Give the command a placeholder for VARIABLE, and swap the real value in for these hosts
     #[arg(long, value_name = "VARIABLE=RULE")]
     pub(super) credential: Vec<String>,

@@ -7,6 +7,7 @@ use anyhow::{Result, ensure};
 use ipnet::IpNet;
 use outgate_matcher::{AllowList, DenyList, HostList, Options, Policy};
 
+use super::packages::{self, CompiledPackages, PackageCompiler};
 use crate::context::Context;
 use crate::files::{Content, FileCache, Moment, Stamp, Stamps, decode};
 use crate::settings::Settings;
@@ -23,6 +24,7 @@ const MAX_SUSPECT_BYTES: u64 = 64 << 20;
 pub(crate) struct Compiler {
     deny_lists: FileCache<Parsed<DenyList>>,
     allow_lists: FileCache<Parsed<AllowList>>,
+    packages: PackageCompiler,
     last_compiled: Lists,
     /// The lists of the last settings that were not suspect.
     trusted: Volume,
@@ -47,11 +49,12 @@ struct Meter {
     max_bytes: u64,
 }
 
-/// The parsed lists of one policy.
+/// The parsed lists of one policy, and its package rules.
 #[derive(Clone, Default)]
 pub(crate) struct Lists {
     pub(crate) deny: Vec<Arc<DenyList>>,
     pub(crate) allow: Vec<Arc<AllowList>>,
+    pub(crate) packages: Arc<CompiledPackages>,
 }
 
 impl Compiler {
@@ -113,9 +116,12 @@ impl Compiler {
         for (list, stamp) in &settings.trusted_lists {
             ensure!(Stamp::of(list) == *stamp, super::project::changed(list));
         }
+        let packages = self.packages.compile(settings, context, moment)?;
+        packages.attach_to(&mut options);
         self.last_compiled = Lists {
             deny: options.deny_lists.clone(),
             allow: options.allow_lists.clone(),
+            packages,
         };
         Ok(Policy::new(settings.rules.iter().cloned(), options)?)
     }
@@ -125,9 +131,17 @@ impl Compiler {
         Self {
             deny_lists: self.deny_lists.for_next_load(),
             allow_lists: self.allow_lists.for_next_load(),
+            packages: self.packages.clone(),
             last_compiled: Lists::default(),
             trusted: self.trusted,
         }
+    }
+
+    /// Lets later loads add package rules, and take none away. `settings` were compiled last.
+    ///
+    /// A run's cache layers are kept under the rules that it started with.
+    pub(crate) fn only_narrow_packages(&mut self, settings: &Settings) {
+        self.packages.only_narrow(&settings.packages);
     }
 
     /// The lists of the policy that was compiled last.
@@ -212,6 +226,7 @@ pub(crate) fn warn_of_doubts(settings: &Settings, policy: &Policy) {
     for warning in &settings.warnings {
         tracing::warn!("{warning}");
     }
+    packages::warn_if_unused(settings);
     for list in &policy.options().deny_lists {
         warn_of_gaps(list);
     }

@@ -11,6 +11,7 @@ pub(super) fn read(sources: &Sources, settings: &mut Settings) -> Result<()> {
     read_network(sources, settings)?;
     read_paths(sources, settings)?;
     read_variables(sources, settings)?;
+    super::packages::read_flags(sources, &mut settings.packages)?;
     read_options(sources, settings);
     Ok(())
 }

@@ -3,11 +3,11 @@
 use std::collections::HashSet;
 
 use anyhow::{Result, bail};
-use outgate_matcher::{Action, PathGlob, Pattern, Requests, Rule};
+use outgate_matcher::{Action, Ecosystem, PathGlob, Pattern, Requests, Rule};
 
 use super::document::Document;
 use super::node::Node;
-use super::{native, pins};
+use super::{native, packages, pins};
 use crate::context::Context;
 use crate::settings::{
     Author, Breadth, Choice, Environment, IsolationChoice, IsolationLimit, PathRule, Settings,
@@ -34,6 +34,12 @@ pub(super) fn apply(file: &Document, context: &Context, user: &mut Settings) -> 
     }
     forget_copies(&managed, user);
     pins::apply(&file.root, &managed, user);
+    packages::add_managed(
+        &file.root,
+        &managed.packages,
+        &mut user.packages,
+        &mut user.warnings,
+    );
     user.unlisted = user.unlisted.or(managed.unlisted);
     user.mode = user.mode.or(managed.mode);
     user.isolation = user.isolation.or(managed.isolation);
@@ -101,6 +107,7 @@ struct Meaning<'r> {
     private: bool,
     requests: &'r Requests,
     download_posts: &'r [PathGlob],
+    packages: &'r [Ecosystem],
 }
 
 fn meaning(rule: &Rule) -> Meaning<'_> {
@@ -110,6 +117,7 @@ fn meaning(rule: &Rule) -> Meaning<'_> {
         private: rule.private,
         requests: &rule.requests,
         download_posts: &rule.download_posts,
+        packages: &rule.packages,
     }
 }
 

@@ -15,6 +15,7 @@ mod managed;
 mod native;
 mod node;
 mod options;
+mod packages;
 mod path_entry;
 mod pins;
 mod print;
@@ -110,9 +111,10 @@ impl Provenance {
 }
 
 impl Settings {
-    /// The files whose change calls for a reload. A confined command must not change them.
+    /// The files that a reload or a later run reads. A confined command must not change them.
     pub(crate) fn watched_files(&self) -> Vec<PathBuf> {
-        [&self.files[..], &self.deny_lists, &self.allow_lists].concat()
+        let lists = [&self.deny_lists[..], &self.allow_lists].concat();
+        [&self.files[..], &lists, &self.packages.advisories].concat()
     }
 }
 

@@ -10,13 +10,14 @@ use outgate_proxy::Credential;
 use super::document::Document;
 use super::node::{Node, Value};
 use super::options::{self, Whereabouts};
-use super::{agents, path_entry};
+use super::{agents, packages, path_entry};
 use crate::context::Context;
 use crate::registry;
 use crate::settings::{Choice, CredentialRule, Environment, PathAction, Settings};
 
 const SECTIONS: &[&str] = &[
     "network",
+    "packages",
     "filesystem",
     "environment",
     "credentials",
@@ -49,6 +50,7 @@ const RULE_KEYS: &[&str] = &[
     "paths",
     "inspect",
     "download_posts",
+    "packages",
 ];
 const ENVIRONMENT_KEYS: &[&str] = &["inherit", "keep", "set", "exclude", "include_only"];
 
@@ -73,6 +75,7 @@ pub(super) fn read_section(
     for entry in section.entries()? {
         match key {
             "network" => read_network(entry, at, settings)?,
+            "packages" => packages::read(entry, at, &mut settings.packages)?,
             "filesystem" => read_filesystem(entry, settings)?,
             "environment" => read_environment(entry, &mut settings.environment)?,
             "credentials" => settings.add_credential(credential(entry)?),
@@ -93,6 +96,7 @@ fn misplaced(entry: &Node) -> anyhow::Error {
     let key = entry.key.as_str();
     for (section, keys) in [
         ("network", NETWORK_KEYS),
+        ("packages", packages::KEYS),
         ("sandbox", options::SANDBOX_KEYS),
         ("output", options::OUTPUT_KEYS),
         ("include", &["profiles"]),
@@ -170,6 +174,7 @@ fn read_rule_options(table: &Node, rule: &mut Rule) -> Result<()> {
             "methods" => methods = Some(option.parse_items(parse_method)?.into()),
             "paths" => paths = Some(option.parse_items(str::parse)?.into()),
             "download_posts" => rule.download_posts = option.parse_items(str::parse)?.into(),
+            "packages" => rule.packages = packages::read_marks(option)?,
             "inspect" => inspect = Some(option.flag()?),
             // TOML reads an unquoted `example.com` as a table inside a table.
             key if !has_action && !table.key.contains('.') => {
@@ -188,6 +193,9 @@ fn read_rule_options(table: &Node, rule: &mut Rule) -> Result<()> {
                 table.error("`methods` and `paths` cannot be judged with `inspect = false`")
             );
         }
+        Some(false) if !rule.packages.is_empty() => {
+            return Err(table.error("`packages` cannot be judged with `inspect = false`"));
+        }
         Some(false) => Requests::Uninspected,
         None if !has_limits => Requests::Unstated,
         _ => Requests::Limited { methods, paths },
@@ -195,8 +203,10 @@ fn read_rule_options(table: &Node, rule: &mut Rule) -> Result<()> {
     if !has_action {
         return Err(table.error("the rule needs `action = \"allow\"` or `action = \"deny\"`"));
     }
-    let has_allow_options =
-        rule.private || rule.requests != Requests::Unstated || !rule.download_posts.is_empty();
+    let has_allow_options = rule.private
+        || rule.requests != Requests::Unstated
+        || !rule.download_posts.is_empty()
+        || !rule.packages.is_empty();
     if rule.action == Action::Deny && has_allow_options {
         return Err(table.error("a deny rule covers the whole host, and takes only a `reason`"));
     }

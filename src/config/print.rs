@@ -11,13 +11,17 @@ use bytesize::ByteSize;
 use outgate_matcher::{Action, Pattern, Requests, Rule};
 use toml_edit::{Array, DocumentMut, InlineTable, Item, Table, Value, value};
 
+use super::packages::INDEX_KINDS;
 use super::{MAX_POLICY_BYTES, path_entry};
 use crate::files::{into_text, read_within};
-use crate::settings::{Choice, CredentialRule, Environment, PathAction, Retention, Settings};
+use crate::settings::{
+    Choice, CredentialRule, Environment, Lock, Packages, PathAction, Retention, Settings,
+};
 
 pub(crate) fn to_toml(settings: &Settings) -> String {
     let mut document = DocumentMut::new();
     document.insert("network", network(settings).into());
+    document.insert("packages", packages(&settings.packages).into());
     document.insert("filesystem", filesystem(settings).into());
     document.insert("environment", environment(&settings.environment).into());
     document.insert("credentials", credentials(&settings.credentials).into());
@@ -28,6 +32,39 @@ pub(crate) fn to_toml(settings: &Settings) -> String {
     let snapshots = retention(settings.snapshot, settings.snapshots);
     document.insert("snapshots", snapshots.into());
     document.to_string()
+}
+
+fn packages(packages: &Packages) -> Table {
+    let mut table = implicit_table();
+    let mut min_age = packages.min_age;
+    let mut exempt = &packages.exempt;
+    // A file has room for one age. Where it is read back, the administrator's applies again.
+    if let Some(managed) = &packages.managed_age
+        && min_age <= Some(managed.min_age)
+    {
+        min_age = Some(managed.min_age);
+        exempt = &managed.exempt;
+    }
+    let min_age = min_age.map(humantime::format_duration);
+    put(&mut table, "min_age", min_age.map(|age| age.to_string()));
+    put_list(&mut table, "exempt", exempt);
+    put_list(&mut table, "deny", &packages.deny);
+    let advisories = packages.advisories.iter().map(|path| path.display());
+    put_list(&mut table, "advisories", advisories);
+    let files = |lock: &Lock| array(lock.files.iter().map(|path| path.display()));
+    let locked = match packages.locks.as_slice() {
+        [] => None,
+        [only] => Some(files(only)),
+        several => Some(several.iter().map(files).collect()),
+    };
+    put(&mut table, "locked", locked);
+    let mut indexes = implicit_table();
+    for &(key, kind) in INDEX_KINDS {
+        let own = packages.indexes.iter().filter(|one| one.ecosystem == kind);
+        put_list(&mut indexes, key, own.map(|index| index.url()));
+    }
+    table.insert("indexes", indexes.into());
+    table
 }
 
 fn agents(settings: &Settings) -> Table {
@@ -177,6 +214,15 @@ fn rule_value(rule: &Rule) -> Value {
     }
     if !rule.download_posts.is_empty() {
         table.insert("download_posts", array(&rule.download_posts).into());
+    }
+    match &*rule.packages {
+        [] => {}
+        [kind] => {
+            table.insert("packages", kind.as_str().into());
+        }
+        kinds => {
+            table.insert("packages", array(kinds).into());
+        }
     }
     if let Some(reason) = rule.reason.as_deref() {
         table.insert("reason", reason.into());

@@ -9,7 +9,7 @@ use super::document::Document;
 use super::node::Node;
 use super::options::Whereabouts;
 use super::project::{self, Trusted};
-use super::{claude, codex, flags, managed, native, profiles};
+use super::{claude, codex, flags, managed, native, packages, profiles};
 use crate::context::{Context, MANAGED_POLICY};
 use crate::files::{FileCache, Moment};
 use crate::settings::{Author, PolicyText, Settings, Sources};
@@ -97,7 +97,10 @@ impl<'a> Reading<'a> {
         let own = project::Policy::parse(&trusted.root, text, self.context)?;
         self.settings.trusted_lists = trusted.check_lists(&own.settings)?;
         let first_rule = self.settings.paths.len();
+        let before = self.settings.packages.clone();
         self.add_native(&own.file)?;
+        let after = &mut self.settings.packages;
+        packages::restrict_project(&trusted.root, &own.settings.packages, &before, after);
         for rule in &mut self.settings.paths[first_rule..] {
             rule.start = Some(trusted.root.clone());
         }

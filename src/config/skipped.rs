@@ -8,7 +8,7 @@ use outgate_matcher::{Action, Pattern, Requests, Rule};
 use super::reading::Reading;
 use crate::context::Context;
 use crate::files::{FileCache, Moment, is_absent};
-use crate::settings::{PathRule, Settings, is_limited};
+use crate::settings::{Packages, PathRule, Settings, is_limited};
 
 /// The notice about the user's own policy, if `settings` lack some restriction of it.
 pub(super) fn notice(settings: &Settings, context: &Context) -> Option<String> {
@@ -58,6 +58,15 @@ fn is_kept(own: &Settings, settings: &Settings) -> bool {
         && has_all(&settings.deny_lists, &own.deny_lists)
         && has_all(&settings.environment.exclude, &own.environment.exclude)
         && (settings.download_only || !own.download_only)
+        && has_package_rules(&settings.packages, &own.packages)
+}
+
+fn has_package_rules(packages: &Packages, wanted: &Packages) -> bool {
+    let longest_age = |packages: &Packages| packages.ages().map(|limit| limit.min_age).max();
+    longest_age(packages) >= longest_age(wanted)
+        && has_all(&packages.deny, &wanted.deny)
+        && has_all(&packages.advisories, &wanted.advisories)
+        && has_all(&packages.locks, &wanted.locks)
 }
 
 fn restriction(rule: &Rule) -> (&Pattern, Action, &Requests) {

@@ -76,14 +76,17 @@ fn add_each(
 ) -> Result<()> {
     for index in 0..settings.registries.len() {
         let manager = settings.registries[index].manager;
+        let own_settings = UserSettings::of(manager, context);
         let read_rules = || {
             let path = file_of(manager, context)?;
-            parse(manager, &path, &text_of(manager, &path, settings)?, context)
+            let text = text_of(manager, &path, settings)?;
+            parse(manager, &path, &text, &own_settings, context)
         };
         let rules = read_rules().with_context(|| format!("--registry {}", manager.name))?;
         // Storage that is shared with strangers is not the registry's own host.
         let own = rules.iter().filter(|rule| !is_limited(rule));
         settings.registries[index].hosts = own.map(|rule| rule.pattern.clone()).collect();
+        settings.registries[index].indexes = own_settings.indexes(manager, context);
         settings.rules.extend(rules);
     }
     Ok(())
@@ -102,12 +105,13 @@ fn parse(
     manager: &'static Manager,
     path: &Path,
     text: &str,
+    own_settings: &UserSettings,
     context: &Context,
 ) -> Result<Vec<Rule>> {
     let mut stored = Settings::blank();
     native::read(&Document::toml(path, text)?, context, &mut stored)?;
     // Allowing a proxy would open every host behind it. A reload takes a file however old it is.
-    let proxies = UserSettings::of(manager, context).proxy_targets();
+    let proxies = own_settings.proxy_targets();
     let is_a_proxy = |rule: &Rule| {
         proxies
             .iter()
@@ -120,6 +124,7 @@ fn parse(
     for rule in &mut stored.rules {
         rule.download_posts.clone_from(&posts);
         rule.is_registry = true;
+        rule.packages = manager.ecosystem.into_iter().collect();
     }
     Ok(stored.rules)
 }

@@ -108,7 +108,7 @@ impl Confinement {
         }
 
         let mut confinement = confinement.finish(command, settings)?;
-        if settings.limits_requests() || !confinement.credentials.is_empty() {
+        if settings.inspects() || !confinement.credentials.is_empty() {
             let authority = Authority::generate()?;
             let reach = ProjectsReach::of(settings, context)?;
             let rules = &mut confinement.rules;

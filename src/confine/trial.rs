@@ -11,9 +11,7 @@ use outgate_sandbox::{Access, Effect, Rank, Rules, Sharing, resolve};
 
 use super::{files, git, roots, tokens};
 use crate::context::{Context, Variables};
-use crate::registry::{
-    HostsFrom, Location, Manager, Role, UserSettings, is_from_project, is_inside_npm,
-};
+use crate::registry::{HostsFrom, Location, Manager, UserSettings, is_from_project, is_inside_npm};
 
 /// A manager cannot run without these, so they are never taken for the project.
 const SYSTEM_FOLDERS: [&str; 3] = ["/tmp", "/usr", "/etc"];
@@ -79,7 +77,7 @@ pub(crate) fn check_what_a_trial_misses(
         .collect();
     if manager.hosts_from == HostsFrom::Settings {
         for source in user_settings.untrusted_sources(manager) {
-            if source.entries().any(|(_, role)| *role == Role::Registry) {
+            if source.entries().any(|(_, role)| role.names_hosts()) {
                 missed.extend(source.location.path());
             }
         }

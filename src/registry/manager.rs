@@ -1,5 +1,7 @@
 //! The description of a package manager. It names no host.
 
+use outgate_matcher::Ecosystem;
+
 use super::format::{Entry, Format};
 use super::role::Role;
 use super::setting::Setting;
@@ -14,6 +16,8 @@ pub(crate) struct Manager {
     pub(crate) manifests: &'static [&'static str],
     /// Those that only the root of a workspace has.
     pub(crate) lockfiles: &'static [&'static str],
+    /// The kind of its packages, if the package rules can judge them.
+    pub(crate) ecosystem: Option<Ecosystem>,
 
     /// Its user-level and system-level settings: files, or folders of files. One that comes
     /// earlier overrides a later one. The order is also part of the stored fingerprint.
@@ -83,6 +87,7 @@ impl Manager {
         commands: &[],
         manifests: &[],
         lockfiles: &[],
+        ecosystem: None,
         settings: &[],
         options: &[],
         logins: &[],

@@ -9,6 +9,10 @@ pub(crate) enum Role {
     Plain,
     /// It holds the URL of a registry.
     Registry,
+    /// It holds the URL of a page of links to packages, which is no index.
+    Links,
+    /// It holds the URL of the manager's other downloads, such as interpreters.
+    Toolchains,
     /// It is a secret that the manager may send with a download.
     Login(Login),
     /// It is a secret that no download needs, such as a key for signing or publishing.
@@ -79,6 +83,11 @@ pub(crate) enum Roots {
 }
 
 impl Role {
+    /// Whether the manager downloads from the hosts that the setting names.
+    pub(crate) fn names_hosts(&self) -> bool {
+        matches!(self, Self::Registry | Self::Links | Self::Toolchains)
+    }
+
     pub(super) fn login(audience: Audience) -> Self {
         Self::encoded_login(audience, Encoding::Plain)
     }

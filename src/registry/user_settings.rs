@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use outgate_matcher::Target;
+use outgate_packages::Index;
 
 use super::disk::{self, Found};
 use super::format::{Document, Entry, Format};
@@ -116,11 +117,31 @@ impl UserSettings {
     pub(crate) fn registries(&self, manager: &'static Manager, context: &Context) -> Vec<Target> {
         let mut targets = Vec::new();
         for (source, entry, role) in self.trusted_entries(manager) {
-            if *role == Role::Registry {
+            if role.names_hosts() {
                 targets.extend(urls::targets(&source.expanded(&entry.value, context)));
             }
         }
         targets
+    }
+
+    /// The indexes that the manager's settings name, its scopes' and its extra ones too.
+    pub(crate) fn indexes(&self, manager: &'static Manager, context: &Context) -> Vec<Index> {
+        let mut indexes = Vec::new();
+        for (source, entry, role) in self.trusted_entries(manager) {
+            let kind = match role {
+                Role::Registry => manager.ecosystem,
+                Role::Toolchains => None,
+                _ => continue,
+            };
+            let value = source.expanded(&entry.value, context);
+            for url in urls::find(&value) {
+                // Go separates its registries with `|`.
+                let path = url.path().split('|').next().unwrap_or_default();
+                // A manager's own protocol, such as git's, has no index that could be judged.
+                indexes.extend(Index::parse(kind, &format!("{}{path}", url.origin())));
+            }
+        }
+        indexes
     }
 
     /// The path of each file that was found, whether or not it could be read.

@@ -85,11 +85,13 @@ impl Reloader {
     }
 
     /// Lets a file that is replaced where the command can write only narrow the policy.
+    /// Package rules only narrow, wherever their file is.
     #[cfg(target_os = "linux")]
     pub(crate) fn distrusting(
         mut self,
         is_in_writable_folder: impl Fn(&Path) -> bool + Send + 'static,
     ) -> Self {
+        self.compiler.only_narrow_packages(&self.in_force.settings);
         let mut protected = HashMap::new();
         for path in stamps_of(self.provenance.as_ref(), &self.compiler).keys() {
             // A file that cannot be opened counts as unprotected, which is the safe side.

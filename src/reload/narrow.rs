@@ -56,6 +56,7 @@ impl InForce {
         options.deny_lists = self.lists.deny.clone();
         options.allow_lists = self.lists.allow.clone();
         options.further_limits = self.further_limits.clone();
+        self.lists.packages.attach_to(&mut options);
         Ok(Policy::new(self.settings.rules.iter().cloned(), options)?)
     }
 
@@ -180,7 +181,13 @@ fn narrow_lists(older: &Lists, newer: &Lists) -> Lists {
             None => {}
         }
     }
-    Lists { deny, allow }
+    // Under `run`, the compiler has already added the older package rules to the newer ones.
+    let packages = newer.packages.clone();
+    Lists {
+        deny,
+        allow,
+        packages,
+    }
 }
 
 #[cfg(test)]

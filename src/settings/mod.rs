@@ -4,6 +4,7 @@ mod agent;
 mod choice;
 mod isolation;
 mod options;
+mod packages;
 mod sources;
 
 use std::fmt;
@@ -12,6 +13,7 @@ use std::sync::Arc;
 
 use ipnet::IpNet;
 use outgate_matcher::{Origin, Pattern, Requests, Rule, Target, Unlisted};
+use outgate_packages::Index;
 
 pub(crate) use self::agent::Agent;
 pub use self::choice::Mode;
@@ -19,6 +21,7 @@ pub(crate) use self::choice::{Breadth, Choice, Inherit, PathAction};
 pub(crate) use self::isolation::IsolationLimit;
 pub use self::isolation::{Isolation, IsolationChoice};
 pub(crate) use self::options::{Locks, Output, Retention};
+pub(crate) use self::packages::{AgeLimit, Lock, Packages};
 pub use self::sources::{PublishedPort, Sources};
 use crate::context::Context;
 use crate::files::{FileCache, Stamp};
@@ -40,6 +43,7 @@ pub struct Settings {
     pub(crate) trusted_lists: Vec<(PathBuf, Stamp)>,
     /// The folder of that policy.
     pub(crate) trusted_root: Option<PathBuf>,
+    pub(crate) packages: Packages,
     pub(crate) credentials: Vec<CredentialRule>,
     pub(crate) upstream_proxy: Option<String>,
     /// The administrator chose that proxy, so no variable leads around it.
@@ -94,6 +98,8 @@ pub(crate) struct Registry {
     pub(crate) manager: &'static Manager,
     /// The hosts that it downloads from. They are unknown until discovery has found them.
     pub(crate) hosts: Vec<Pattern>,
+    /// Where it keeps its listings on those hosts, as far as that is known.
+    pub(crate) indexes: Vec<Index>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -186,6 +192,7 @@ impl Settings {
             allow_lists: Vec::new(),
             trusted_lists: Vec::new(),
             trusted_root: None,
+            packages: Packages::default(),
             credentials: Vec::new(),
             upstream_proxy: None,
             is_upstream_proxy_pinned: false,
@@ -240,6 +247,7 @@ impl Settings {
             self.registries.push(Registry {
                 manager,
                 hosts: Vec::new(),
+                indexes: Vec::new(),
             });
         }
     }
@@ -288,6 +296,16 @@ impl Settings {
     /// Whether some host's requests are limited.
     pub(crate) fn limits_requests(&self) -> bool {
         self.download_only || self.rules.iter().any(is_limited)
+    }
+
+    /// Whether there are package rules, and a host for them to apply to.
+    pub(crate) fn judges_packages(&self) -> bool {
+        self.packages.has_rules() && self.rules.iter().any(|rule| !rule.packages.is_empty())
+    }
+
+    /// Whether the rules need to see inside some host's TLS.
+    pub(crate) fn inspects(&self) -> bool {
+        self.limits_requests() || self.judges_packages()
     }
 }
 

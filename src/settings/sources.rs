@@ -41,6 +41,12 @@ pub struct Sources {
     pub vpn_range: Vec<String>,
     /// Whether only requests that read are admitted.
     pub download_only: bool,
+    /// How old a release must be, such as `7d`.
+    pub min_age: Option<String>,
+    /// Packages that are refused, such as `npm:name` or `pypi:name@1.0.0`.
+    pub deny_package: Vec<String>,
+    /// Lockfiles. If there are any, only their releases can be fetched.
+    pub locked: Vec<PathBuf>,
     /// Variables whose values stay outside the sandbox, each as `VARIABLE=RULE`.
     pub credential: Vec<String>,
     /// The file that gets a JSON line for each tunnel, request or refusal.
@@ -120,6 +126,10 @@ impl Sources {
     /// Whether some file takes the place of the user's own policy.
     pub(crate) fn names_a_file(&self) -> bool {
         !self.config.is_empty() || self.imports()
+    }
+
+    pub(crate) fn has_package_rules(&self) -> bool {
+        self.min_age.is_some() || !self.deny_package.is_empty() || !self.locked.is_empty()
     }
 
     /// Whether another tool's settings are among the files.

@@ -39,6 +39,11 @@ const PERMITTED_KEYS: &[&str] = &[
     "output.log",
     "output.quiet",
     "output.report",
+    "packages.deny",
+    "packages.exempt",
+    "packages.indexes",
+    "packages.locked",
+    "packages.min_age",
     "sandbox.isolation",
     "snapshots.enabled",
 ];

@@ -199,7 +199,12 @@ impl Redaction<'_, '_> {
                 Role::Proxy(..) | Role::PartOfProxy => {}
                 Role::Secret => edits.push(document.remove(entry)),
                 Role::Login(login) => edits.append(&mut self.login(entry, login)),
-                Role::Plain | Role::Registry | Role::NoProxy(_) | Role::Roots(_) => {
+                Role::Plain
+                | Role::Registry
+                | Role::Links
+                | Role::Toolchains
+                | Role::NoProxy(_)
+                | Role::Roots(_) => {
                     let mut in_value = self.logins_in_urls(&entry.value);
                     in_value.append(&mut secret_options(&entry.value, self.source));
                     edits.append(&mut document.edit_value(entry, in_value));

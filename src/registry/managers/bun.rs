@@ -1,5 +1,7 @@
 //! bun.
 
+use outgate_matcher::Ecosystem;
+
 use super::npm;
 use crate::registry::format::Format;
 use crate::registry::setting::Setting;
@@ -7,6 +9,7 @@ use crate::registry::{Audience, HostsFrom, Manager, Role, Roots};
 
 pub(super) const BUN: Manager = Manager {
     name: "bun",
+    ecosystem: Some(Ecosystem::Npm),
     commands: &["bun", "bunx"],
     manifests: &["package.json"],
     lockfiles: &["bun.lock", "bun.lockb"],

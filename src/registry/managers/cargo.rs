@@ -1,5 +1,7 @@
 //! cargo, and rustup, which installs the toolchain that a project pins.
 
+use outgate_matcher::Ecosystem;
+
 use crate::registry::format::{Entry, Format};
 use crate::registry::role::Traffic;
 use crate::registry::setting::{Setting, plain_name};
@@ -11,6 +13,7 @@ const RUSTUP_HOME: &str = "$RUSTUP_HOME|~/.rustup";
 
 pub(super) const CARGO: Manager = Manager {
     name: "cargo",
+    ecosystem: Some(Ecosystem::Cargo),
     manifests: &["Cargo.toml"],
     lockfiles: &["Cargo.lock"],
     settings: &[(

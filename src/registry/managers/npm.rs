@@ -1,5 +1,7 @@
 //! npm and pnpm, and the `.npmrc` that Yarn and bun read too.
 
+use outgate_matcher::Ecosystem;
+
 use crate::registry::format::Format;
 use crate::registry::role::Traffic;
 use crate::registry::setting::{Setting, expand, plain_name, strip_prefix};
@@ -24,6 +26,7 @@ pub(super) const PRELUDE: &str = "export npm_config_fetch_retries=0 pnpm_config_
 
 pub(super) const NPM: Manager = Manager {
     name: "npm",
+    ecosystem: Some(Ecosystem::Npm),
     commands: &["npm", "npx"],
     manifests: &["package.json"],
     lockfiles: &["package-lock.json", "npm-shrinkwrap.json"],
@@ -46,6 +49,7 @@ pub(super) const NPM: Manager = Manager {
 
 pub(super) const PNPM: Manager = Manager {
     name: "pnpm",
+    ecosystem: Some(Ecosystem::Npm),
     commands: &["pnpm", "pnpx"],
     manifests: &["package.json"],
     lockfiles: &["pnpm-lock.yaml", "pnpm-workspace.yaml"],

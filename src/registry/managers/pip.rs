@@ -1,5 +1,7 @@
 //! pip.
 
+use outgate_matcher::Ecosystem;
+
 use super::netrc::NETRC;
 use crate::registry::format::Format;
 use crate::registry::role::Traffic;
@@ -11,6 +13,7 @@ pub(super) const PYTHON_ROOTS: &[&str] = &["REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE
 
 pub(super) const PIP: Manager = Manager {
     name: "pip",
+    ecosystem: Some(Ecosystem::PyPi),
     commands: &["pip", "pip3"],
     manifests: &["pyproject.toml", "requirements.txt"],
     settings: &[(
@@ -34,7 +37,8 @@ pub(super) const PIP: Manager = Manager {
 
 fn role(setting: &Setting<'_>) -> Option<Role> {
     Some(match setting.name_after("PIP_").as_str() {
-        "indexurl" | "extraindexurl" | "findlinks" => Role::Registry,
+        "indexurl" | "extraindexurl" => Role::Registry,
+        "findlinks" => Role::Links,
         "proxy" => setting.as_proxy(Traffic::Any),
         "cert" => setting.as_roots(),
         _ => return None,

@@ -3,6 +3,8 @@
 //! It takes its sources from the project alone. The user's settings can name a repository too, and
 //! outgate takes that for the host of the login with the same name.
 
+use outgate_matcher::Ecosystem;
+
 use super::netrc::NETRC;
 use super::pip::PYTHON_ROOTS;
 use crate::registry::format::Format;
@@ -11,6 +13,7 @@ use crate::registry::{Audience, HostsFrom, Manager, Role};
 
 pub(super) const POETRY: Manager = Manager {
     name: "poetry",
+    ecosystem: Some(Ecosystem::PyPi),
     manifests: &["pyproject.toml"],
     lockfiles: &["poetry.lock"],
     settings: &[(

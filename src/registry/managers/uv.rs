@@ -1,5 +1,7 @@
 //! uv, with `uvx` and the Pythons that it installs.
 
+use outgate_matcher::Ecosystem;
+
 use super::netrc::NETRC;
 use crate::registry::format::Format;
 use crate::registry::role::Traffic;
@@ -8,6 +10,7 @@ use crate::registry::{Audience, HostsFrom, Manager, Role};
 
 pub(super) const UV: Manager = Manager {
     name: "uv",
+    ecosystem: Some(Ecosystem::PyPi),
     commands: &["uv", "uvx"],
     manifests: &["pyproject.toml"],
     lockfiles: &["uv.lock"],
@@ -40,14 +43,9 @@ fn role(setting: &Setting<'_>) -> Option<Role> {
         return Some(Role::login(Audience::url_or_unknown(url)));
     }
     Some(match setting.name_after("UV_").as_str() {
-        "url"
-        | "index"
-        | "defaultindex"
-        | "indexurl"
-        | "extraindexurl"
-        | "findlinks"
-        | "pythoninstallmirror"
-        | "pypyinstallmirror" => Role::Registry,
+        "url" | "index" | "defaultindex" | "indexurl" | "extraindexurl" => Role::Registry,
+        "findlinks" => Role::Links,
+        "pythoninstallmirror" | "pypyinstallmirror" => Role::Toolchains,
         "publishtoken" | "publishpassword" => Role::Secret,
         "httpproxy" => setting.as_proxy(Traffic::Http),
         "httpsproxy" => setting.as_proxy(Traffic::Https),

@@ -1,5 +1,7 @@
 //! Yarn 1, and the later Yarn with its own YAML settings.
 
+use outgate_matcher::Ecosystem;
+
 use super::npm;
 use crate::registry::format::Format;
 use crate::registry::role::Traffic;
@@ -8,6 +10,7 @@ use crate::registry::{Audience, Encoding, Manager, Role};
 
 pub(super) const YARN: Manager = Manager {
     name: "yarn",
+    ecosystem: Some(Ecosystem::Npm),
     manifests: &["package.json"],
     lockfiles: &["yarn.lock"],
     settings: &[

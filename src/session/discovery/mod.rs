@@ -51,6 +51,10 @@ pub(crate) fn discover_registries(
         };
         discover(runner, &user_settings)
     })?;
+    // Settings that the project could have written must not say which paths are judged.
+    for registry in &mut settings.registries {
+        registry.indexes = user_settings.indexes(registry.manager, context);
+    }
     settings.managers_proxy = shared_proxy(settings, &user_settings);
     Ok(())
 }

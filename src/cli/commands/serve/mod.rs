@@ -132,7 +132,7 @@ fn configure(
         let key = read_text(key, MAX_PEM_BYTES)?;
         builder = builder
             .authority(Authority::from_pem(&certificate, &key).context("--ca-cert and --ca-key")?);
-    } else if settings.limits_requests() || !settings.credentials.is_empty() {
+    } else if settings.inspects() || !settings.credentials.is_empty() {
         tracing::warn!(
             "without --ca-cert and --ca-key, TLS to a host that must be inspected is refused"
         );

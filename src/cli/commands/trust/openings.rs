@@ -15,7 +15,7 @@ use crate::config::project::{self, FILE_NAME, Policy};
 use crate::confine;
 use crate::context::Context;
 use crate::registry::looks_secret;
-use crate::settings::{Choice, Inherit, Mode, PathAction, PathRule, Settings};
+use crate::settings::{Choice, Inherit, Mode, Packages, PathAction, PathRule, Settings};
 
 #[derive(Default)]
 struct Lines {
@@ -46,6 +46,7 @@ pub(super) fn describe(root: &Path, policy: &Policy, context: &Context) -> Resul
     }
     lines.add_hosts(settings);
     lines.add_routes(settings);
+    lines.add_packages(&settings.packages);
     for rule in settings.paths.iter().filter(|rule| !rule.action.denies()) {
         lines.add_path(rule, &context.user_path(&rule.path, root)?, root, context);
     }
@@ -102,6 +103,8 @@ impl Lines {
             self.warn(format_args!("{line}, which stands for many hosts"));
         } else if lifts_limits {
             self.warn(format_args!("{line}, with its own limits on requests"));
+        } else if !rule.packages.is_empty() {
+            self.warn(format_args!("{line}, and say what kind of registry it is"));
         } else {
             self.add(line);
         }
@@ -119,6 +122,35 @@ impl Lines {
         }
         for port in &settings.publish {
             self.add(format_args!("listen on this machine's port {}", port.outer));
+        }
+    }
+
+    fn add_packages(&mut self, packages: &Packages) {
+        if let Some(age) = packages.min_age {
+            let age = humantime::format_duration(age);
+            self.add(format_args!(
+                "refuse releases younger than {age}, or than your own minimum"
+            ));
+        }
+        for selector in &packages.exempt {
+            self.warn(format_args!("install {selector}, however new it is"));
+        }
+        for file in packages.locks.iter().flat_map(|lock| &lock.files) {
+            self.add(format_args!(
+                "refuse releases that {} lacks",
+                file.display()
+            ));
+        }
+        for index in &packages.indexes {
+            let url = index.url();
+            match index.ecosystem {
+                Some(kind) => {
+                    self.warn(format_args!("judge what is under {url} as {kind} packages"))
+                }
+                None => self.warn(format_args!(
+                    "fetch what is under {url} without package rules"
+                )),
+            }
         }
     }
 
