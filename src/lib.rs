@@ -72,7 +72,9 @@ pub use crate::error::Error;
 #[cfg(target_os = "linux")]
 pub use crate::explain::{Refusal, RefusalKind, Refusals};
 #[cfg(target_os = "linux")]
-pub use crate::session::{ConnectionGroup, Connections, Report, Session, Tampering, TamperingKind};
+pub use crate::session::{
+    ConnectionGroup, Connections, HeldBack, Packages, Report, Session, Tampering, TamperingKind,
+};
 pub use crate::settings::{Isolation, IsolationChoice, Mode, PublishedPort, Settings, Sources};
 
 /// If this process was started as a session's helper, becomes that and never returns.

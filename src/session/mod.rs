@@ -5,6 +5,7 @@ mod discovery;
 mod failure;
 mod isolation;
 mod own_files;
+mod package_tally;
 mod prepared;
 mod protected;
 mod publishing;
@@ -25,7 +26,9 @@ pub(crate) use self::discovery::discover_registries;
 pub(crate) use self::failure::{SandboxFailure, Timing};
 pub(crate) use self::isolation::GIVEN_UP;
 use self::prepared::{FailedWhileRunning, Prepared};
-pub use self::report::{ConnectionGroup, Connections, Report, Tampering, TamperingKind};
+pub use self::report::{
+    ConnectionGroup, Connections, HeldBack, Packages, Report, Tampering, TamperingKind,
+};
 pub(crate) use self::snapshot::snapshot_store;
 use crate::config::{Compiler, Moment};
 use crate::context::Context;

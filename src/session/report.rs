@@ -30,6 +30,8 @@ pub struct Report {
     /// What the policy let through, but could not be reached: the name is unknown, or the host
     /// refuses or does not answer.
     pub unreachable: Connections,
+    /// What was downloaded from the registries, and what was hidden in their listings.
+    pub packages: Packages,
     /// The files, sockets, ports and variables that were kept from the command. This is empty
     /// without [`Sources::explain`](crate::Sources::explain).
     pub refused: Refusals,
@@ -84,6 +86,41 @@ pub struct ConnectionGroup {
     pub fix: Option<String>,
     /// What the policy's author said about the deciding rule, or a rule that was just missed.
     pub note: Option<String>,
+}
+
+/// The packages of a session. Requests that the package rules refused are in [`Report::blocked`].
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Packages {
+    /// The package URL of each release that was downloaded from an inspected registry, in order.
+    /// There are at most 50,000.
+    pub downloaded: Vec<String>,
+    /// The packages whose listings lost releases. There are at most 1,000, and those that were only
+    /// too young come last.
+    pub held_back: Vec<HeldBack>,
+    /// Whether one of those limits was passed.
+    pub is_incomplete: bool,
+    /// What to do about the refusals, once for each kind.
+    pub remedies: Vec<String>,
+}
+
+/// The releases of one package that the command was not shown, apart from those that a lockfile
+/// merely lacks. The texts are safe to print on a terminal.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct HeldBack {
+    /// The package URL, with no version.
+    pub url: String,
+    /// The package as a policy names it, such as `npm:name`.
+    pub name: String,
+    /// The most telling of the releases.
+    pub version: String,
+    /// How many there were.
+    pub count: usize,
+    /// Why that release was held back, as a stable word.
+    pub code: &'static str,
+    /// The same in words.
+    pub reason: String,
 }
 
 /// A protected path that did not stay as it was.

@@ -8,6 +8,7 @@ use outgate_matcher::Host;
 use outgate_proxy::{Fault, Grant, Record, Refusal};
 use parking_lot::Mutex;
 
+use super::package_tally::PackageTally;
 use super::report::{ConnectionGroup, Connections, Report};
 use crate::output::printable;
 
@@ -23,6 +24,7 @@ pub(super) struct Tally {
     unlisted: Mutex<Counts>,
     failed: Mutex<Counts>,
     unreachable: Mutex<Counts>,
+    packages: Mutex<PackageTally>,
 }
 
 #[derive(Default)]
@@ -51,6 +53,9 @@ struct GroupKey {
 
 impl Tally {
     pub(super) fn record(&self, record: &Record) {
+        if let Some(package) = &record.package {
+            self.packages.lock().record(record, package);
+        }
         let refusal = match &record.outcome {
             Ok(grant) => return self.record_grant(record, *grant),
             Err(refusal) => refusal,
@@ -84,6 +89,7 @@ impl Tally {
             unlisted: self.unlisted.lock().connections(),
             failed: self.failed.lock().connections(),
             unreachable: self.unreachable.lock().connections(),
+            packages: self.packages.lock().report(),
             ..Report::default()
         }
     }
@@ -139,8 +145,11 @@ impl GroupKey {
     }
 
     fn refused(record: &Record, refusal: &Refusal) -> Self {
-        let reason = match record.request() {
-            Some((method, path)) if refusal.concerns_one_request() => {
+        let reason = match (&record.package, record.request()) {
+            (Some(package), _) if matches!(refusal, Refusal::Package(_)) => {
+                format!("{}: {refusal}", package.label)
+            }
+            (_, Some((method, path))) if refusal.concerns_one_request() => {
                 format!("{method:.MAX_METHOD_SHOWN$} {path:.MAX_PATH_SHOWN$}: {refusal}")
             }
             _ => refusal.to_string(),

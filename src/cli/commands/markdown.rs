@@ -32,6 +32,10 @@ struct Report {
     refused_incomplete: Option<String>,
     #[serde(default)]
     hints: Vec<String>,
+    #[serde(default)]
+    packages: Vec<String>,
+    #[serde(default)]
+    held_back: Vec<HeldBack>,
     changes: Vec<Change>,
     tampering: Vec<String>,
 }
@@ -56,6 +60,14 @@ struct Refused {
     message: String,
     fix: Option<String>,
     warning: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct HeldBack {
+    package: String,
+    version: String,
+    count: u64,
+    message: String,
 }
 
 #[derive(Deserialize)]
@@ -102,11 +114,15 @@ fn to_markdown(report: &Report) -> String {
     }
     let rows = report.refused.iter().map(Refused::row);
     add_table(&mut page, ["Refused", "Count", "Why", "To allow it"], rows);
+    let rows = report.held_back.iter().map(HeldBack::row);
+    add_table(&mut page, ["Held back", "Releases", "Why"], rows);
     for note in report.refused_incomplete.iter().chain(&report.hints) {
         let _ = writeln!(page, "\nNote: {}.", text(note));
     }
     let rows = report.reached.iter().map(Group::traffic_row);
     add_table(&mut page, ["Reached", "Count", "Sent", "Received"], rows);
+    let rows = report.packages.iter().map(|url| [code(url)]);
+    add_table(&mut page, ["Downloaded package"], rows);
     let rows = report.tampering.iter().map(|line| [text(line)]);
     add_table(&mut page, ["Protected paths"], rows);
     let changes = report.changes.iter();
@@ -156,6 +172,13 @@ impl Group {
             (Some(host), None) => code(host),
             (None, _) => String::new(),
         }
+    }
+}
+
+impl HeldBack {
+    fn row(&self) -> [String; 3] {
+        let release = format!("{}@{}", self.package, self.version);
+        [code(&release), self.count.to_string(), text(&self.message)]
     }
 }
 

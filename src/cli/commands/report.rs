@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::snapshots;
 use crate::explain::Refusal;
-use crate::session::{ConnectionGroup, Connections, Report};
+use crate::session::{ConnectionGroup, Connections, HeldBack, Report};
 
 pub(super) const VERSION: u32 = 1;
 
@@ -18,6 +18,8 @@ pub(super) fn to_json(report: Option<&Report>, failure: Option<&anyhow::Error>) 
     let tampering: Vec<_> = report.tampering.iter().map(ToString::to_string).collect();
     let installed = report.installed_in_caches.iter();
     let installed: Vec<_> = installed.map(|path| path.to_string_lossy()).collect();
+    let packages = &report.packages;
+    let hints: Vec<_> = report.hints.iter().chain(&packages.remedies).collect();
     json!({
         "version": VERSION,
         "status": report.status,
@@ -29,14 +31,16 @@ pub(super) fn to_json(report: Option<&Report>, failure: Option<&anyhow::Error>) 
         "failed": list(&report.failed, refusal),
         "refused": report.refused.groups.iter().map(refused).collect::<Value>(),
         "refused_incomplete": report.refused.incomplete,
-        "hints": report.hints,
+        "hints": hints,
         "totals": {
             "reached": report.reached.count,
             "blocked": report.blocked.count,
             "unlisted": report.unlisted.count,
             "failed": report.failed.count,
         },
-        "packages": [],
+        "packages": packages.downloaded,
+        "held_back": packages.held_back.iter().map(held_back).collect::<Value>(),
+        "packages_incomplete": packages.is_incomplete,
         "changes": snapshots::json::changes_in(report),
         "snapshot": snapshots::json::snapshot_in(report),
         "installed_in_caches": installed,
@@ -67,6 +71,16 @@ fn refusal(group: &ConnectionGroup) -> Value {
         "reason": group.code,
         "message": group.reason,
         "fix": group.fix,
+    })
+}
+
+fn held_back(package: &HeldBack) -> Value {
+    json!({
+        "package": package.url,
+        "version": package.version,
+        "count": package.count,
+        "reason": package.code,
+        "message": package.reason,
     })
 }
 

@@ -34,6 +34,8 @@ pub(super) struct Line<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     path: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    package: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     detail: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     lost: Option<u64>,
@@ -61,6 +63,7 @@ impl<'a> Line<'a> {
             ms: record.duration.as_millis(),
             method: method.map(|method| cut(method, MAX_METHOD_BYTES)),
             path: path.map(|path| cut(path, MAX_PATH_BYTES)),
+            package: record.package.as_ref().map(|package| &*package.url),
             detail: record.outcome.as_ref().err().map(ToString::to_string),
             lost: None,
         }
