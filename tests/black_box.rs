@@ -46,6 +46,7 @@ mod cases {
     mod nesting;
     mod network;
     mod own_mounts;
+    mod package_settings;
     mod parents;
     mod plain_http;
     mod planted;

@@ -62,7 +62,8 @@ impl Selector {
         self.version().is_none_or(|own| own.covers(version))
     }
 
-    pub(crate) fn single_name(&self) -> Option<&Name> {
+    /// The one package that this names, unless it is a pattern.
+    pub fn single_name(&self) -> Option<&Name> {
         match &self.names {
             Names::One(name) => Some(name),
             Names::Glob(..) => None,

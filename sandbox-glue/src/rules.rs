@@ -97,6 +97,10 @@ pub enum Effect {
     Device(PathBuf),
     /// Lets the command connect to the machine's Unix socket.
     Socket,
+    /// Makes a cache that starts empty, also inside another cache or a writable folder.
+    ///
+    /// It needs mounts. Without them, use [`Cache`](Self::Cache), which then starts empty too.
+    ColdCache,
 }
 
 /// A permission or a denial, for a path and everything under it.

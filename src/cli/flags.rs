@@ -352,7 +352,7 @@ pub(super) struct Bridge {
 
 #[derive(Args)]
 pub(super) struct Check {
-    /// HOST[:PORT] (443 by default) or a URL; `-` reads one from each line of standard input
+    /// HOST[:PORT] (443 by default), a URL, or a package such as npm:NAME@VERSION; `-` reads one from each line of standard input
     #[arg(required = true, value_name = "TARGET")]
     pub(super) targets: Vec<String>,
     /// Print one JSON object for each target

@@ -34,6 +34,7 @@ pub(crate) use self::compile::{
 };
 use self::document::Document;
 pub(crate) use self::native::parse_range;
+pub(crate) use self::packages::CompiledPackages;
 pub(crate) use self::print::{add_allow, to_toml};
 use self::reading::Reading;
 use crate::context::Context;

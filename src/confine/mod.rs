@@ -12,6 +12,7 @@ mod globs;
 mod java_store;
 mod listings;
 mod network;
+pub(crate) mod packages;
 mod planted;
 mod reach;
 mod roots;

@@ -160,6 +160,29 @@ impl Context {
         Some(self.caches_folder()?.join(id_of(project)))
     }
 
+    /// The store that takes the place of a project's own `store` under some package rules.
+    #[cfg(target_os = "linux")]
+    pub(crate) fn store_for_package_rules(store: &Path, fingerprint: &str) -> PathBuf {
+        const HASH_LENGTH: usize = 24;
+        store.with_extension(format!("{fingerprint:.HASH_LENGTH$}"))
+    }
+
+    #[cfg(target_os = "linux")]
+    pub(crate) fn is_store_for_package_rules(store: &Path) -> bool {
+        store.extension().is_some()
+    }
+
+    /// The stores that a project has for its runs under package rules.
+    #[cfg(target_os = "linux")]
+    pub(crate) fn package_stores_of(&self, project: &Path) -> std::io::Result<Vec<PathBuf>> {
+        let (Some(folder), Some(own)) = (self.caches_folder(), self.layer_store_of(project)) else {
+            return Ok(Vec::new());
+        };
+        let mut stores = outgate_sandbox::Caches::at(folder).stores()?;
+        stores.retain(|store| *store != own && store.with_extension("") == own);
+        Ok(stores)
+    }
+
     /// Where the agents' folders for this project are kept.
     #[cfg(target_os = "linux")]
     pub(crate) fn agents_store(&self) -> Option<PathBuf> {

@@ -51,6 +51,11 @@ pub(crate) struct Manager {
     /// The programs that it installs in all those folders, in the form of `Rules::program_places`.
     pub(crate) programs: &'static [&'static str],
 
+    /// The folders in which it keeps listings and releases. Under package rules they start empty.
+    pub(crate) package_caches: &'static [&'static str],
+    /// The variables that stop the requests which an install does not need, such as an audit.
+    pub(crate) no_extras: &'static [(&'static str, &'static str)],
+
     /// Its program, if different releases of that download from different hosts.
     pub(super) varying_program: Option<&'static str>,
     /// Caches that must look empty for the trial, where no option moves them.
@@ -102,6 +107,8 @@ impl Manager {
         caches_when_named: &[],
         installations: &[],
         programs: &[],
+        package_caches: &[],
+        no_extras: &[],
         varying_program: None,
         cold: &[],
         prelude: "",

@@ -103,6 +103,10 @@ impl Prepared {
             _ => Confinement::for_command(&command, &settings, &policy, &context)?,
         };
         confinement.rules.descriptor_limit = descriptor_limit;
+        if settings.judges_packages() {
+            let fingerprint = compiler.lists().packages.fingerprint();
+            confine::packages::add(&fingerprint, &settings, &context, &mut confinement.rules);
+        }
         let logins = agents::prepare(&settings, &context, &mut confinement.rules)?;
         let expected_ports = expected_ports(&confinement, &settings);
         let log_file = log.as_ref().map(|log| log.0.path.as_path());
@@ -113,6 +117,7 @@ impl Prepared {
         own_files.protect(&settings, &mut confinement);
         let hooks = HookCheck::prepare(&command, &settings, &context);
         let (plan, scene) = make_plan(command, &mut confinement, attempt, &settings, &context)?;
+        confine::packages::warn_of_open_caches(plan.view(), &settings, &context);
         let mut protected = ProtectedPaths::note(plan.view(), &confinement.quarantined, log_file)
             .with_agents_settings(&agents::projects_settings(&settings, &context)?);
         if settings.has_no_namespaces() {

@@ -160,6 +160,7 @@ fn substitute(
             let applies = exists && parent.shows_the_machine() && !user_wants_the_original;
             applies.then_some(Shown::Redacted(content))
         }
+        Substitute::ColdCache => (found == Found::Folder).then_some(Shown::Cache { warm: false }),
         Substitute::Cache => {
             let can_be_a_folder = matches!(found, Found::Folder | Found::Nothing);
             let writing_is_decided = here.writable || here.always_read_only || node.write.is_some();

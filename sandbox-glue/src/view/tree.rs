@@ -62,6 +62,7 @@ pub(super) struct Ruling {
 pub(super) enum Substitute {
     Private(Sharing),
     Cache,
+    ColdCache,
     StandIn(PathBuf),
     Redacted(Vec<u8>),
     Fixture(Fixture),
@@ -112,6 +113,7 @@ impl RuleTree {
                 let node = self.resolved_node(path);
                 node.substitute.get_or_insert(Substitute::Cache);
             }
+            Effect::ColdCache => self.substitute(path, Substitute::ColdCache),
             Effect::StandIn(folder) => {
                 let folder = self.survey.resolve(&folder).path;
                 self.substitute(path, Substitute::StandIn(folder));

@@ -59,10 +59,10 @@ fn enclosing_project(context: &Context) -> Result<PathBuf> {
         return Ok(trusted.root);
     }
     for folder in start.ancestors() {
-        if let Some(store) = context.layer_store_of(folder)
-            && store.try_exists()?
-        {
-            return Ok(folder.to_owned());
+        for store in stores_of(folder, context)? {
+            if store.try_exists()? {
+                return Ok(folder.to_owned());
+            }
         }
         // A home with layers is no project of the folders in it.
         if folder.join(".git").exists() || folder.parent() == context.home() {
@@ -72,12 +72,20 @@ fn enclosing_project(context: &Context) -> Result<PathBuf> {
     Ok(start.to_owned())
 }
 
+/// The project's own store, which need not exist, and those for its runs under package rules.
+fn stores_of(project: &Path, context: &Context) -> Result<Vec<PathBuf>> {
+    let stores = context.package_stores_of(project);
+    let mut stores = stores.context("cannot list the cache layers")?;
+    stores.extend(context.layer_store_of(project));
+    Ok(stores)
+}
+
 impl Chosen {
     /// Finds the store of `project`, or of every project. The one used last comes first.
     fn find(folder: &Path, project: Option<&Path>, context: &Context) -> Result<Self> {
         let caches = Caches::at(folder);
         let stores = match project {
-            Some(project) => context.layer_store_of(project).into_iter().collect(),
+            Some(project) => stores_of(project, context)?,
             None => (caches.stores()).with_context(|| format!("cannot list {folder:?}"))?,
         };
         let mut found = Vec::new();
@@ -180,6 +188,9 @@ fn name_of(one: &ProjectCaches) -> String {
         let name = one.store.file_name().unwrap_or_default();
         return format!("{} (path unknown)", printable_path(name.as_ref()));
     };
+    if Context::is_store_for_package_rules(&one.store) {
+        return format!("{} (under package rules)", printable_path(project));
+    }
     printable_path(project)
 }
 

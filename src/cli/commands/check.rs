@@ -3,9 +3,11 @@
 use std::fmt::Write as _;
 use std::io::{self, Write};
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use anyhow::{Context as _, Result, ensure};
 use outgate_matcher::{HostError, Permit, Policy, Request, Rule, Target, Verdict};
+use outgate_packages::{Name, Selector, Version};
 use outgate_proxy::{Proxy, Refusal};
 use serde::Serialize;
 use tokio::runtime::Runtime;
@@ -13,6 +15,7 @@ use tokio::runtime::Runtime;
 use super::lines::{Line, next_line};
 use crate::cli::flags::{Check, SandboxFlags};
 use crate::cli::sources;
+use crate::config::CompiledPackages;
 use crate::context::Context;
 use crate::engine;
 use crate::output::printable;
@@ -50,15 +53,17 @@ enum Status {
 
 struct Checker {
     policy: Policy,
+    packages: Arc<CompiledPackages>,
     /// Only `--resolve` needs these.
     resolver: Option<(Runtime, Proxy)>,
 }
 
 pub(in crate::cli) fn main(arguments: &Check, context: &Context) -> Result<u8> {
     let sources = sources::from_flags(&arguments.policy, &SandboxFlags::default());
-    let policy = super::load(&sources, context)?.policy;
+    let loaded = super::load(&sources, context)?;
     let mut checker = Checker {
-        policy,
+        policy: loaded.policy,
+        packages: loaded.compiler.lists().packages,
         resolver: None,
     };
     if arguments.resolve {
@@ -78,7 +83,7 @@ pub(in crate::cli) fn main(arguments: &Check, context: &Context) -> Result<u8> {
     };
     for text in &arguments.targets {
         if text != "-" {
-            print(checker.check(text.trim()))?;
+            print(checker.check(text.trim())?)?;
             continue;
         }
         let mut input = io::stdin().lock();
@@ -90,7 +95,7 @@ pub(in crate::cli) fn main(arguments: &Check, context: &Context) -> Result<u8> {
                         !text.contains(char::REPLACEMENT_CHARACTER),
                         "cannot read standard input: it is not UTF-8"
                     );
-                    print(checker.check(&text))?;
+                    print(checker.check(&text)?)?;
                 }
                 Line::TooLong => print(Finding::not_a_target("(a long line)", HostError::TooLong))?,
             }
@@ -100,7 +105,53 @@ pub(in crate::cli) fn main(arguments: &Check, context: &Context) -> Result<u8> {
 }
 
 impl Checker {
-    fn check(&self, text: &str) -> Finding {
+    fn check(&self, text: &str) -> Result<Finding> {
+        // `npm:443` is a host and its port.
+        if Target::parse(text, None).is_err()
+            && let Ok(selector) = text.parse::<Selector>()
+            && let Some(name) = selector.single_name()
+        {
+            let mut finding = self.check_package(name, selector.version())?;
+            finding.target = selector.to_string();
+            return Ok(finding);
+        }
+        Ok(self.check_target(text))
+    }
+
+    /// A release's age is left open, because only its registry knows that.
+    fn check_package(&self, name: &Name, version: Option<&Version>) -> Result<Finding> {
+        let runtime = tokio::runtime::Builder::new_current_thread().build()?;
+        let rules = runtime.block_on(self.packages.for_package(name))?;
+        let outcome = match version {
+            Some(version) => rules.check_version(version),
+            None => rules.check_package(),
+        };
+        if let Err(objection) = outcome {
+            return Ok(Finding {
+                decision: "deny",
+                reason: objection.code(),
+                detail: objection.to_string(),
+                status: Status::Denied,
+                ..Finding::default()
+            });
+        }
+        let detail = match version.map(|version| rules.min_age_of(version)) {
+            None => "not refused as a whole; add @VERSION to judge a release".to_owned(),
+            Some(None) => "allowed".to_owned(),
+            Some(Some(age)) => {
+                let age = humantime::format_duration(age);
+                format!("allowed, if it is at least {age} old")
+            }
+        };
+        Ok(Finding {
+            decision: "allow",
+            reason: "allowlist",
+            detail,
+            ..Finding::default()
+        })
+    }
+
+    fn check_target(&self, text: &str) -> Finding {
         let request = as_get_request(text);
         let parsed = match request {
             Some(_) => Target::from_url(text),

@@ -5,15 +5,15 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result, ensure};
-use outgate_matcher::{Action, Options, Rule};
-use outgate_packages::{Index, Locked, LockedRelease, Rules, Selector, lockfile};
+use outgate_matcher::{Action, Options, Rule, Unlisted};
+use outgate_packages::lockfile::{self, LeftOut, LeftOutReason};
+use outgate_packages::{Index, Locked, LockedRelease, Name, PackageRules, Rules, Selector};
 
 use crate::context::Context;
 use crate::files::{self, Moment};
 use crate::packages::{Advisories, PackagePolicy, attach};
 use crate::settings::{AgeLimit, Lock, Packages, Settings};
 
-const MAX_LOCKFILE_BYTES: u64 = 128 << 20;
 const MAX_LOCKFILES: usize = 256;
 /// How many minimum ages the reloads of one run may add up to.
 const MAX_AGES: usize = 64;
@@ -125,8 +125,19 @@ fn read_lockfile(path: &Path, project: Option<&Path>) -> Result<Vec<LockedReleas
             unusable()
         );
     }
-    let bytes = files::read_regular(path, MAX_LOCKFILE_BYTES)?;
-    lockfile::read(&files::decode(&bytes)).with_context(unusable)
+    let bytes = files::read_regular(path, lockfile::MAX_BYTES as u64)?;
+    let read = lockfile::read(&files::decode(&bytes)).with_context(unusable)?;
+    // What comes from git is ordinary, and a matter for the rules about hosts.
+    let is_invalid = |entry: &&LeftOut| entry.reason == LeftOutReason::Invalid;
+    let invalid: Vec<_> = read.left_out.iter().filter(is_invalid).collect();
+    if let Some(first) = invalid.first() {
+        tracing::warn!(
+            "{}: {first}, so it will be refused ({} such entries)",
+            path.display(),
+            invalid.len()
+        );
+    }
+    Ok(read.releases)
 }
 
 /// The policy's own indexes, and those of its registries.
@@ -165,7 +176,7 @@ fn warn_of_changed_files(start: &Packages, now: &Packages) {
 pub(in crate::config) fn warn_if_unused(settings: &Settings) {
     let allows_a_host = settings.rules.iter().any(|r| r.action == Action::Allow)
         || !settings.allow_lists.is_empty()
-        || settings.unlisted.unwrap_or_default() != outgate_matcher::Unlisted::Deny;
+        || settings.unlisted.unwrap_or_default() != Unlisted::Deny;
     let provenance = settings.provenance.as_ref();
     let is_asked_for = provenance.is_some_and(|from| from.sources.has_package_rules());
     if settings.packages.has_rules()
@@ -198,8 +209,7 @@ impl CompiledPackages {
         }
     }
 
-    /// Makes the policy that gets these `options` judge packages.
-    pub(crate) fn attach_to(&self, options: &mut Options) {
+    fn rules(&self) -> Rules {
         let mut rules = Rules::default();
         for limit in &self.ages {
             rules.require_age(limit.min_age, limit.exempt.clone());
@@ -210,8 +220,22 @@ impl CompiledPackages {
         for lock in &self.locks {
             rules.lock(lock.clone());
         }
+        rules
+    }
+
+    /// The rules and the advisories that bear on one package.
+    pub(crate) async fn for_package(&self, name: &Name) -> Result<PackageRules> {
+        let advisories = match &self.advisories {
+            Some(advisories) => advisories.find(name).await?,
+            None => Vec::new(),
+        };
+        Ok(self.rules().for_package(name, advisories))
+    }
+
+    /// Makes the policy that gets these `options` judge packages.
+    pub(crate) fn attach_to(&self, options: &mut Options) {
         let packages = PackagePolicy {
-            rules,
+            rules: self.rules(),
             advisories: self.advisories.clone(),
             indexes: self.indexes.clone(),
         };

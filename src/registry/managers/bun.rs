@@ -21,6 +21,10 @@ pub(super) const BUN: Manager = Manager {
     role,
     root_variables: npm::NODE_ROOTS,
     caches_when_named: &["$BUN_INSTALL_CACHE_DIR|$BUN_INSTALL/install/cache|~/.bun/install/cache"],
+    package_caches: &[
+        "$BUN_INSTALL_CACHE_DIR|$BUN_INSTALL/install/cache|~/.bun/install/cache",
+        "$XDG_CACHE_HOME/.bun/install/cache",
+    ],
     prelude: "export BUN_CONFIG_HTTP_RETRY_COUNT=0",
     ask: "bun --version",
     hosts_from: HostsFrom::Settings,

@@ -9,6 +9,7 @@ use crate::registry::{Audience, HostsFrom, Manager, Role};
 
 /// What cargo's settings call the registry that the trial fetches from.
 const DEFAULT_SOURCE: &str = "crates-io";
+const REGISTRY_CACHE: &str = "$CARGO_HOME/registry|~/.cargo/registry";
 const RUSTUP_HOME: &str = "$RUSTUP_HOME|~/.rustup";
 
 pub(super) const CARGO: Manager = Manager {
@@ -35,7 +36,8 @@ pub(super) const CARGO: Manager = Manager {
     programs: &["$CARGO_INSTALL_ROOT/bin/*|$CARGO_HOME/bin/*|~/.cargo/bin/*"],
     // With this, a toolchain that is missing fails at its host, which the summary then names.
     installations: &[RUSTUP_HOME],
-    cold: &["$CARGO_HOME/registry|~/.cargo/registry"],
+    package_caches: &[REGISTRY_CACHE],
+    cold: &[REGISTRY_CACHE],
     prelude: "export CARGO_NET_RETRY=0",
     ask: "cargo --version",
     hosts_from: HostsFrom::Settings,

@@ -40,6 +40,15 @@ pub(super) const NPM: Manager = Manager {
         "~/.npm/bin/*",
         "~/.npm/*/bin/*",
     ],
+    package_caches: &[
+        "$NPM_CONFIG_CACHE/_cacache|$npm_config_cache/_cacache|~/.npm/_cacache",
+        "$NPM_CONFIG_CACHE/_npx|$npm_config_cache/_npx|~/.npm/_npx",
+    ],
+    no_extras: &[
+        ("npm_config_audit", "false"),
+        ("npm_config_fund", "false"),
+        ("npm_config_update_notifier", "false"),
+    ],
     prelude: PRELUDE,
     ask: "npm config get registry && { npm config list | grep -E '^@[^ ]+:registry = '; true; }",
     trial: r#"npm pack is-number --ignore-scripts --cache "$PWD/cache""#,
@@ -69,6 +78,11 @@ pub(super) const PNPM: Manager = Manager {
         "$PNPM_HOME/*|$XDG_DATA_HOME/pnpm/*",
         "$PNPM_HOME/bin/*|$XDG_DATA_HOME/pnpm/bin/*",
     ],
+    package_caches: &[
+        "$PNPM_HOME/store|$XDG_DATA_HOME/pnpm/store",
+        "$XDG_CACHE_HOME/pnpm",
+    ],
+    no_extras: &[("pnpm_config_update_notifier", "false")],
     prelude: PRELUDE,
     ask: r#"pnpm config get registry && { pnpm config list | grep -E '^ *"?@[^ ]+:registry'; true; }"#,
     trial: "echo {} >package.json && pnpm add is-number --ignore-scripts --store-dir store --config.cache-dir=cache",

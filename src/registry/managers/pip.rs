@@ -26,6 +26,8 @@ pub(super) const PIP: Manager = Manager {
     role,
     root_variables: PYTHON_ROOTS,
     caches: &["$PIP_CACHE_DIR"],
+    package_caches: &["$PIP_CACHE_DIR|$XDG_CACHE_HOME/pip"],
+    no_extras: &[("PIP_DISABLE_PIP_VERSION_CHECK", "1")],
     if_missing: "A virtual environment in the project cannot be asked. ",
     prelude: r#"export PIP_RETRIES=0; command -v pip >/dev/null || pip() { python3 -m pip "$@"; }"#,
     ask: "pip config list >all && { grep -E 'index-url|find-links' all; true; }",

@@ -31,6 +31,10 @@ pub(super) const POETRY: Manager = Manager {
     role,
     root_variables: PYTHON_ROOTS,
     caches: &["$POETRY_CACHE_DIR"],
+    package_caches: &[
+        "$POETRY_CACHE_DIR/cache|$XDG_CACHE_HOME/pypoetry/cache",
+        "$POETRY_CACHE_DIR/artifacts|$XDG_CACHE_HOME/pypoetry/artifacts",
+    ],
     prelude: "export POETRY_REQUESTS_MAX_RETRIES=0 POETRY_KEYRING_ENABLED=false",
     ask: "poetry --version >/dev/null",
     hosts_from: HostsFrom::Settings,

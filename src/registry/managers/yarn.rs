@@ -32,6 +32,10 @@ pub(super) const YARN: Manager = Manager {
     ],
     caches_when_named: &["/usr/local/share/.cache/yarn"],
     programs: &["~/.yarn/bin/*"],
+    package_caches: &[
+        "$YARN_CACHE_FOLDER|$XDG_CACHE_HOME/yarn|/usr/local/share/.cache/yarn",
+        "$YARN_GLOBAL_FOLDER|$XDG_DATA_HOME/yarn/berry|~/.yarn/berry",
+    ],
     varying_program: Some("yarn"),
     prelude: npm::PRELUDE,
     ask: r#"version=$(yarn --version) && case $version in
