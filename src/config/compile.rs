@@ -117,7 +117,7 @@ impl Compiler {
             ensure!(Stamp::of(list) == *stamp, super::project::changed(list));
         }
         let packages = self.packages.compile(settings, context, moment)?;
-        packages.attach_to(&mut options);
+        packages.attach_to(&mut options)?;
         self.last_compiled = Lists {
             deny: options.deny_lists.clone(),
             allow: options.allow_lists.clone(),

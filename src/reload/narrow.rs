@@ -56,7 +56,7 @@ impl InForce {
         options.deny_lists = self.lists.deny.clone();
         options.allow_lists = self.lists.allow.clone();
         options.further_limits = self.further_limits.clone();
-        self.lists.packages.attach_to(&mut options);
+        self.lists.packages.attach_to(&mut options)?;
         Ok(Policy::new(self.settings.rules.iter().cloned(), options)?)
     }
 

@@ -233,14 +233,14 @@ impl CompiledPackages {
     }
 
     /// Makes the policy that gets these `options` judge packages.
-    pub(crate) fn attach_to(&self, options: &mut Options) {
+    pub(crate) fn attach_to(&self, options: &mut Options) -> Result<()> {
         let packages = PackagePolicy {
             rules: self.rules(),
             advisories: self.advisories.clone(),
             indexes: self.indexes.clone(),
         };
         let marked: Vec<_> = self.marked.values().cloned().collect();
-        attach(options, &marked, packages);
+        Ok(attach(options, &marked, packages)?)
     }
 
     /// Differs whenever the rules could judge a release otherwise. The order of the rules, and all in

@@ -24,7 +24,7 @@ use crate::context::Context;
 use crate::threads;
 
 /// The OSV records in some files, folders and zip files.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Advisories {
     checked: Arc<Checked>,
 }
