@@ -9,7 +9,7 @@ use std::sync::Arc;
 use anyhow::{Context as _, Result};
 use outgate_matcher::Policy;
 use outgate_proxy::{Proxy, Record};
-use outgate_sandbox::{CheckedPlan, PrivateTerminal, Sandbox, Servers, Signals};
+use outgate_sandbox::{CheckedPlan, PrivateTerminal, Rules, Sandbox, Servers, Signals};
 
 use super::caches::CacheUpkeep;
 use super::discovery::Watchdog;
@@ -103,10 +103,7 @@ impl Prepared {
             _ => Confinement::for_command(&command, &settings, &policy, &context)?,
         };
         confinement.rules.descriptor_limit = descriptor_limit;
-        if settings.judges_packages() {
-            let fingerprint = compiler.lists().packages.fingerprint();
-            confine::packages::add(&fingerprint, &settings, &context, &mut confinement.rules);
-        }
+        add_package_rules(&compiler, &settings, &context, &mut confinement.rules);
         let logins = agents::prepare(&settings, &context, &mut confinement.rules)?;
         let expected_ports = expected_ports(&confinement, &settings);
         let log_file = log.as_ref().map(|log| log.0.path.as_path());
@@ -117,7 +114,6 @@ impl Prepared {
         own_files.protect(&settings, &mut confinement);
         let hooks = HookCheck::prepare(&command, &settings, &context);
         let (plan, scene) = make_plan(command, &mut confinement, attempt, &settings, &context)?;
-        confine::packages::warn_of_open_caches(plan.view(), &settings, &context);
         let mut protected = ProtectedPaths::note(plan.view(), &confinement.quarantined, log_file)
             .with_agents_settings(&agents::projects_settings(&settings, &context)?);
         if settings.has_no_namespaces() {
@@ -218,6 +214,18 @@ impl Prepared {
     }
 }
 
+fn add_package_rules(
+    compiler: &Compiler,
+    settings: &Settings,
+    context: &Context,
+    rules: &mut Rules,
+) {
+    if settings.judges_packages() {
+        let fingerprint = compiler.lists().packages.fingerprint();
+        confine::packages::add(&fingerprint, settings, context, rules);
+    }
+}
+
 /// Takes the confinement's rules. There is a scene if the run is to be explained.
 fn make_plan(
     command: Vec<OsString>,
@@ -231,6 +239,7 @@ fn make_plan(
     let explained = rules.is_watched.then(|| rules.clone());
     let plan = CheckedPlan::at(attempt.level.into(), command, rules, attempt.kernel)
         .map_err(|error| attempt.failure(error, Timing::WhilePlanning))?;
+    confine::packages::warn_of_open_caches(plan.view(), settings, context);
     let scene =
         explained.map(|rules| Scene::new(rules, &confinement.denials, &plan, settings, context));
     Ok((plan, scene.transpose()?))

@@ -145,7 +145,7 @@ impl Lines {
             let url = index.url();
             match index.ecosystem {
                 Some(kind) => {
-                    self.warn(format_args!("judge what is under {url} as {kind} packages"))
+                    self.warn(format_args!("judge what is under {url} as {kind} packages"));
                 }
                 None => self.warn(format_args!(
                     "fetch what is under {url} without package rules"
