@@ -20,7 +20,7 @@ const FIRST_LINE: &[u8] = b"outgate advisory index, version 1\n";
 const PREFIX_BYTES: usize = FIRST_LINE.len() + blake3::OUT_LEN + size_of::<u32>();
 /// With a million advisories, a bucket has some 20 KB.
 const BUCKETS: usize = 4096;
-const MAX_HEADER_BYTES: usize = 1 << 20;
+const MAX_HEADER_BYTES: usize = 4 << 20;
 /// An index is built in memory.
 const MAX_ENTRY_BYTES: usize = 256 << 20;
 /// Another release may read the same records differently.
@@ -108,10 +108,17 @@ impl Index {
         let (Err(_), Bytes::Stored(_, path)) = (&found, &self.bytes) else {
             return found;
         };
-        let _ = fs::remove_file(path);
+        self.discard();
         found.with_context(|| {
             format!("the index of advisories {path:?} is damaged; the next start makes it again")
         })
+    }
+
+    /// Makes the next start build the index again.
+    pub(super) fn discard(&self) {
+        if let Bytes::Stored(_, path) = &self.bytes {
+            let _ = fs::remove_file(path);
+        }
     }
 
     pub(super) fn sources(&self) -> &Stamps {

@@ -9,10 +9,12 @@ mod source;
 mod store;
 mod survey;
 mod tally;
+#[cfg(test)]
+mod tests;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use anyhow::{Context as _, Result, anyhow};
 use outgate_packages::{Advisory, Name};
@@ -26,15 +28,9 @@ use crate::threads;
 /// The OSV records in some files, folders and zip files.
 #[derive(Clone, Debug)]
 pub(crate) struct Advisories {
-    checked: Arc<Checked>,
-}
-
-/// The indexes, once each is known to agree with its files.
-#[derive(Debug, Default)]
-struct Checked {
-    outcome: OnceLock<Result<Vec<Index>, String>>,
-    /// Wakes the tasks that wait for `outcome`.
-    is_done: SetOnce<()>,
+    /// The indexes, once each is known to agree with its files.
+    checked: Arc<SetOnce<Result<Vec<Index>, String>>>,
+    fingerprint: blake3::Hash,
 }
 
 impl Advisories {
@@ -43,65 +39,61 @@ impl Advisories {
     pub(crate) fn open(paths: &[PathBuf], context: &Context) -> Result<Self> {
         let store = context.advisories_folder();
         let mut opened = Vec::new();
+        let mut hasher = blake3::Hasher::new();
         for path in paths {
-            opened.push(Source::new(path, store.as_deref())?.open()?);
+            let one = Source::new(path, store.as_deref())?.open()?;
+            for warning in one.index().tally().warnings(path) {
+                tracing::warn!("{warning}");
+            }
+            hasher.update(&one.index().fingerprint());
+            opened.push(one);
         }
-        let checked = Arc::new(Checked::default());
-        if opened.iter().all(Opened::is_checked) {
-            checked.finish(opened);
+        let is_checked = opened.iter().all(Opened::is_checked);
+        let checked = Arc::new(SetOnce::new());
+        let advisories = Self {
+            checked: checked.clone(),
+            fingerprint: hasher.finalize(),
+        };
+        let finish = move || {
+            let _ = checked.set(check(opened));
+        };
+        if is_checked {
+            finish();
         } else {
-            let checked = checked.clone();
-            threads::spawn("advisories", move || checked.finish(opened))
+            threads::spawn("advisories", finish)
                 .context("cannot start a thread to check the advisories")?;
         }
-        Ok(Self { checked })
+        Ok(advisories)
     }
 
     /// Every advisory about some release of `name`.
     pub(crate) async fn find(&self, name: &Name) -> Result<Vec<Advisory>> {
-        self.checked.is_done.wait().await;
-        let outcome = self.checked.outcome.wait().as_ref();
+        let indexes = self.checked.wait().await.as_ref();
         let mut advisories = Vec::new();
-        for index in outcome.map_err(|error| anyhow!("{error}"))? {
+        for index in indexes.map_err(|error| anyhow!("{error}"))? {
             advisories.append(&mut index.find(name)?);
         }
         Ok(advisories)
     }
 
-    /// A hash of what the records say, in hex.
-    ///
-    /// This blocks until the files are checked, which they are once [`Self::find`] has returned.
+    /// A hash of what the records say, in hex. It does not wait for the check in the background, so
+    /// a change that only this check finds shows from the next start on.
     pub(crate) fn fingerprint(&self) -> String {
-        let mut hasher = blake3::Hasher::new();
-        match self.checked.outcome.wait() {
-            Ok(indexes) => {
-                for index in indexes {
-                    hasher.update(&index.fingerprint());
-                }
-            }
-            Err(error) => {
-                hasher.update(error.as_bytes());
-            }
+        self.fingerprint.to_string()
+    }
+}
+
+fn check(opened: Vec<Opened>) -> Result<Vec<Index>, String> {
+    let check_all = || -> Result<Vec<Index>> {
+        let mut indexes = Vec::new();
+        for one in opened {
+            indexes.append(&mut one.check()?);
         }
-        hasher.finalize().to_string()
+        Ok(indexes)
+    };
+    // A panic must not leave every request waiting.
+    match catch_unwind(AssertUnwindSafe(check_all)) {
+        Ok(outcome) => outcome.map_err(|error| format!("{error:#}")),
+        Err(_) => Err("the check of the advisories broke off".into()),
     }
-}
-
-impl Checked {
-    fn finish(&self, opened: Vec<Opened>) {
-        // A panic must not leave every request waiting.
-        let outcome = catch_unwind(AssertUnwindSafe(|| check_all(opened)))
-            .unwrap_or_else(|_| Err(anyhow!("the check of the advisories broke off")));
-        self.outcome
-            .get_or_init(|| outcome.map_err(|error| format!("{error:#}")));
-        let _ = self.is_done.set(());
-    }
-}
-
-fn check_all(opened: Vec<Opened>) -> Result<Vec<Index>> {
-    let mut indexes = Vec::new();
-    for one in opened {
-        indexes.append(&mut one.check()?);
-    }
-    Ok(indexes)
 }

@@ -10,7 +10,7 @@ use std::path::Path;
 use anyhow::{Context as _, Result, bail, ensure};
 use flate2::read::DeflateDecoder;
 use outgate_packages::osv;
-use rawzip::{CompressionMethod, FileReader, ZipArchive, ZipFileHeaderRecord};
+use rawzip::{CompressionMethod, FileReader, ZipArchive, ZipEntry, ZipFileHeaderRecord};
 
 use super::index::Builder;
 use super::survey::{self, Kind, cannot_read};
@@ -53,6 +53,7 @@ impl Reader<'_> {
         let size = file.metadata()?.len();
         let limit = size.saturating_mul(MAX_EXPANSION) + MAX_RECORD_BYTES;
         let mut buffer = vec![0; rawzip::RECOMMENDED_BUFFER_SIZE];
+        let mut header_buffer = buffer.clone();
         let archive =
             ZipArchive::from_file(file, &mut buffer).context("it is not a whole zip file")?;
         let mut entries = archive.entries(&mut buffer);
@@ -62,11 +63,18 @@ impl Reader<'_> {
             count += 1;
             let name = entry.file_path();
             let name = Path::new(OsStr::from_bytes(name.as_ref()));
+            // No checksum covers a name, but each is written twice.
+            let data = archive.get_entry(entry.wayfinder())?;
+            let repeated = data.local_header(&mut header_buffer)?.file_path();
+            ensure!(
+                repeated.as_ref() == name.as_os_str().as_bytes(),
+                "the name of its file {name:?} is damaged"
+            );
             if entry.is_dir() || !is_record(name)? {
                 continue;
             }
             let failed = || format!("its file {name:?}");
-            let bytes = unpack(&archive, &entry).with_context(failed)?;
+            let bytes = unpack(&entry, &data).with_context(failed)?;
             // Entries can share their bytes, so each counts for the larger of its two sizes.
             unpacked += entry
                 .compressed_size_hint()
@@ -106,9 +114,8 @@ fn is_record(name: &Path) -> Result<bool> {
     Ok(kind == Kind::Record)
 }
 
-fn unpack(archive: &ZipArchive<FileReader>, entry: &ZipFileHeaderRecord<'_>) -> Result<Vec<u8>> {
+fn unpack(entry: &ZipFileHeaderRecord<'_>, data: &ZipEntry<'_, FileReader>) -> Result<Vec<u8>> {
     ensure!(!entry.flags().is_encrypted(), "it is encrypted");
-    let data = archive.get_entry(entry.wayfinder())?;
     let unpacked: Box<dyn Read> = match entry.compression_method() {
         CompressionMethod::STORE => Box::new(data.reader()),
         CompressionMethod::DEFLATE => Box::new(DeflateDecoder::new(data.reader())),

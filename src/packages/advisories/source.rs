@@ -6,11 +6,8 @@ use std::time::SystemTime;
 use anyhow::{Context as _, Result};
 
 use super::index::{Builder, Index};
-use super::survey::{self, Survey};
+use super::survey::Survey;
 use super::{records, store};
-
-/// Up to this many files are looked at before the start, which takes a few milliseconds.
-pub(super) const MAX_FILES_CHECKED_AT_ONCE: u64 = 2000;
 
 /// An OSV record's file, a zip file of records, or a folder of both.
 pub(super) struct Source {
@@ -21,7 +18,7 @@ pub(super) struct Source {
 
 pub(super) enum Opened {
     Checked(Index),
-    /// The folder itself is as it was, but a file inside may have changed.
+    /// The uppermost folders are as they were, but a file inside may have changed.
     Unchecked {
         source: Source,
         index: Index,
@@ -39,35 +36,45 @@ impl Source {
     }
 
     pub(super) fn open(self) -> Result<Opened> {
-        let path = self.path.clone();
-        let opened = self.open_index()?;
-        let (Opened::Checked(index) | Opened::Unchecked { index, .. }) = &opened;
-        for warning in index.tally().warnings(&path) {
-            tracing::warn!("{warning}");
-        }
-        Ok(opened)
-    }
-
-    fn open_index(self) -> Result<Opened> {
         let opened_at = SystemTime::now();
         let stored = self.index_path.as_deref().and_then(Index::open);
-        let top = survey::stamp_of(&self.path)?;
-        let index = match stored {
-            Some(index) if index.sources().top == top => index,
-            _ => return Ok(Opened::Checked(self.build(&Survey::take(&self.path)?)?)),
+        match stored {
+            Some(index) if index.sources().is_large() && index.sources().tops_are_unchanged() => {
+                Ok(Opened::Unchecked {
+                    source: self,
+                    index,
+                    opened_at,
+                })
+            }
+            stored => {
+                let survey = Survey::take(&self.path)?;
+                match stored {
+                    Some(index) if *index.sources() == survey.stamps => Ok(Opened::Checked(index)),
+                    _ => Ok(Opened::Checked(self.build(&survey)?)),
+                }
+            }
+        }
+    }
+
+    /// Does what [`Self::open`] left undone, while the command runs. Gives the indexes that apply.
+    fn check(&self, index: Index, opened_at: SystemTime) -> Result<Vec<Index>> {
+        let survey = match Survey::take(&self.path) {
+            Ok(survey) if survey.stamps == *index.sources() => return Ok(vec![index]),
+            changed => changed,
         };
-        if index.sources().files > MAX_FILES_CHECKED_AT_ONCE {
-            return Ok(Opened::Unchecked {
-                source: self,
-                index,
-                opened_at,
-            });
+        // This run may end before it has a new index, and the next must not trust the old one.
+        index.discard();
+        tracing::warn!(
+            "the advisories {:?} have changed and are being read again; \
+             until the next start, they do not apply to packages in a run's caches",
+            self.path
+        );
+        let mut indexes = vec![self.build(&survey?)?];
+        // The command must gain nothing by removing a record.
+        if Survey::take(&self.path)?.last_change >= opened_at {
+            indexes.push(index);
         }
-        let survey = Survey::take(&self.path)?;
-        if survey.stamps == *index.sources() {
-            return Ok(Opened::Checked(index));
-        }
-        Ok(Opened::Checked(self.build(&survey)?))
+        Ok(indexes)
     }
 
     fn build(&self, survey: &Survey) -> Result<Index> {
@@ -92,7 +99,12 @@ impl Opened {
         matches!(self, Self::Checked(_))
     }
 
-    /// Gives the indexes that apply.
+    pub(super) fn index(&self) -> &Index {
+        match self {
+            Self::Checked(index) | Self::Unchecked { index, .. } => index,
+        }
+    }
+
     pub(super) fn check(self) -> Result<Vec<Index>> {
         match self {
             Self::Checked(index) => Ok(vec![index]),
@@ -100,18 +112,7 @@ impl Opened {
                 source,
                 index,
                 opened_at,
-            } => {
-                let survey = Survey::take(&source.path)?;
-                if survey.stamps == *index.sources() {
-                    return Ok(vec![index]);
-                }
-                let mut indexes = vec![source.build(&survey)?];
-                // The command is running by now, and must gain nothing by removing a record.
-                if Survey::take(&source.path)?.last_change >= opened_at {
-                    indexes.push(index);
-                }
-                Ok(indexes)
-            }
+            } => source.check(index, opened_at),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Finds the files under a path, and tells whether any has changed without reading them.
 
-use std::ffi::OsStr;
+use std::collections::BTreeSet;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, Metadata};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -12,6 +13,10 @@ use serde::{Deserialize, Serialize};
 /// This also ends a loop of symlinks.
 const MAX_DEPTH: usize = 16;
 const MAX_FILES: u64 = 5_000_000;
+/// Up to this many files are looked at before the start, which takes a few milliseconds.
+pub(super) const MAX_FILES_CHECKED_AT_ONCE: u64 = 2000;
+/// If there are more, only this many folders are.
+const MAX_TOPS: usize = 500;
 /// The kernel's clock for files advances at least this often.
 const TICK: Duration = Duration::from_millis(20);
 /// The same on a file system that keeps no fractions of a second.
@@ -20,12 +25,12 @@ const COARSE_TICK: Duration = Duration::from_secs(2);
 /// What changes when a file under a path does.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Stamps {
-    /// The stamp of the path itself.
-    pub(super) top: u128,
+    /// The uppermost folders with their depths and stamps. Most updates add a name to one of them.
+    tops: BTreeSet<(usize, OsString, u128)>,
     /// The sum of all stamps, which does not depend on their order.
     sum: u128,
     /// How many files and folders there are, whether they hold records or not.
-    pub(super) files: u64,
+    files: u64,
 }
 
 pub(super) struct Survey {
@@ -45,12 +50,35 @@ pub(super) enum Kind {
 
 type Visitor<'a> = dyn FnMut(&Path, &Metadata, Kind) -> Result<()> + 'a;
 
+impl Stamps {
+    /// Whether there are too many files to look at before the start.
+    pub(super) fn is_large(&self) -> bool {
+        self.files > MAX_FILES_CHECKED_AT_ONCE
+    }
+
+    pub(super) fn tops_are_unchanged(&self) -> bool {
+        self.tops.iter().all(|(_, path, recorded)| {
+            let path = Path::new(path);
+            let metadata = path.metadata();
+            metadata.is_ok_and(|metadata| stamp(path, &metadata) == *recorded)
+        })
+    }
+
+    fn add(&mut self, path: &Path, metadata: &Metadata) {
+        let stamp = stamp(path, metadata);
+        self.sum = self.sum.wrapping_add(stamp);
+        if metadata.is_dir() {
+            self.tops.insert((path.iter().count(), path.into(), stamp));
+            if self.tops.len() > MAX_TOPS {
+                self.tops.pop_last();
+            }
+        }
+    }
+}
+
 impl Survey {
     pub(super) fn take(path: &Path) -> Result<Self> {
-        let mut stamps = Stamps {
-            top: stamp_of(path)?,
-            ..Stamps::default()
-        };
+        let mut stamps = Stamps::default();
         let mut last_change = SystemTime::UNIX_EPOCH;
         walk(path, &mut |file, metadata, kind| {
             stamps.files += 1;
@@ -59,7 +87,7 @@ impl Survey {
                 "the advisories {path:?} have more than {MAX_FILES} files"
             );
             if kind != Kind::Other {
-                stamps.sum = stamps.sum.wrapping_add(stamp(file, metadata));
+                stamps.add(file, metadata);
                 last_change = last_change.max(changed_at(metadata));
             }
             Ok(())
@@ -88,11 +116,6 @@ impl Kind {
             _ => Self::Other,
         }
     }
-}
-
-pub(super) fn stamp_of(path: &Path) -> Result<u128> {
-    let metadata = path.metadata().with_context(|| cannot_read(path))?;
-    Ok(stamp(path, &metadata))
 }
 
 /// Visits `path` and everything under it that is not hidden. Symlinks are followed.
