@@ -15,6 +15,8 @@ mod release;
 pub mod request;
 mod rules;
 mod selector;
+#[cfg(test)]
+mod tests;
 mod version;
 
 pub use advisory::{Advisory, End, Span};

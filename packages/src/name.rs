@@ -71,7 +71,8 @@ impl Name {
             None => (None, self.shown()),
         };
         let build = || {
-            let mut url = PackageUrl::new(self.ecosystem.as_str(), name)?;
+            // Under npm's type the library would lower the case, and so name another package.
+            let mut url = PackageUrl::new("generic", name)?;
             if let Some(scope) = scope {
                 url.with_namespace(scope)?;
             }
@@ -80,7 +81,8 @@ impl Name {
             }
             Ok::<_, packageurl::Error>(url.to_string())
         };
-        build().expect("a valid name is fit for a package URL")
+        let url = build().expect("a valid name is fit for a package URL");
+        url.replacen("generic", self.ecosystem.as_str(), 1)
     }
 
     /// A wheel spells its package otherwise than the listing does, so PyPI's names are shown in

@@ -150,7 +150,9 @@ impl PackageRules {
             return Err(Objection::Advisory(advisory.id.clone()));
         }
         match &self.locked {
-            Some(locked) if !locked.contains(version) => Err(Objection::NotLocked),
+            Some(locked) if !locked.iter().any(|own| own.admits(version)) => {
+                Err(Objection::NotLocked)
+            }
             _ => Ok(()),
         }
     }

@@ -68,6 +68,13 @@ impl Version {
             _ => self == other,
         }
     }
+
+    /// Whether a lockfile that has this version lets a client ask for `other`. Build metadata that
+    /// the lockfile lacks could carry stolen data.
+    pub(crate) fn admits(&self, other: &Self) -> bool {
+        let has_metadata = matches!(other.order, Order::Semantic(_)) && other.written.contains('+');
+        self == other && (!has_metadata || self.written == other.written)
+    }
 }
 
 impl Order {

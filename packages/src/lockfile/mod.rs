@@ -11,6 +11,8 @@ mod pnpm;
 mod poetry;
 mod pylock;
 mod tables;
+#[cfg(test)]
+mod tests;
 mod uv;
 mod yaml;
 mod yarn_berry;

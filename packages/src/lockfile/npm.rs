@@ -64,7 +64,8 @@ pub(super) fn read(document: &Document) -> Result<Lockfile, LockfileError> {
 
 fn add_folder(entries: &mut Entries, path: &str, folder: &Folder) {
     // Any other folder is the project or one of its workspaces.
-    let Some((_, installed_as)) = path.rsplit_once("node_modules/") else {
+    let path = format!("/{path}");
+    let Some((_, installed_as)) = path.rsplit_once("/node_modules/") else {
         return;
     };
     let resolved = folder.resolved.as_str().filter(|url| !url.is_empty());

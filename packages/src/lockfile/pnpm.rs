@@ -40,9 +40,11 @@ impl<'a> Key<'a> {
             let source = before(rest, '_');
             return Self { name, source };
         }
-        let (name, rest) = node::split_name(key);
-        let source = before(rest, '(');
-        Self { name, source }
+        let key = before(key, '(');
+        match node::split_name(key) {
+            (name, "") => Self { name, source: key },
+            (name, source) => Self { name, source },
+        }
     }
 }
 
@@ -63,8 +65,8 @@ fn add(entries: &mut Entries, key: Key<'_>, package: &Node<'_>, resolution: &Nod
     }
     // A path is relative to a registry that the lockfile does not name.
     let file = tarball.filter(|tarball| is_web(tarball));
-    // A registry's alias may stand before the version.
-    let keyed_version = key.source.rsplit(':').next().unwrap_or_default();
+    // A registry's alias or host may stand before the version.
+    let keyed_version = key.source.rsplit([':', '/']).next().unwrap_or_default();
     let is_by_url = Source::of(key.source) == Source::Url;
     match (version, file) {
         (Some(version), Some(url)) if is_by_url || version != keyed_version => {

@@ -4,6 +4,8 @@
 
 mod range;
 mod spelling;
+#[cfg(test)]
+mod tests;
 
 use serde::Deserialize;
 
