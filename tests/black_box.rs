@@ -31,6 +31,7 @@ mod cases {
     mod git;
     mod git_lfs;
     mod guard;
+    mod handshakes;
     mod http2;
     mod imported_files;
     mod imports;

@@ -173,8 +173,8 @@ impl Authority {
             .with_no_client_auth()
             .with_single_cert(chain, key)?;
         config.alpn_protocols = Offer::Both.protocols();
+        // All tenants share this configuration, so it must hold no sessions.
         config.session_storage = Arc::new(NoServerSessionStorage {});
-        config.send_tls13_tickets = 0;
         Ok(config)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use outgate_matcher::{Permit, Policy, Target};
+use outgate_matcher::{Host, Permit, Policy, Target};
 
 use crate::lease::{Lease, Revocation, Visibility};
 use crate::outbound::{MustPass, Resolution};
@@ -10,6 +10,7 @@ use crate::parent::{Dialect, Hops, Payload, TunnelFailure};
 use crate::shared::Shared;
 use crate::stream::Stream;
 use crate::tenant::{Arrival, Clearance, Tenant};
+use crate::tls::Offer;
 use crate::visit::Visit;
 use crate::{Client, Fault, Parent, Protocol, Refusal, dial};
 
@@ -83,6 +84,18 @@ impl Gate {
             lease: Lease::new(clearance, reached.resolution, traffic.visibility),
             parent: reached.ends_at,
         })
+    }
+
+    /// Starts TLS with an origin, resuming one of this tenant's sessions if it can.
+    pub(crate) async fn secure(
+        &self,
+        stream: Stream,
+        host: &Host,
+        offer: Offer,
+    ) -> Result<Stream, Refusal> {
+        let tls = &self.shared.outbound.tls;
+        let sessions = self.tenant.sessions.with_origins();
+        tls.secure(stream, host, offer, sessions).await
     }
 
     async fn reach_directly(&self, permit: &Permit<'_>) -> Result<Reached, Refusal> {

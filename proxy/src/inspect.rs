@@ -1,16 +1,22 @@
 //! Gets at the HTTP inside a tunnel, ending the client's TLS if it uses any, so that each request
 //! can be judged.
 
-use outgate_matcher::Host;
-use tokio::time::timeout;
-use tokio_rustls::TlsAcceptor;
+use std::sync::Arc;
 
+use outgate_matcher::Host;
+use rustls::ServerConfig;
+use rustls::server::{Acceptor, ClientHello};
+use tokio::time::timeout;
+use tokio_rustls::LazyConfigAcceptor;
+
+use crate::dialled::Dialled;
 use crate::gate::{Gate, Upstream};
 use crate::hello::{self, Sniff, Sniffer};
 use crate::limits::HELLO_DEADLINE;
 use crate::stream::Stream;
+use crate::tls::Offer;
 use crate::tunnel::Tunnel;
-use crate::{Authority, Fault, Refusal};
+use crate::{Fault, Refusal, socket};
 
 /// A first word that is this long is not an HTTP method.
 const MAX_METHOD: usize = 24;
@@ -31,27 +37,26 @@ enum Wrapping {
 /// Returns the client's stream of HTTP, and the connection to the origin. Returns `None` if the
 /// tunnel ends or is refused before that.
 pub(crate) async fn open(
-    gate: &Gate,
+    gate: &Arc<Gate>,
     client: Stream,
-    mut tunnel: Tunnel,
-) -> Option<(Stream, Upstream)> {
-    let origin = &mut tunnel.upstream.stream;
-    let lease = &tunnel.upstream.lease;
-    let authority = gate.shared.authority.as_ref();
+    tunnel: Tunnel,
+) -> Option<(Stream, Dialled)> {
+    let mut visit = tunnel.visit;
+    let lease = tunnel.upstream.lease.clone();
     let outcome = tokio::select! {
         biased;
-        outcome = wait_for_client(client, origin, &lease.target().host, authority) => outcome,
-        refusal = gate.revoked(lease) => Err(refusal),
+        outcome = wait_for_client(gate, client, tunnel.upstream) => outcome,
+        refusal = gate.revoked(&lease) => Err(refusal),
     };
     match outcome {
-        Ok(Some(client)) => {
+        Ok(Some(opened)) => {
             // From here on, each request gets a record of its own.
-            tunnel.visit.discard();
-            Some((client, tunnel.upstream))
+            visit.discard();
+            Some(opened)
         }
         Ok(None) => None,
         Err(refusal) => {
-            tunnel.visit.refuse(refusal);
+            visit.refuse(refusal);
             None
         }
     }
@@ -60,22 +65,21 @@ pub(crate) async fn open(
 /// Clients open tunnels before they need them, so the deadline starts only at the first byte.
 /// Returns `None` if the client leaves before that.
 async fn wait_for_client(
+    gate: &Arc<Gate>,
     mut client: Stream,
-    origin: &mut Stream,
-    host: &Host,
-    authority: Option<&Authority>,
-) -> Result<Option<Stream>, Refusal> {
+    mut upstream: Upstream,
+) -> Result<Option<(Stream, Dialled)>, Refusal> {
     if client.unread.is_empty() {
         tokio::select! {
             biased;
             _ = client.fill() => {}
-            () = origin_speaks_first(origin) => return Err(NOT_HTTP),
+            () = origin_speaks_first(&mut upstream.stream) => return Err(NOT_HTTP),
         }
     }
     if client.unread.is_empty() {
         return Ok(None);
     }
-    match timeout(HELLO_DEADLINE, unwrap_http(client, host, authority)).await {
+    match timeout(HELLO_DEADLINE, unwrap_http(gate, client, upstream)).await {
         Ok(outcome) => outcome.map(Some),
         Err(_) => Err(NOT_HTTP),
     }
@@ -99,13 +103,13 @@ fn is_goodbye(bytes: &[u8]) -> bool {
 }
 
 async fn unwrap_http(
+    gate: &Arc<Gate>,
     mut client: Stream,
-    host: &Host,
-    authority: Option<&Authority>,
-) -> Result<Stream, Refusal> {
-    match read_wrapping(&mut client, host).await {
-        Ok(Wrapping::Bare) => Ok(client),
-        Ok(Wrapping::Tls) => accept_tls(client, host, authority).await,
+    upstream: Upstream,
+) -> Result<(Stream, Dialled), Refusal> {
+    match read_wrapping(&mut client, &upstream.lease.target().host).await {
+        Ok(Wrapping::Bare) => Ok((client, Dialled::bare(upstream))),
+        Ok(Wrapping::Tls) => accept_tls(gate, client, upstream).await,
         Err(refusal) => {
             client.reset_on_close();
             Err(refusal)
@@ -141,21 +145,42 @@ fn first_non_letter(bytes: &[u8]) -> Option<u8> {
     start.find(|byte| !byte.is_ascii_alphabetic())
 }
 
-/// Answers the client's hello with a certificate for `host`.
+/// Answers the client's hello with a certificate for the tunnel's host, and meanwhile starts TLS
+/// with the origin.
 async fn accept_tls(
+    gate: &Arc<Gate>,
     client: Stream,
-    host: &Host,
-    authority: Option<&Authority>,
-) -> Result<Stream, Refusal> {
-    let authority = authority.ok_or(NO_AUTHORITY)?;
-    let config = authority
-        .config_for(host)
-        .map_err(|error| Fault::Tls.because(error))?;
-    match TlsAcceptor::from(config).accept(client).await {
-        Ok(tls) => Ok(Stream::tls(tls)),
-        Err(error) => {
-            tracing::debug!("TLS with the client failed for {host}: {error}");
-            Err(UNTRUSTED)
-        }
+    upstream: Upstream,
+) -> Result<(Stream, Dialled), Refusal> {
+    let host = upstream.lease.target().host.clone();
+    let untrusted = |error| {
+        tracing::debug!("TLS with the client failed for {host}: {error}");
+        UNTRUSTED
+    };
+    let config = config_for(gate, &host)?;
+    let start = LazyConfigAcceptor::new(Acceptor::default(), client).await;
+    let start = start.map_err(untrusted)?;
+    let dialled = Dialled::securing(gate, upstream, offer_like(&start.client_hello()));
+    let client = Stream::tls(start.into_stream(config).await.map_err(untrusted)?);
+    // A client without `TCP_NODELAY` holds its request back until its last message is acknowledged.
+    socket::acknowledge_now(client.socket());
+    Ok((client, dialled))
+}
+
+fn config_for(gate: &Gate, host: &Host) -> Result<Arc<ServerConfig>, Refusal> {
+    let authority = gate.shared.authority.as_ref().ok_or(NO_AUTHORITY)?;
+    let config = authority.config_for(host);
+    let config = config.map_err(|error| Fault::Tls.because(error))?;
+    let resumable = gate.tenant.sessions.offer_to_client(&config);
+    resumable.map_err(|error| Fault::Tls.because(error))
+}
+
+/// The origin is offered HTTP/2 only for a client that will speak it.
+fn offer_like(hello: &ClientHello<'_>) -> Offer {
+    let mut protocols = hello.alpn().into_iter().flatten();
+    if protocols.any(|protocol| protocol == b"h2") {
+        Offer::Both
+    } else {
+        Offer::Http1
     }
 }

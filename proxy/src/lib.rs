@@ -23,6 +23,7 @@ mod socks;
 mod tunnel;
 
 // The path from a target to an open connection.
+mod dialled;
 mod gate;
 mod lease;
 
@@ -30,6 +31,7 @@ mod lease;
 mod approval;
 mod credential;
 mod secrets;
+mod sessions;
 mod tenant;
 
 // What all clients share: `shared` and its parts.

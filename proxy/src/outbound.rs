@@ -10,7 +10,7 @@ use outgate_matcher::{Domain, Host, Permit, Screened, Target};
 use crate::dial::Dialer;
 use crate::resolve::{Found, Patience, RecordSet, Resolver};
 use crate::stream::{Stream, Transport};
-use crate::tls::{Offer, OriginTls};
+use crate::tls::OriginTls;
 use crate::{Fault, Parent, Parents, Refusal};
 
 const SHORT_FOR_LIMITED_NAME: Refusal =
@@ -151,7 +151,7 @@ impl Outbound {
         let stream = Stream::new(socket);
         match parent.transport() {
             Transport::Cleartext => Ok(stream),
-            Transport::Tls => self.tls.secure(stream, &target.host, Offer::Http1).await,
+            Transport::Tls => self.tls.secure_parent(stream, &target.host).await,
         }
     }
 

@@ -83,6 +83,16 @@ fn accept_nonblocking(listener: &Socket) -> io::Result<(Socket, SockAddr)> {
     Ok((socket, peer))
 }
 
+/// Acknowledges what has arrived, which the kernel would otherwise put off for 40 ms or more.
+#[cfg(target_os = "linux")]
+pub(crate) fn acknowledge_now(socket: &impl AsFd) {
+    // This fails on a Unix socket, which has no acknowledgements.
+    let _ = SockRef::from(socket).set_tcp_quickack(true);
+}
+
+#[cfg(not(target_os = "linux"))]
+pub(crate) fn acknowledge_now(_socket: &impl AsFd) {}
+
 /// Makes the close a reset, so that the peer cannot take it for a clean end.
 pub(crate) fn reset_on_close(socket: &impl AsFd) {
     let _ = SockRef::from(socket).set_linger(Some(Duration::ZERO));

@@ -4,12 +4,12 @@ use std::future::poll_fn;
 use std::io::{self, IoSlice};
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsStream;
 
@@ -21,6 +21,8 @@ use crate::{Client, socket};
 const LINGER: Duration = Duration::from_secs(2);
 /// The most that one call of [`Stream::fill`] reads.
 const FILL_SIZE: usize = 4096;
+/// How much is read at once from a socket under TLS. rustls itself asks for only 4 KiB at a time.
+const READ_AHEAD: usize = 64 << 10;
 
 /// Whether a connection is encrypted. The proxy verifies every peer that it reaches with TLS.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,12 +35,19 @@ pub(crate) struct Stream {
     /// Bytes that were read but not yet used. It holds no memory while empty.
     pub(crate) unread: BytesMut,
     io: Io,
+    is_under_tls: bool,
 }
 
 enum Io {
     Tcp(TcpStream),
     Unix(UnixClient),
-    Tls(Box<TlsStream<Stream>>),
+    Tls(Box<Secured>),
+}
+
+struct Secured {
+    tls: TlsStream<Stream>,
+    /// An error that the next read reports, because the last one had bytes to hand over first.
+    failure: Option<io::Error>,
 }
 
 /// Makes the same call to write on any kind of [`Io`].
@@ -53,8 +62,8 @@ macro_rules! with_io {
                 let $io = Pin::new(client.socket_mut());
                 $call
             }
-            Io::Tls(tls) => {
-                let $io = Pin::new(&mut **tls);
+            Io::Tls(secured) => {
+                let $io = Pin::new(&mut secured.tls);
                 $call
             }
         }
@@ -70,17 +79,36 @@ impl Io {
         match self {
             Self::Tcp(socket) => Pin::new(socket).poll_read(cx, buffer),
             Self::Unix(client) => client.poll_read(cx, buffer),
-            Self::Tls(tls) => Pin::new(&mut **tls).poll_read(cx, buffer),
+            Self::Tls(secured) => secured.poll_read(cx, buffer),
         }
+    }
+}
+
+impl Secured {
+    /// Reads all the records that have arrived and that fit. rustls hands over one at a time.
+    fn poll_read(
+        &mut self,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        if let Some(error) = self.failure.take() {
+            return Poll::Ready(Err(error));
+        }
+        let mut filled = buffer.filled().len();
+        ready!(Pin::new(&mut self.tls).poll_read(cx, buffer))?;
+        while buffer.filled().len() > filled && buffer.remaining() > 0 {
+            filled = buffer.filled().len();
+            if let Poll::Ready(Err(error)) = Pin::new(&mut self.tls).poll_read(cx, buffer) {
+                self.failure = Some(error);
+            }
+        }
+        Poll::Ready(Ok(()))
     }
 }
 
 impl Stream {
     pub(crate) fn new(socket: TcpStream) -> Self {
-        Self {
-            unread: BytesMut::new(),
-            io: Io::Tcp(socket),
-        }
+        Self::over(Io::Tcp(socket))
     }
 
     /// Takes a client's connected, non-blocking socket.
@@ -89,16 +117,20 @@ impl Stream {
             Client::Unix => Io::Unix(UnixClient::adopt(socket)?),
             Client::Address(_) | Client::Bridge(_) => Io::Tcp(TcpStream::from_std(socket.into())?),
         };
-        Ok(Self {
-            unread: BytesMut::new(),
-            io,
-        })
+        Ok(Self::over(io))
     }
 
     pub(crate) fn tls(tls: impl Into<TlsStream<Self>>) -> Self {
+        let mut tls = tls.into();
+        tls.get_mut().0.is_under_tls = true;
+        Self::over(Io::Tls(Box::new(Secured { tls, failure: None })))
+    }
+
+    fn over(io: Io) -> Self {
         Self {
             unread: BytesMut::new(),
-            io: Io::Tls(Box::new(tls.into())),
+            io,
+            is_under_tls: false,
         }
     }
 
@@ -107,7 +139,7 @@ impl Stream {
         match &self.io {
             Io::Tcp(socket) => socket,
             Io::Unix(client) => client.socket(),
-            Io::Tls(tls) => tls.get_ref().0.socket(),
+            Io::Tls(secured) => secured.tls.get_ref().0.socket(),
         }
     }
 
@@ -125,7 +157,10 @@ impl Stream {
 
     /// Whether TLS settled on HTTP/2.
     pub(crate) fn is_h2(&self) -> bool {
-        matches!(&self.io, Io::Tls(tls) if tls.get_ref().1.alpn_protocol() == Some(b"h2"))
+        let Io::Tls(secured) = &self.io else {
+            return false;
+        };
+        secured.tls.get_ref().1.alpn_protocol() == Some(b"h2")
     }
 
     /// Appends more input to `unread`, and returns how much: 0 at the end.
@@ -182,14 +217,28 @@ impl AsyncRead for Stream {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        if self.unread.is_empty() {
-            return self.io.poll_read(cx, buffer);
+        let stream = &mut *self;
+        if stream.unread.is_empty() {
+            match &mut stream.io {
+                Io::Tcp(socket) if stream.is_under_tls => {
+                    stream.unread = ready!(poll_read_ahead(socket, cx))?;
+                }
+                io => return io.poll_read(cx, buffer),
+            }
         }
-        let count = self.unread.len().min(buffer.remaining());
-        buffer.put_slice(&self.unread[..count]);
-        self.consume(count);
+        let count = stream.unread.len().min(buffer.remaining());
+        buffer.put_slice(&stream.unread[..count]);
+        stream.consume(count);
         Poll::Ready(Ok(()))
     }
+}
+
+/// Takes no memory while there is nothing to read. The result is empty at the end of input.
+fn poll_read_ahead(socket: &mut TcpStream, cx: &mut Context<'_>) -> Poll<io::Result<BytesMut>> {
+    ready!(socket.poll_read_ready(cx))?;
+    let mut input = BytesMut::with_capacity(READ_AHEAD);
+    ready!(pin!(socket.read_buf(&mut input)).poll(cx))?;
+    Poll::Ready(Ok(input))
 }
 
 impl AsyncWrite for Stream {

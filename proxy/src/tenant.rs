@@ -7,6 +7,7 @@ use tokio::sync::watch;
 
 use crate::approval::{Approval, Approvals};
 use crate::credential::Broker;
+use crate::sessions::Sessions;
 use crate::visit::Visit;
 use crate::{Credential, Grant, Refusal};
 
@@ -15,6 +16,7 @@ pub(crate) struct Tenant {
     policy: watch::Sender<PolicyVersion>,
     approvals: Option<Approvals>,
     broker: Broker,
+    pub(crate) sessions: Sessions,
 }
 
 #[derive(Clone)]
@@ -57,6 +59,7 @@ impl Tenant {
             policy: watch::Sender::new(first),
             approvals,
             broker: Broker::new(credentials),
+            sessions: Sessions::default(),
         }
     }
 

@@ -6,6 +6,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
 use outgate_matcher::Host;
+use rustls::client::Resumption;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName};
@@ -18,7 +19,7 @@ use crate::stream::Stream;
 use crate::{Fault, Refusal};
 
 /// The HTTP versions to offer in a TLS handshake.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Offer {
     Http1,
     Both,
@@ -33,18 +34,14 @@ pub(crate) struct OriginTls {
     machines_roots: OnceLock<RootCertStore>,
     usual: Trust,
     by_host: HashMap<Host, Trust>,
+    /// These sessions are the proxy's own. Those with origins belong to tenants.
+    sessions_with_parents: Resumption,
 }
 
-/// The machine's roots and some more, and the configurations that trust them.
+/// The machine's roots and some more, and the configuration that trusts them.
 struct Trust {
     more_roots: Vec<Arc<str>>,
-    configs: OnceLock<Result<ClientConfigs, rustls::Error>>,
-}
-
-/// One configuration for each [`Offer`].
-struct ClientConfigs {
-    http1: Arc<ClientConfig>,
-    both: Arc<ClientConfig>,
+    config: OnceLock<Result<ClientConfig, rustls::Error>>,
 }
 
 impl MoreRoots {
@@ -60,14 +57,25 @@ impl OriginTls {
     pub(crate) fn new(more_roots: MoreRoots) -> Self {
         let trusting = |more_roots| Trust {
             more_roots,
-            configs: OnceLock::new(),
+            config: OnceLock::new(),
         };
         let by_host = more_roots.0.into_iter();
         Self {
             machines_roots: OnceLock::new(),
             usual: trusting(Vec::new()),
             by_host: by_host.map(|(host, pem)| (host, trusting(pem))).collect(),
+            sessions_with_parents: Resumption::default(),
         }
+    }
+
+    /// Starts TLS with a parent proxy.
+    pub(crate) async fn secure_parent(
+        &self,
+        stream: Stream,
+        host: &Host,
+    ) -> Result<Stream, Refusal> {
+        let sessions = self.sessions_with_parents.clone();
+        self.secure(stream, host, Offer::Http1, sessions).await
     }
 
     /// Starts TLS on `stream`, and verifies that the peer is `host`.
@@ -76,8 +84,9 @@ impl OriginTls {
         stream: Stream,
         host: &Host,
         offer: Offer,
+        sessions: Resumption,
     ) -> Result<Stream, Refusal> {
-        let connector = self.connector(host, offer)?;
+        let connector = self.connector(host, offer, sessions)?;
         let name = match host {
             Host::Name(name) => {
                 ServerName::try_from(name.to_string()).map_err(|error| Fault::Tls.because(error))?
@@ -93,18 +102,22 @@ impl OriginTls {
         }
     }
 
-    fn connector(&self, host: &Host, offer: Offer) -> Result<TlsConnector, Refusal> {
+    fn connector(
+        &self,
+        host: &Host,
+        offer: Offer,
+        sessions: Resumption,
+    ) -> Result<TlsConnector, Refusal> {
         let trust = self.by_host.get(host).unwrap_or(&self.usual);
-        let load = || ClientConfigs::trusting(self.roots(trust));
-        let configs = match trust.configs.get_or_init(load) {
-            Ok(configs) => configs,
+        let load = || config_trusting(self.roots(trust));
+        // The copy shares the roots.
+        let mut config = match trust.config.get_or_init(load) {
+            Ok(config) => config.clone(),
             Err(error) => return Err(Fault::Tls.because(error)),
         };
-        let config = match offer {
-            Offer::Http1 => &configs.http1,
-            Offer::Both => &configs.both,
-        };
-        Ok(TlsConnector::from(config.clone()))
+        config.alpn_protocols = offer.protocols();
+        config.resumption = sessions;
+        Ok(TlsConnector::from(Arc::new(config)))
     }
 
     fn roots(&self, trust: &Trust) -> RootCertStore {
@@ -128,22 +141,11 @@ fn machines_roots() -> RootCertStore {
     roots
 }
 
-impl ClientConfigs {
-    fn trusting(roots: RootCertStore) -> Result<Self, rustls::Error> {
-        let base = ClientConfig::builder_with_provider(provider())
-            .with_safe_default_protocol_versions()?
-            .with_root_certificates(roots)
-            .with_no_client_auth();
-        let offering = |offer: Offer| {
-            let mut config = base.clone();
-            config.alpn_protocols = offer.protocols();
-            Arc::new(config)
-        };
-        Ok(Self {
-            http1: offering(Offer::Http1),
-            both: offering(Offer::Both),
-        })
-    }
+fn config_trusting(roots: RootCertStore) -> Result<ClientConfig, rustls::Error> {
+    let builder = ClientConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()?
+        .with_root_certificates(roots);
+    Ok(builder.with_no_client_auth())
 }
 
 impl Offer {

@@ -87,6 +87,37 @@ fn unread_responses_do_not_stall_another() {
 }
 
 #[test]
+fn a_lone_download_after_a_burst_gets_a_wide_window() {
+    test_with_both_ends(async |mut client, origin| {
+        let (sender, mut requests) = tokio::sync::mpsc::unbounded_channel();
+        tokio::spawn(async move {
+            loop {
+                let mut of_connection = origin.accept().await;
+                let sender = sender.clone();
+                tokio::spawn(async move {
+                    while let Some(exchange) = of_connection.recv().await {
+                        sender.send(exchange).unwrap();
+                    }
+                });
+            }
+        });
+        let burst: Vec<_> = (0..MAX_STREAMS).map(|_| client.get("/")).collect();
+        for _ in &burst {
+            answer(requests.recv().await.unwrap()).await;
+        }
+        for response in burst {
+            assert_eq!(status_of(response).await, 200);
+        }
+
+        let _unread = client.get("/");
+        let (_request, mut respond) = requests.recv().await.unwrap();
+        let mut body = respond.send_response(Response::new(()), false).unwrap();
+        // A narrow window would never let this much in.
+        send_body(&mut body, &pattern()[..3 << 20]).await;
+    });
+}
+
+#[test]
 fn streams_to_an_http1_origin_take_turns_on_a_bounded_number_of_connections() {
     test(|lab| {
         let proxy = inspecting_proxy();

@@ -8,10 +8,7 @@ use h2::client::{ResponseFuture, SendRequest};
 use h2::server::SendResponse;
 use h2::{RecvStream, SendStream};
 use hyper::Request;
-use rustls::crypto::aws_lc_rs::default_provider;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, ServerName};
-use rustls::{ClientConfig, RootCertStore};
+use rustls::pki_types::ServerName;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::server::TlsStream;
@@ -78,14 +75,7 @@ impl Client {
         tunnel.set_nonblocking(true).unwrap();
         let tunnel = TcpStream::from_std(tunnel).unwrap();
 
-        let mut roots = RootCertStore::empty();
-        let root = CertificateDer::from_pem_file(tls::CA_CERTIFICATE).unwrap();
-        roots.add(root).unwrap();
-        let mut config = ClientConfig::builder_with_provider(Arc::new(default_provider()))
-            .with_safe_default_protocol_versions()
-            .unwrap()
-            .with_root_certificates(roots)
-            .with_no_client_auth();
+        let mut config = tls::client_config(rustls::ALL_VERSIONS);
         config.alpn_protocols = vec![b"h2".into()];
         let name = ServerName::try_from(HOST).unwrap();
         let connector = TlsConnector::from(Arc::new(config));

@@ -24,7 +24,8 @@ use super::pool::OriginPool;
 use super::route::Route;
 use super::upload::Upload;
 use super::{fields, forward, lfs, target};
-use crate::gate::{Gate, Upstream};
+use crate::dialled::Dialled;
+use crate::gate::Gate;
 use crate::lease::Lease;
 use crate::parent::Hops;
 use crate::secrets::Secrets;
@@ -65,9 +66,9 @@ impl Handler {
         gate: Arc<Gate>,
         client: Client,
         transport: Transport,
-        inspected: Option<Upstream>,
+        inspected: Option<Dialled>,
     ) -> Self {
-        let lease = inspected.as_ref().map(|upstream| &upstream.lease);
+        let lease = inspected.as_ref().map(|dialled| &dialled.lease);
         Self {
             gate,
             client,

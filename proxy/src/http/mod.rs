@@ -2,6 +2,7 @@
 
 // The client's side.
 mod backlog;
+mod batch;
 mod client_body;
 mod client_stream;
 mod download;
@@ -45,6 +46,7 @@ use parking_lot::Mutex;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use self::backlog::Backlog;
+use self::batch::Batch;
 use self::client_stream::ClientStream;
 use self::download::Download;
 use self::handler::{Handler, NextProtocol};
@@ -52,7 +54,8 @@ pub use self::hook::{Exchange, Hook, OriginReply};
 use self::interim::{Interim, Phase};
 use self::raw_url::Position;
 use self::sizes::{CLIENT_BUFFER, MAX_STREAMS, SEND_BUFFER, UPLOAD_WINDOW};
-use crate::gate::{Gate, Upstream};
+use crate::dialled::Dialled;
+use crate::gate::Gate;
 use crate::limits::{HEAD_DEADLINE, MAX_HEAD};
 use crate::stream::Stream;
 use crate::tunnel::Tunnel;
@@ -73,7 +76,7 @@ pub(crate) async fn serve(
     gate: &Arc<Gate>,
     stream: Stream,
     client: Client,
-    inspected: Option<Upstream>,
+    inspected: Option<Dialled>,
 ) -> Option<(Stream, Tunnel)> {
     let handler = Handler::new(gate.clone(), client, stream.transport(), inspected);
     if stream.is_h2() {
@@ -195,6 +198,7 @@ async fn close_after_error(stream: Stream, error: hyper::Error, handler: &Handle
 }
 
 async fn serve_http2(gate: &Gate, stream: Stream, handler: Arc<Handler>) {
+    let batch = Batch::new(stream);
     let service = service_fn(|request| {
         let handler = handler.clone();
         let in_flight = handler.in_flight.token();
@@ -212,14 +216,14 @@ async fn serve_http2(gate: &Gate, stream: Stream, handler: Arc<Handler>) {
         .max_send_buf_size(SEND_BUFFER)
         .max_header_list_size(MAX_HEAD as u32)
         .auto_date_header(false)
-        .serve_connection(TokioIo::new(stream), service);
+        .serve_connection(TokioIo::new(&batch), service);
     tokio::select! {
         biased;
-        _ = &mut connection => return,
+        () = batch.drive(&mut connection) => return,
         () = drain_grace_over(gate) => std::pin::Pin::new(&mut connection).graceful_shutdown(),
         never = handler.pool.retire_idle_connections() => match never {},
     }
-    let _ = connection.await;
+    batch.drive(connection).await;
 }
 
 async fn drain_grace_over(gate: &Gate) {

@@ -20,7 +20,6 @@ use super::sizes::{
 };
 use super::upload::Upload;
 use crate::stream::{Stream, Transport};
-use crate::tls::Offer;
 use crate::visit::Visit;
 use crate::{Fault, Parent, Refusal};
 
@@ -60,22 +59,13 @@ pub(super) enum Fate {
 }
 
 impl OriginConnection {
-    /// Starts TLS if the route needs it, and then HTTP.
+    /// Starts HTTP on a stream that already has any TLS that the route needs.
     pub(super) async fn handshake(
-        mut stream: Stream,
+        stream: Stream,
         parent: Option<Arc<Parent>>,
         link: Link,
         route: &Route<'_>,
     ) -> Result<Box<Self>, Refusal> {
-        if route.transport == Transport::Tls {
-            let offer = if route.is_from_http2() {
-                Offer::Both
-            } else {
-                Offer::Http1
-            };
-            let tls = &route.gate.shared.outbound.tls;
-            stream = tls.secure(stream, &route.target().host, offer).await?;
-        }
         let sender = if stream.is_h2() {
             start_http2(stream, &link, route.widest_window()).await
         } else {
@@ -148,8 +138,9 @@ impl OriginConnection {
 
     /// Whether a request on `route` may reuse this connection.
     pub(super) fn can_carry(&self, route: &Route<'_>) -> bool {
-        if let RequestSender::Http2(_, DownloadWindow::Wide) = self.sender
-            && route.widest_window() == DownloadWindow::Narrow
+        // A wide window would let a burst hold too much, and a narrow one would slow a lone download.
+        if let RequestSender::Http2(_, window) = self.sender
+            && window != route.widest_window()
         {
             return false;
         }

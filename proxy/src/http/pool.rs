@@ -6,7 +6,6 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
@@ -16,6 +15,7 @@ use super::link::Link;
 use super::origin::OriginConnection;
 use super::route::Route;
 use super::slots::{Slot, Slots};
+use crate::dialled::Dialled;
 use crate::gate::{Traffic, Upstream};
 use crate::lease::Visibility;
 use crate::parent::Payload;
@@ -31,7 +31,7 @@ const IDLE_PERIOD: Duration = Duration::from_secs(15);
 pub(super) struct OriginPool {
     shelf: Arc<Shelf>,
     /// The connection that was dialled for an inspected tunnel, until its first request.
-    dialled: Mutex<Option<Upstream>>,
+    dialled: Mutex<Option<Dialled>>,
     /// Requests look for a connection in turn, so that those behind can share one that is opening.
     turn: tokio::sync::Mutex<LastOpening>,
     slots: Slots,
@@ -69,7 +69,7 @@ enum LastOpening {
 }
 
 impl OriginPool {
-    pub(super) fn new(dialled: Option<Upstream>) -> Self {
+    pub(super) fn new(dialled: Option<Dialled>) -> Self {
         Self {
             shelf: Arc::default(),
             dialled: Mutex::new(dialled),
@@ -153,12 +153,11 @@ impl OriginPool {
     ) -> Result<(Box<OriginConnection>, Age), Refusal> {
         let gate = route.gate;
         let mut age = Age::Waited;
-        let upstream = match self.take_dialled(route) {
+        let upstream = match self.take_dialled(route).await? {
             Some(upstream) => upstream,
             None => {
                 age = Age::Fresh;
-                let traffic = traffic_of(route);
-                gate.connect(&route.clearance, traffic, visit).await?
+                dial(route, visit).await?
             }
         };
         // The policy may have been replaced while the request waited.
@@ -174,23 +173,16 @@ impl OriginPool {
     }
 
     /// A dialled connection that does not fit the first request is closed.
-    fn take_dialled(&self, route: &Route<'_>) -> Option<Upstream> {
+    async fn take_dialled(&self, route: &Route<'_>) -> Result<Option<Upstream>, Refusal> {
         // A hook may first ask another host.
-        let is_for_target = |dialled: &mut Upstream| dialled.lease.target() == route.target();
-        let mut dialled = self.dialled.lock().take_if(is_for_target)?;
-        if dialled.lease.generation() != route.clearance.generation {
-            return None;
+        let is_for_target = |dialled: &mut Dialled| dialled.lease.target() == route.target();
+        let dialled = self.dialled.lock().take_if(is_for_target);
+        match dialled {
+            Some(dialled) if dialled.lease.generation() == route.clearance.generation => {
+                dialled.ready_for(route.offer()).await
+            }
+            _ => Ok(None),
         }
-        // A stream that ends at a parent proxy cannot carry TLS to the origin.
-        if route.transport == Transport::Tls && dialled.parent.is_some() {
-            return None;
-        }
-        // An origin that has spoken or closed before the request has grown tired of waiting for it.
-        let stream = &mut dialled.stream;
-        if !stream.unread.is_empty() || stream.fill().now_or_never().is_some() {
-            return None;
-        }
-        Some(dialled)
     }
 
     /// Takes a connection back once the head of its response has arrived.
@@ -269,6 +261,19 @@ impl Shelf {
             was_used: true,
         });
     }
+}
+
+/// Connects to the route's origin, and starts TLS if the route needs it.
+async fn dial(route: &Route<'_>, visit: &mut Visit) -> Result<Upstream, Refusal> {
+    let gate = route.gate;
+    let traffic = traffic_of(route);
+    let mut upstream = gate.connect(&route.clearance, traffic, visit).await?;
+    if let Some(offer) = route.offer() {
+        gate.confirm(&upstream.lease)?;
+        let host = &route.target().host;
+        upstream.stream = gate.secure(upstream.stream, host, offer).await?;
+    }
+    Ok(upstream)
 }
 
 fn traffic_of(route: &Route<'_>) -> Traffic {

@@ -13,6 +13,7 @@ use crate::Protocol;
 use crate::gate::Gate;
 use crate::stream::Transport;
 use crate::tenant::Clearance;
+use crate::tls::Offer;
 
 /// Where a request is going, and how.
 pub(super) struct Route<'a> {
@@ -40,6 +41,15 @@ impl Route<'_> {
 
     pub(super) fn is_from_http2(&self) -> bool {
         self.client_version == Version::HTTP_2
+    }
+
+    /// What to offer the origin in a TLS handshake, if it is reached with TLS.
+    pub(super) fn offer(&self) -> Option<Offer> {
+        match self.transport {
+            Transport::Cleartext => None,
+            Transport::Tls if self.is_from_http2() => Some(Offer::Both),
+            Transport::Tls => Some(Offer::Http1),
+        }
     }
 
     pub(super) fn widest_window(&self) -> DownloadWindow {
