@@ -3,21 +3,25 @@
 //! Clients, origins and proxies share the machine, so only the ratios within one run carry over.
 #![allow(clippy::unwrap_used)]
 
+mod delay;
 mod features;
 #[path = "../../tests/lab/mod.rs"]
 mod lab;
 mod load;
 mod origins;
+mod overhead;
 mod peers;
+mod site;
 mod table;
 
 use std::process::ExitCode;
 
-const SECTIONS: [(&str, fn()); 5] = [
+const SECTIONS: [(&str, fn()); 6] = [
     ("serve", peers::compare),
     ("capture", features::capture),
     ("deny-list", features::deny_list),
     ("inspect", features::inspect),
+    ("overhead", overhead::measure),
     ("start", features::start),
 ];
 const MAX_SECONDS: u32 = 600;

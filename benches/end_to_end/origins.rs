@@ -22,7 +22,10 @@ pub(crate) fn start() {
     listen(7011, move |stream| download(stream, config.clone()));
 }
 
-fn listen(port: u16, serve: impl Fn(TcpStream) -> io::Result<()> + Clone + Send + 'static) {
+pub(crate) fn listen(
+    port: u16,
+    serve: impl Fn(TcpStream) -> io::Result<()> + Clone + Send + 'static,
+) {
     let listener = TcpListener::bind((PUBLIC, port)).unwrap();
     std::thread::spawn(move || {
         for stream in listener.incoming().flatten() {

@@ -43,6 +43,10 @@ impl<'a, T> Table<'a, T> {
 }
 
 fn line(unit: &str, name: &str, figure: f64) -> String {
-    let decimals = if figure < 100.0 { 2 } else { 0 };
+    let decimals = match figure {
+        ..1.0 => 3,
+        ..100.0 => 2,
+        _ => 0,
+    };
     format!("  {unit:<22}{name:<15}{figure:>9.decimals$}")
 }
