@@ -47,6 +47,9 @@ mod cases {
     mod nesting;
     mod network;
     mod own_mounts;
+    mod package_files;
+    mod package_listings;
+    mod package_locks;
     mod package_settings;
     mod parents;
     mod plain_http;
