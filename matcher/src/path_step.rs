@@ -1,7 +1,7 @@
 //! The parts of a path glob, and where each leads in a path.
 
 /// One part of a glob.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum PathStep {
     Byte(u8),
     /// Any bytes within one segment.

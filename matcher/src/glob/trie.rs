@@ -1,5 +1,6 @@
 //! A forest of tries, whose edges are the steps of globs.
 
+use std::hash::Hash;
 use std::num::NonZeroU32;
 
 use foldhash::HashMap;
@@ -15,6 +16,9 @@ pub(super) struct Trie<S, V> {
     nodes: Vec<Node<S>>,
     /// The values of the globs that end at each node.
     values: HashMap<NodeId, Vec<V>>,
+    /// Each child but the first, by its parent and its step. Otherwise adding a glob would walk lists
+    /// of siblings, which grow with the number of globs.
+    later_children: HashMap<(NodeId, S), NodeId>,
 }
 
 /// A node's position in the trie, counted from 1.
@@ -33,11 +37,12 @@ struct Node<S> {
 #[error("together they may have at most {MAX_NODES} characters")]
 pub(crate) struct TooManyGlobs;
 
-impl<S: Copy + PartialEq, V> Trie<S, V> {
+impl<S: Copy + Eq + Hash, V> Trie<S, V> {
     pub(super) fn new() -> Self {
         Self {
             nodes: Vec::new(),
             values: HashMap::default(),
+            later_children: HashMap::default(),
         }
     }
 
@@ -53,9 +58,8 @@ impl<S: Copy + PartialEq, V> Trie<S, V> {
     ) -> Result<(), TooManyGlobs> {
         let mut node = root;
         for step in steps {
-            let known = self.children(node).find(|(known, _)| *known == step);
-            node = match known {
-                Some((_, child)) => child,
+            node = match self.child(node, step) {
+                Some(child) => child,
                 None => self.add_child(node, step)?,
             };
         }
@@ -81,7 +85,19 @@ impl<S: Copy + PartialEq, V> Trie<S, V> {
         self.values.get(&node).map_or(&[], Vec::as_slice)
     }
 
+    fn child(&self, parent: NodeId, step: S) -> Option<NodeId> {
+        let (first_step, first) = self.children(parent).next()?;
+        if first_step == step {
+            return Some(first);
+        }
+        self.later_children.get(&(parent, step)).copied()
+    }
+
     fn add_child(&mut self, parent: NodeId, step: S) -> Result<NodeId, TooManyGlobs> {
+        let former_first = self.children(parent).next();
+        if let Some((step, child)) = former_first {
+            self.later_children.insert((parent, step), child);
+        }
         let sibling = self.nodes[parent.index()].first_child;
         let child = self.add_node(Some(step), sibling)?;
         self.nodes[parent.index()].first_child = Some(child);
