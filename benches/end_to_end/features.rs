@@ -88,12 +88,8 @@ pub(crate) fn inspect() {
         assert_eq!(ran.out, DOWNLOAD_BYTES.to_string());
         DOWNLOAD_BYTES as f64 / 1e9 / began.elapsed().as_secs_f64()
     });
-    let status = lab::read(format!("/proc/{}/status", inspecting.child.id()));
-    let peak = status
-        .lines()
-        .find_map(|line| line.strip_prefix("VmHWM:"))
-        .unwrap();
-    println!("  the inspecting proxy's peak memory: {}", peak.trim());
+    let peak = inspecting.peak_memory();
+    println!("  the inspecting proxy's peak memory: {peak}");
 }
 
 /// The time to run an empty command in a large project, against an empty project.

@@ -7,6 +7,7 @@ mod delay;
 mod features;
 #[path = "../../tests/lab/mod.rs"]
 mod lab;
+mod listing;
 mod load;
 mod origins;
 mod overhead;
@@ -19,6 +20,7 @@ use std::process::ExitCode;
 const SECTIONS: [(&str, fn()); 6] = [
     ("serve", peers::compare),
     ("capture", features::capture),
+    ("listing", listing::measure),
     ("deny-list", features::deny_list),
     ("inspect", features::inspect),
     ("overhead", overhead::measure),

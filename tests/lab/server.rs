@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use rustix::process::Signal;
 
-use super::{eventually, outgate, resident_kib, signal};
+use super::{eventually, outgate, read, resident_kib, signal};
 
 const READY: &str = "listening on";
 
@@ -66,6 +66,13 @@ impl Server {
     /// How much memory it has resident, in KiB.
     pub fn resident_kib(&self) -> usize {
         resident_kib(&self.child)
+    }
+
+    /// The most memory that it has had resident, as the kernel prints it.
+    pub fn peak_memory(&self) -> String {
+        let status = read(format!("/proc/{}/status", self.child.id()));
+        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
+        peak.unwrap().trim().to_owned()
     }
 
     /// Sends SIGTERM, and asserts that it exits cleanly.
