@@ -35,7 +35,12 @@ struct Source {
 }
 
 pub(super) fn recognises(document: &Document<'_>) -> bool {
-    document.get("version").is_some() && document.get("requires-python").is_some()
+    // In Cargo.lock, a package's source is a string.
+    let first = document.get("package").and_then(|packages| packages.get(0));
+    let source = first.and_then(|package| package.get_ref().get("source"));
+    let has_table_as_source = source.is_some_and(|source| source.get_ref().is_table());
+    let is_for_python = document.get("requires-python").is_some() || has_table_as_source;
+    document.get("version").is_some() && is_for_python
 }
 
 pub(super) fn read(document: Document<'_>) -> Result<Lockfile, LockfileError> {

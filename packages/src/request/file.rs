@@ -39,8 +39,7 @@ pub(super) fn release_of(kind: Ecosystem, segments: &[&str]) -> Option<Release> 
 pub(super) fn guess_names(kinds: &[Ecosystem], segments: &[&str]) -> Option<Vec<Name>> {
     let file = segments.last()?;
     let file = file.strip_suffix(METADATA).unwrap_or(file);
-    let mut endings = SOURCE_ENDINGS.iter().chain(OTHER_ENDINGS);
-    let stem = endings.find_map(|ending| file.strip_suffix(ending))?;
+    let stem = stem_of_archive(file)?;
 
     let mut names = Vec::new();
     if kinds.contains(&Ecosystem::Npm) && file.ends_with(".tgz") {
@@ -56,6 +55,26 @@ pub(super) fn guess_names(kinds: &[Ecosystem], segments: &[&str]) -> Option<Vec<
     }
     names.truncate(MAX_GUESSES);
     Some(names)
+}
+
+/// Whether a folder in the path is named like an archive. Some servers would send that archive, and
+/// ignore the rest of the path.
+pub(super) fn goes_past_an_archive(segments: &[&str]) -> bool {
+    let Some((file, folders)) = segments.split_last() else {
+        return false;
+    };
+    // A package of npm's can be called `read.zip`, and its files then start with that name.
+    let is_own_name = |folder: &str| {
+        let rest = file.strip_prefix(folder);
+        rest.is_some_and(|rest| rest.starts_with('-'))
+    };
+    let mut archives = folders.iter().filter(|one| stem_of_archive(one).is_some());
+    archives.any(|folder| !is_own_name(folder))
+}
+
+fn stem_of_archive(file: &str) -> Option<&str> {
+    let mut endings = SOURCE_ENDINGS.iter().chain(OTHER_ENDINGS);
+    endings.find_map(|ending| file.strip_suffix(ending))
 }
 
 /// Each release that a wheel or a source distribution of this name could be.

@@ -72,8 +72,9 @@ impl Subject {
         }
 
         let segments: Vec<&str> = path.segments.iter().map(String::as_str).collect();
+        let goes_past_a_file = file::goes_past_an_archive(&segments);
         for &kind in kinds {
-            if let Some(release) = file::release_of(kind, &segments) {
+            if !goes_past_a_file && let Some(release) = file::release_of(kind, &segments) {
                 return Self::File(release);
             }
         }
@@ -86,6 +87,9 @@ impl Subject {
         }
         if is_all_foreign {
             return Self::Foreign;
+        }
+        if goes_past_a_file {
+            return Self::Ambiguous;
         }
         if let Some(guesses) = file::guess_names(kinds, &segments) {
             return Self::UnnamedFile(guesses);

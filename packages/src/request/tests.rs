@@ -68,6 +68,9 @@ fn npms_paths_are_read() {
         /                                      unknown
         /ui/                                   unknown
         /ui/-/ui-1.0.0.tgz;x                   ambiguous
+        /read.zip/-/read.zip-1.0.0.tgz         file npm:read.zip@1.0.0
+        /a/-/a-1.0.0.tgz/ui/-/ui-1.0.0.tgz     ambiguous
+        /a/-/a-1.0.0.tgz/ui                    ambiguous
         //ui                                   ambiguous
         /evil%2f-%2fevil-1.0.0.tgz             ambiguous
         /ui%252f                               ambiguous";
