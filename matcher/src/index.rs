@@ -46,6 +46,7 @@ pub(crate) struct Index {
 
 impl Index {
     pub(crate) fn new<'r>(
+        first_position: u32,
         rules: impl ExactSizeIterator<Item = &'r Rule>,
     ) -> Result<Self, TooManyGlobs> {
         let mut index = Self {
@@ -58,7 +59,7 @@ impl Index {
             ranges: HashMap::default(),
             prefixes: Vec::new(),
         };
-        for (position, rule) in (0..).zip(rules) {
+        for (position, rule) in (first_position..).zip(rules) {
             let mut hit = Hit::new(position, rule);
             match &rule.pattern.hosts {
                 Hosts::Any => index.any.push(hit),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use foldhash::HashSet;
 
+use crate::glob::PathSearch;
 use crate::hit::{Flags, Hit, Matches};
 use crate::{
     Class, Decider, Denial, Host, Policy, Reason, Request, RequestFault, Requests, Rule, Target,
@@ -139,12 +140,14 @@ impl<'a> Permit<'a> {
         // the address under another name would get around them.
         let mut loses_limits = false;
         for form in address::forms(address) {
-            self.policy.index.address(form, &mut |hit| {
-                matches.add(hit, self.target.port);
-                if self.is_limiting(hit) && self.target.host != Host::Address(form) {
-                    loses_limits = true;
-                }
-            });
+            for layer in self.policy.layers() {
+                layer.index.address(form, &mut |hit| {
+                    matches.add(hit, self.target.port);
+                    if self.is_limiting(hit) && self.target.host != Host::Address(form) {
+                        loses_limits = true;
+                    }
+                });
+            }
         }
         if let Some(hit) = matches.deny {
             return Err(Denial::denied_by(self.policy.decider(hit)));
@@ -300,7 +303,8 @@ impl<'a> Permit<'a> {
         }
         // One rule that admits the request is enough. If none does, the first one gives the reason.
         let mut first_denial = None;
-        let mut paths = self.policy.paths.search(request);
+        let indexes = self.policy.layers().map(|layer| &layer.paths);
+        let mut paths = PathSearch::new(indexes, request);
         for hit in self.request_hits() {
             let rule = self.policy.rule_of(hit);
             if !rule.requests.is_limited() {
@@ -336,7 +340,8 @@ impl<'a> Permit<'a> {
 
     /// Whether an allow rule lists the request's path as one where a POST only reads.
     fn is_download_post(&self, request: &Request<'_>) -> bool {
-        let mut posts = self.policy.download_posts.search(request);
+        let indexes = self.policy.layers().map(|layer| &layer.download_posts);
+        let mut posts = PathSearch::new(indexes, request);
         let hits = self.allow_hits();
         hits.iter()
             .any(|hit| posts.is_listed_by(hit.rule) == Ok(true))

@@ -45,12 +45,17 @@ pub struct Options {
     pub further_limits: Vec<Arc<Policy>>,
     /// Whatever else judges the requests that this policy admits. The matcher only carries it.
     pub attachment: Option<Attachment>,
+    /// A policy whose rules and lists count as if they were written first in this one. Its other
+    /// options do not count. Any number of policies can have one base, and none copies it.
+    pub base: Option<Arc<Policy>>,
 }
 
 /// Rules, compiled for lookup. An empty policy denies everything.
 #[derive(Debug)]
 pub struct Policy {
     pub(crate) rules: Vec<Arc<Rule>>,
+    /// The position of the first of `rules`. Those before it are the base's.
+    first_position: u32,
     pub(crate) index: Index,
     /// The paths to which the rules limit requests.
     pub(crate) paths: PathIndex,
@@ -100,11 +105,16 @@ impl Policy {
                 return Err(PolicyError::PrivateWildcard(rule.origin.clone()));
             }
         }
-        let index = Index::new(rules.iter().map(Arc::as_ref));
-        let paths = PathIndex::new(&rules, |rule| rule.requests.paths());
-        let download_posts = PathIndex::new(&rules, |rule| &rule.download_posts);
+        let first_position = match &options.base {
+            Some(base) => base.first_position + base.rules.len() as u32,
+            None => 0,
+        };
+        let index = Index::new(first_position, rules.iter().map(Arc::as_ref));
+        let paths = PathIndex::new(first_position, &rules, |rule| rule.requests.paths());
+        let download_posts = PathIndex::new(first_position, &rules, |rule| &rule.download_posts);
         Ok(Self {
             rules,
+            first_position,
             index: index.map_err(PolicyError::globs)?,
             paths: paths.map_err(PolicyError::globs)?,
             download_posts: download_posts.map_err(PolicyError::globs)?,
@@ -184,7 +194,7 @@ impl Policy {
         }
     }
 
-    /// Every rule, in the order given.
+    /// Every rule but those of the base, in the order given.
     pub fn rules(&self) -> &[Arc<Rule>] {
         &self.rules
     }
@@ -194,13 +204,21 @@ impl Policy {
         &self.options
     }
 
+    /// This policy, and then its bases.
+    #[inline]
+    pub(crate) fn layers(&self) -> impl Iterator<Item = &Self> + Clone {
+        std::iter::successors(Some(self), |layer| layer.options.base.as_deref())
+    }
+
     /// Visits every rule that matches `host`, on whatever ports.
     #[inline]
     pub(crate) fn visit(&self, host: &Host, mut visit: impl FnMut(Hit)) {
-        self.index.any(&mut visit);
-        match host {
-            Host::Name(name) => self.index.name(name, &mut visit),
-            Host::Address(address) => self.visit_address(*address, &mut visit),
+        for layer in self.layers() {
+            layer.index.any(&mut visit);
+            match host {
+                Host::Name(name) => layer.index.name(name, &mut visit),
+                Host::Address(address) => layer.visit_address(*address, &mut visit),
+            }
         }
     }
 
@@ -219,7 +237,10 @@ impl Policy {
 
     #[inline]
     pub(crate) fn rule_of(&self, hit: Hit) -> &Arc<Rule> {
-        &self.rules[hit.rule as usize]
+        match &self.options.base {
+            Some(base) if hit.rule < self.first_position => base.rule_of(hit),
+            _ => &self.rules[(hit.rule - self.first_position) as usize],
+        }
     }
 
     #[inline]
@@ -233,9 +254,11 @@ impl Policy {
         let Host::Name(name) = host else {
             return None;
         };
-        for list in &self.options.deny_lists {
-            if let Some(line) = list.line_of(name) {
-                return Some(Decider::List(list, name, line));
+        for layer in self.layers() {
+            for list in &layer.options.deny_lists {
+                if let Some(line) = list.line_of(name) {
+                    return Some(Decider::List(list, name, line));
+                }
             }
         }
         None
@@ -247,9 +270,11 @@ impl Policy {
         let Host::Name(name) = host else {
             return None;
         };
-        for list in &self.options.allow_lists {
-            if let Some(line) = list.hosts().line_of(name) {
-                return Some(Decider::List(list.hosts(), name, line));
+        for layer in self.layers() {
+            for list in &layer.options.allow_lists {
+                if let Some(line) = list.hosts().line_of(name) {
+                    return Some(Decider::List(list.hosts(), name, line));
+                }
             }
         }
         None

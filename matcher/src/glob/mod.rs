@@ -10,5 +10,5 @@ mod paths;
 mod trie;
 
 pub(crate) use self::hosts::HostGlobs;
-pub(crate) use self::paths::PathIndex;
+pub(crate) use self::paths::{PathIndex, PathSearch};
 pub(crate) use self::trie::TooManyGlobs;

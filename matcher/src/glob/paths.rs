@@ -18,25 +18,28 @@ pub(crate) struct PathIndex {
 }
 
 /// One request's path, and the rules that are known to list it.
-pub(crate) struct PathSearch<'a> {
-    index: &'a PathIndex,
+pub(crate) struct PathSearch<'a, I> {
+    /// One for the policy, and one for each of its bases.
+    indexes: I,
     request: &'a Request<'a>,
     /// It is parsed only once a rule asks about it.
     path: Option<Result<RequestPath, AmbiguousPath>>,
-    searched_roots: HashSet<NodeId>,
+    /// Each with the number of its index.
+    searched_roots: HashSet<(usize, NodeId)>,
     listing_rules: HashSet<u32>,
 }
 
 impl PathIndex {
     /// Indexes the globs that `globs_of` picks from each rule.
     pub(crate) fn new(
+        first_position: u32,
         rules: &[Arc<Rule>],
         globs_of: impl Fn(&Rule) -> &[PathGlob],
     ) -> Result<Self, TooManyGlobs> {
         let mut trie = Trie::new();
         let mut roots = HashMap::default();
         let mut roots_by_hosts: HashMap<&Hosts, NodeId> = HashMap::default();
-        for (position, rule) in (0..).zip(rules) {
+        for (position, rule) in (first_position..).zip(rules) {
             let globs = globs_of(rule);
             if globs.is_empty() {
                 continue;
@@ -52,16 +55,6 @@ impl PathIndex {
             }
         }
         Ok(Self { roots, trie })
-    }
-
-    pub(crate) fn search<'a>(&'a self, request: &'a Request<'a>) -> PathSearch<'a> {
-        PathSearch {
-            index: self,
-            request,
-            path: None,
-            searched_roots: HashSet::default(),
-            listing_rules: HashSet::default(),
-        }
     }
 
     /// Adds the rules under `root` that list `path` to `found`.
@@ -82,18 +75,30 @@ impl PathIndex {
     }
 }
 
-impl PathSearch<'_> {
+impl<'a, I: Iterator<Item = &'a PathIndex> + Clone> PathSearch<'a, I> {
+    pub(crate) fn new(indexes: I, request: &'a Request<'a>) -> Self {
+        Self {
+            indexes,
+            request,
+            path: None,
+            searched_roots: HashSet::default(),
+            listing_rules: HashSet::default(),
+        }
+    }
+
     /// Whether the rule at this position in the policy lists the path.
     pub(crate) fn is_listed_by(&mut self, rule: u32) -> Result<bool, AmbiguousPath> {
         let path = self.path.get_or_insert_with(|| self.request.parsed_path());
         let path = path.as_ref().map_err(|error| *error)?;
-        let Some(&root) = self.index.roots.get(&rule) else {
-            return Ok(false);
-        };
-        let is_new = self.searched_roots.insert(root);
-        if is_new {
-            for spelling in path.spellings() {
-                self.index.find(root, spelling, &mut self.listing_rules);
+        for (number, index) in self.indexes.clone().enumerate() {
+            let Some(&root) = index.roots.get(&rule) else {
+                continue;
+            };
+            let is_new = self.searched_roots.insert((number, root));
+            if is_new {
+                for spelling in path.spellings() {
+                    index.find(root, spelling, &mut self.listing_rules);
+                }
             }
         }
         Ok(self.listing_rules.contains(&rule))
