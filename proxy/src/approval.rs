@@ -22,6 +22,12 @@ const MAX_REMEMBERED: usize = 4096;
 pub trait Approver: Send + Sync + 'static {
     /// Answers for `target`. After 30 seconds the future is dropped, which means [`Answer::No`].
     fn approve(&self, target: Target) -> impl Future<Output = Answer> + Send;
+
+    /// Answers for the [`NamedClient`](crate::NamedClient) called `client`, and for it alone.
+    fn approve_for(&self, client: &str, target: Target) -> impl Future<Output = Answer> + Send {
+        let _ = client;
+        self.approve(target)
+    }
 }
 
 impl<F, A> Approver for F
@@ -60,10 +66,13 @@ pub(crate) enum Approval {
 
 /// An approver, and the answers that it has given.
 pub(crate) struct Approvals {
-    approver: Box<dyn Fn(Target) -> FutureAnswer + Send + Sync>,
+    approver: Arc<Ask>,
+    /// The named client whose questions these are.
+    client: Option<Arc<str>>,
     answers: Arc<Mutex<Answers>>,
 }
 
+type Ask = dyn Fn(Option<Arc<str>>, Target) -> FutureAnswer + Send + Sync;
 type FutureAnswer = BoxFuture<'static, Answer>;
 
 #[derive(Default)]
@@ -75,12 +84,28 @@ struct Answers {
 impl Approvals {
     pub(crate) fn new(approver: impl Approver) -> Self {
         let approver = Arc::new(approver);
-        let boxed = move |target| {
+        let boxed = move |client: Option<Arc<str>>, target| {
             let approver = approver.clone();
-            async move { approver.approve(target).await }.boxed()
+            let question = async move {
+                match client {
+                    Some(client) => approver.approve_for(&client, target).await,
+                    None => approver.approve(target).await,
+                }
+            };
+            question.boxed()
         };
         Self {
-            approver: Box::new(boxed),
+            approver: Arc::new(boxed),
+            client: None,
+            answers: Arc::default(),
+        }
+    }
+
+    /// The same approver, with none of its answers.
+    pub(crate) fn for_client(&self, client: Arc<str>) -> Self {
+        Self {
+            approver: self.approver.clone(),
+            client: Some(client),
             answers: Arc::default(),
         }
     }
@@ -116,7 +141,7 @@ impl Approvals {
 
     /// The question gets a task of its own, so that it outlives a client that gives up.
     fn spawn_question(&self, target: Target) -> FutureAnswer {
-        let question = (self.approver)(target.clone());
+        let question = (self.approver)(self.client.clone(), target.clone());
         let answers = self.answers.clone();
         let task = tokio::spawn(async move {
             let question = AssertUnwindSafe(question).catch_unwind();

@@ -29,6 +29,8 @@ impl<F: Fn(&Record) + Send + Sync + 'static> Audit for F {
 pub struct Record {
     /// Who asked.
     pub client: Client,
+    /// The name of the [`NamedClient`](crate::NamedClient) that they are, if any.
+    pub identity: Option<Arc<str>>,
     /// How they asked.
     pub protocol: Protocol,
     /// The host asked for, if the client got as far as naming a valid one.

@@ -7,16 +7,16 @@
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
-use std::time::Duration;
 
 use outgate_matcher::Target;
 use socket2::SockRef;
 
 use crate::capacity::Admission;
 use crate::dns::{self, DnsStub};
-use crate::front::{self, Caller, Intent};
+use crate::entrance::Entrance;
+use crate::front::{self, Caller, Intent, Opening};
 use crate::gate::Gate;
-use crate::limits::HEAD_DEADLINE;
+use crate::newcomer::Newcomer;
 use crate::parent::Hops;
 use crate::stream::Stream;
 use crate::tenant::Arrival;
@@ -25,18 +25,42 @@ use crate::{
     Client, Fault, Protocol, Refusal, bridge, departure, http, inspect, reply, socket, unix_client,
 };
 
-/// A client that will be refused anyway gets little time to show which protocol it speaks.
-const TURNED_AWAY_DEADLINE: Duration = Duration::from_secs(1);
 /// How much is read from a client that is refused without waiting. Most requests are smaller.
 const DISCARD_SIZE: usize = 4096;
 
+/// Starts serving a client of a listener that serves the proxy. `gate` is that listener's.
+pub(crate) fn listeners_client(
+    gate: &Gate,
+    entrance: &Arc<Entrance>,
+    socket: OwnedFd,
+    client: Client,
+) {
+    let newcomer = entrance.meet(gate, client);
+    if !entrance.has_preamble_for(client) {
+        return start_proxy_client(newcomer, socket);
+    }
+    match newcomer.refusal_without_waiting() {
+        Some(refusal) if entrance.tls.is_some() => reset(&newcomer.gate, socket, client, refusal),
+        Some(refusal) => turn_away_at_once(&newcomer.gate, socket, client, refusal),
+        None => {
+            if let Ok(stream) = Stream::adopt(socket, client) {
+                tokio::spawn(serve_after_preamble(newcomer, entrance.clone(), stream));
+            }
+        }
+    }
+}
+
 /// Starts serving a client that speaks HTTP or SOCKS5 to the proxy, or that hands over a listener.
 pub(crate) fn proxy_client(gate: &Arc<Gate>, socket: OwnedFd, client: Client) {
-    let Some(admission) = gate.shared.capacity.admit() else {
-        return turn_away(gate, socket, client, Fault::Busy.into());
-    };
-    if let Ok(stream) = Stream::adopt(socket, client) {
-        tokio::spawn(serve_proxy_client(admission, gate.clone(), stream, client));
+    start_proxy_client(Newcomer::arrive(gate, client), socket);
+}
+
+fn start_proxy_client(newcomer: Newcomer, socket: OwnedFd) {
+    if let Some(refusal) = newcomer.refusal_without_waiting() {
+        return turn_away_at_once(&newcomer.gate, socket, newcomer.client, refusal);
+    }
+    if let Ok(stream) = Stream::adopt(socket, newcomer.client) {
+        tokio::spawn(serve_newcomer(newcomer, stream));
     }
 }
 
@@ -48,61 +72,26 @@ pub(crate) fn captured_client(
     client: Client,
     destination: std::net::SocketAddr,
 ) {
-    let Some((admission, stream)) = admit_raw(gate, socket, client) else {
-        return;
-    };
-    if destination.port() == dns::PORT {
+    if destination.port() != dns::PORT {
+        let target = dns.target_of(destination);
+        raw_client(gate, socket, client, target, Arrival::Captured);
+    } else if let Some((admission, stream)) = admit_raw(gate, socket, client) {
         tokio::spawn(serve_dns(admission, dns.clone(), stream, client));
-        return;
     }
-    let target = dns.target_of(destination);
-    let gate = gate.clone();
-    tokio::spawn(serve_raw(
-        admission,
-        gate,
-        stream,
-        client,
-        target,
-        Arrival::Captured,
-    ));
 }
 
-/// Starts serving a client of a forwarded port.
-pub(crate) fn forwarded_client(gate: &Arc<Gate>, socket: OwnedFd, client: Client, target: &Target) {
-    let Some((admission, stream)) = admit_raw(gate, socket, client) else {
-        return;
-    };
-    let target = target.clone();
-    let gate = gate.clone();
-    tokio::spawn(serve_raw(
-        admission,
-        gate,
-        stream,
-        client,
-        target,
-        Arrival::Forwarded,
-    ));
-}
-
-/// Refuses a client of the proxy port, in its own protocol if there is room to wait and learn it.
-pub(crate) fn turn_away(gate: &Arc<Gate>, socket: OwnedFd, client: Client, refusal: Refusal) {
-    let Some(counted) = gate.shared.capacity.count_turned_away() else {
-        return turn_away_at_once(gate, socket, client, refusal);
-    };
-    let Ok(mut stream) = Stream::adopt(socket, client) else {
-        return;
-    };
-    let gate = gate.clone();
-    tokio::spawn(async move {
-        let _counted = counted;
-        let opening = front::read_opening(&mut stream, client, TURNED_AWAY_DEADLINE).await;
-        if let Some(opening) = opening {
-            let visit = gate.visit(client, opening.protocol);
-            Caller::new(stream, opening.protocol)
-                .refuse(visit, refusal)
-                .await;
-        }
-    });
+/// Starts serving a connection whose target is known from where it arrived.
+pub(crate) fn raw_client(
+    gate: &Arc<Gate>,
+    socket: OwnedFd,
+    client: Client,
+    target: Target,
+    arrival: Arrival,
+) {
+    if let Some((admission, stream)) = admit_raw(gate, socket, client) {
+        let gate = gate.clone();
+        tokio::spawn(serve_raw(admission, gate, stream, client, target, arrival));
+    }
 }
 
 fn turn_away_at_once(gate: &Gate, socket: OwnedFd, client: Client, refusal: Refusal) {
@@ -132,20 +121,59 @@ fn admit_raw(gate: &Gate, socket: OwnedFd, client: Client) -> Option<(Admission,
     Some((admission, stream))
 }
 
-/// Most clients want a tunnel. The boxes keep the other protocols' large futures out of this one.
-async fn serve_proxy_client(
-    admission: Admission,
-    gate: Arc<Gate>,
-    mut stream: Stream,
-    client: Client,
-) {
-    // Health checks connect and leave, which is not worth a record.
-    let Some(opening) = front::read_opening(&mut stream, client, HEAD_DEADLINE).await else {
+async fn serve_after_preamble(mut newcomer: Newcomer, entrance: Arc<Entrance>, stream: Stream) {
+    let Some(stream) = entrance.read_preamble(&mut newcomer, stream).await else {
         return;
     };
+    match newcomer.refusal_without_waiting() {
+        Some(refusal) => {
+            let visit = newcomer.gate.visit(newcomer.client, Protocol::Http);
+            Caller::new(stream, Protocol::Http).refuse_at_once(visit, refusal);
+        }
+        None => serve_newcomer(newcomer, stream).await,
+    }
+}
+
+/// Reads the first message, whose login is the last thing that can tell which client this is.
+async fn serve_newcomer(mut newcomer: Newcomer, mut stream: Stream) {
+    // Health checks connect and leave, which is not worth a record.
+    let Some(mut opening) = front::read_opening(&mut stream, &newcomer).await else {
+        return;
+    };
+    if !matches!(opening.intent, Intent::Unreadable(_)) {
+        newcomer.show_login(opening.login.take());
+    }
+    let may_linger = newcomer.may_wait();
+    let client = newcomer.client;
+    match newcomer.admission {
+        Ok(admission) => serve_opening(admission, newcomer.gate, stream, client, opening).await,
+        Err(refusal) => {
+            let mut visit = newcomer.gate.visit(client, opening.protocol);
+            if let Intent::Tunnel { target, .. } = &opening.intent {
+                visit.aim_at(target);
+            }
+            let caller = Caller::new(stream, opening.protocol);
+            if may_linger {
+                caller.refuse(visit, refusal).await;
+            } else {
+                caller.refuse_at_once(visit, refusal);
+            }
+        }
+    }
+}
+
+/// Most clients want a tunnel. The boxes keep the other protocols' large futures out of this one.
+async fn serve_opening(
+    admission: Admission,
+    mut gate: Gate,
+    stream: Stream,
+    client: Client,
+    opening: Opening,
+) {
     match opening.intent {
         Intent::Tunnel { target, hops } => {
-            let mut visit = gate.visit(client, opening.protocol);
+            let gate = Arc::new(gate);
+            let mut visit = gate.visit_to_proxy(client, opening.protocol);
             let mut caller = Caller::new(stream, opening.protocol);
             let outcome = tokio::select! {
                 biased;
@@ -161,15 +189,17 @@ async fn serve_proxy_client(
             }
         }
         Intent::Http => {
+            let gate = Arc::new(gate);
             let switched = Box::pin(http::serve(&gate, stream, client, None)).await;
-            if let Some((stream, tunnel)) = switched {
+            if let Some((gate, stream, tunnel)) = switched {
                 spawn_tunnel(admission, gate, stream, tunnel);
             }
         }
         Intent::Bridge => {
             // Bridges have a limit of their own, and a drain does not wait for them.
             drop(admission);
-            Box::pin(bridge::serve(gate, stream, proxy_client)).await;
+            gate.leave_seat();
+            Box::pin(bridge::serve(Arc::new(gate), stream, proxy_client)).await;
         }
         Intent::Unreadable(refusal) => {
             let visit = gate.visit(client, opening.protocol);
@@ -185,7 +215,6 @@ async fn serve_proxy_client(
     }
 }
 
-/// Serves a connection whose target is known from where it arrived.
 async fn serve_raw(
     admission: Admission,
     gate: Arc<Gate>,
@@ -230,7 +259,7 @@ async fn serve_inspected(admission: Admission, gate: Arc<Gate>, stream: Stream, 
     let Some((stream, upstream)) = inspect::open(&gate, stream, tunnel).await else {
         return;
     };
-    if let Some((stream, tunnel)) = http::serve(&gate, stream, client, Some(upstream)).await {
+    if let Some((gate, stream, tunnel)) = http::serve(&gate, stream, client, Some(upstream)).await {
         spawn_tunnel(admission, gate, stream, tunnel);
     }
 }

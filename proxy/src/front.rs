@@ -2,13 +2,15 @@
 
 use std::io;
 use std::mem::MaybeUninit;
-use std::time::Duration;
 
+use futures_util::FutureExt;
 use outgate_matcher::Target;
 use tokio::io::AsyncWriteExt;
 use tokio::time::timeout;
 
+use crate::identity::Login;
 use crate::limits::{MAX_FIELDS, MAX_HEAD};
+use crate::newcomer::Newcomer;
 use crate::parent::Hops;
 use crate::stream::Stream;
 use crate::visit::Visit;
@@ -21,6 +23,7 @@ pub(crate) struct Opening {
     /// A client whose protocol is not known is taken to speak HTTP.
     pub(crate) protocol: Protocol,
     pub(crate) intent: Intent,
+    pub(crate) login: Option<Login>,
 }
 
 /// What a client wants.
@@ -39,6 +42,12 @@ pub(crate) enum Intent {
     RejectedSocks(socks::Rejection),
 }
 
+/// What has been learnt so far. It is still known if the deadline passes.
+struct Learnt {
+    protocol: Protocol,
+    login: Option<Login>,
+}
+
 /// A client that has sent its first message, and awaits the reply.
 pub(crate) struct Caller {
     stream: Stream,
@@ -48,14 +57,13 @@ pub(crate) struct Caller {
 }
 
 /// Returns `None` if the client leaves before it has sent a whole message.
-pub(crate) async fn read_opening(
-    stream: &mut Stream,
-    client: Client,
-    deadline: Duration,
-) -> Option<Opening> {
-    // The protocol lives out here, so that it is still known if the deadline passes.
-    let mut protocol = Protocol::Http;
-    let intent = match timeout(deadline, read_intent(stream, client, &mut protocol)).await {
+pub(crate) async fn read_opening(stream: &mut Stream, newcomer: &Newcomer) -> Option<Opening> {
+    let mut learnt = Learnt {
+        protocol: Protocol::Http,
+        login: None,
+    };
+    let reading = read_intent(stream, newcomer, &mut learnt);
+    let intent = match timeout(newcomer.deadline(), reading).await {
         Ok(Ok(intent)) => intent,
         Ok(Err(error)) if error.kind() == io::ErrorKind::InvalidData => {
             Intent::Unreadable(Fault::BadRequest.because(error))
@@ -63,7 +71,11 @@ pub(crate) async fn read_opening(
         Ok(Err(_)) => return None,
         Err(_) => Intent::Unreadable(Fault::HeadTimeout.into()),
     };
-    Some(Opening { protocol, intent })
+    Some(Opening {
+        protocol: learnt.protocol,
+        intent,
+        login: learnt.login,
+    })
 }
 
 impl Caller {
@@ -86,6 +98,7 @@ impl Caller {
     pub(crate) async fn confirm_tunnel(mut self) -> io::Result<Stream> {
         let reply = &self.confirmation()[self.sent_early..];
         self.stream.write_all(reply).await?;
+        self.stream.flush().await?;
         Ok(self.stream)
     }
 
@@ -98,6 +111,11 @@ impl Caller {
         self.stream.finish(&reply[self.sent_early..]).await;
     }
 
+    /// The same, as far as it gets without waiting for the client.
+    pub(crate) fn refuse_at_once(self, visit: Visit, refusal: Refusal) {
+        let _ = self.refuse(visit, refusal).now_or_never();
+    }
+
     fn confirmation(&self) -> &'static [u8] {
         match self.protocol {
             Protocol::Socks5 => &socks::SUCCEEDED,
@@ -108,20 +126,24 @@ impl Caller {
 
 async fn read_intent(
     stream: &mut Stream,
-    client: Client,
-    protocol: &mut Protocol,
+    newcomer: &Newcomer,
+    learnt: &mut Learnt,
 ) -> io::Result<Intent> {
-    if client == Client::Unix && bridge::is_hand_over(stream).await? {
+    if newcomer.client == Client::Unix && bridge::is_hand_over(stream).await? {
         return Ok(Intent::Bridge);
     }
+    // The start of the message may have arrived with a balancer's header.
+    let mut seen = 0;
     loop {
-        let seen = stream.unread.len();
-        if stream.fill().await? == 0 {
+        if stream.unread.len() == seen && stream.fill().await? == 0 {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
         if stream.unread[0] == socks::VERSION {
-            *protocol = Protocol::Socks5;
-            return match socks::handshake(stream).await? {
+            learnt.protocol = Protocol::Socks5;
+            // A stranger must not be able to try passwords.
+            let takes_logins = newcomer.gate.takes_logins() && !newcomer.is_barred();
+            let checker = takes_logins.then_some(&newcomer.gate);
+            return match socks::handshake(stream, checker, &mut learnt.login).await? {
                 Ok((target, hops)) => Ok(Intent::Tunnel { target, hops }),
                 Err(rejection) => Ok(Intent::RejectedSocks(rejection)),
             };
@@ -129,18 +151,19 @@ async fn read_intent(
         // A head can only end where a line ends. Parsing only then stops a slow client from making
         // the proxy parse the whole head again for each byte.
         let is_worth_parsing = seen == 0 || stream.unread[seen..].contains(&b'\n');
-        if is_worth_parsing && let Some(intent) = parse_head(stream, protocol) {
+        if is_worth_parsing && let Some(intent) = parse_head(stream, learnt) {
             return Ok(intent);
         }
         if stream.unread.len() >= MAX_HEAD {
             return Ok(Intent::Unreadable(Fault::HeadTooLarge.into()));
         }
+        seen = stream.unread.len();
     }
 }
 
 /// Returns `None` while the head is incomplete. A CONNECT is parsed here and never reaches hyper,
 /// which makes tunnels cheap to open.
-fn parse_head(stream: &mut Stream, protocol: &mut Protocol) -> Option<Intent> {
+fn parse_head(stream: &mut Stream, learnt: &mut Learnt) -> Option<Intent> {
     let mut fields = [MaybeUninit::uninit(); MAX_FIELDS];
     let mut head = httparse::Request::new(&mut []);
     let bytes = &stream.unread[..stream.unread.len().min(MAX_HEAD)];
@@ -152,19 +175,21 @@ fn parse_head(stream: &mut Stream, protocol: &mut Protocol) -> Option<Intent> {
         }
         Err(error) => return Some(Intent::Unreadable(Fault::BadRequest.because(error))),
     };
+    let field = |name: &str| {
+        let mut fields = head.headers.iter();
+        let found = fields.find(|field| field.name.eq_ignore_ascii_case(name))?;
+        Some(found.value)
+    };
+    learnt.login = field(Login::FIELD).map(Login::from_field);
     if head.method != Some("CONNECT") {
         return Some(Intent::Http);
     }
-    *protocol = Protocol::Connect;
+    learnt.protocol = Protocol::Connect;
     let target = match head.path.unwrap_or_default().parse() {
         Ok(target) => target,
         Err(error) => return Some(Intent::Unreadable(Fault::BadRequest.because(error))),
     };
-    let hops_field = head
-        .headers
-        .iter()
-        .find(|field| field.name.eq_ignore_ascii_case(Hops::FIELD));
-    let hops = hops_field.map_or(Hops::NONE, |field| Hops::parse(field.value));
+    let hops = field(Hops::FIELD).map_or(Hops::NONE, Hops::parse);
     stream.consume(length);
     Some(Intent::Tunnel { target, hops })
 }

@@ -1,15 +1,20 @@
 //! The one path from a target to an open connection: judge, resolve, screen, dial.
 
+mod identity;
+
 use std::sync::Arc;
 
 use outgate_matcher::{Host, Permit, Policy, Target};
 
+use crate::identity::{Badge, LoginUse};
 use crate::lease::{Lease, Revocation, Visibility};
 use crate::outbound::{MustPass, Resolution};
 use crate::parent::{Dialect, Hops, Payload, TunnelFailure};
+use crate::seats::Seat;
 use crate::shared::Shared;
 use crate::stream::Stream;
 use crate::tenant::{Arrival, Clearance, Tenant};
+use crate::tenants::Tenants;
 use crate::tls::Offer;
 use crate::visit::Visit;
 use crate::{Client, Fault, Parent, Protocol, Refusal, dial};
@@ -18,9 +23,15 @@ use crate::{Client, Fault, Parent, Protocol, Refusal, dial};
 const MAX_ADDRESSES_OFFERED: usize = 4;
 
 /// One tenant's way out. It joins that tenant's rules to the parts that all tenants share.
+///
+/// Each client of a proxy listener has a gate of its own, which remembers why it has that tenant.
 pub(crate) struct Gate {
     pub(crate) shared: Arc<Shared>,
-    pub(crate) tenant: Tenant,
+    pub(crate) tenant: Arc<Tenant>,
+    pub(crate) tenants: Arc<Tenants>,
+    badge: Badge,
+    logins: LoginUse,
+    seat: Option<Seat>,
 }
 
 /// What a new outbound connection will carry.
@@ -71,6 +82,8 @@ impl Gate {
         traffic: Traffic,
         visit: &mut Visit,
     ) -> Result<Upstream, Refusal> {
+        // The entries may have changed before the clearance was given, which no renewal would notice.
+        self.confirm_identity()?;
         let permit = &clearance.permit;
         let parents = &self.shared.outbound.parents;
         let reached = match parents.route(permit.target(), traffic.payload) {
@@ -216,7 +229,7 @@ impl Gate {
 
     /// The same for a tunnel, which may also end over its server name.
     pub(crate) async fn revocation(&self, lease: &Lease) -> Revocation {
-        let renew = |policy: &Policy| lease.renew(policy, &self.tenant, &self.shared.outbound);
+        let renew = |policy: &Policy| self.renew(lease, policy);
         self.tenant.first_refusal(lease.generation(), renew).await
     }
 
@@ -225,12 +238,19 @@ impl Gate {
         let Some(policy) = self.tenant.policy_after(lease.generation()) else {
             return Ok(());
         };
-        let outcome = lease.renew(&policy, &self.tenant, &self.shared.outbound);
+        let outcome = self.renew(lease, &policy);
         outcome.map_err(|revocation| revocation.refusal)
+    }
+
+    fn renew(&self, lease: &Lease, policy: &Policy) -> Result<(), Revocation> {
+        self.confirm_identity()?;
+        lease.renew(policy, &self.tenant, &self.shared.outbound)
     }
 
     /// Starts the record of one tunnel, request or refusal.
     pub(crate) fn visit(&self, client: Client, protocol: Protocol) -> Visit {
-        Visit::new(self.shared.audit.clone(), client, protocol)
+        let mut visit = Visit::new(self.shared.audit.clone(), client, protocol);
+        visit.set_identity(self.tenant.name().cloned());
+        visit
     }
 }

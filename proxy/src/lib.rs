@@ -9,7 +9,10 @@
 
 // Accepting clients, and choosing the protocol that serves each.
 mod dispatch;
+mod entrance;
 mod listen;
+mod listener_tls;
+mod newcomer;
 mod proxy;
 
 // The protocols.
@@ -27,9 +30,14 @@ mod dialled;
 mod gate;
 mod lease;
 
+// Which client a connection is.
+mod identity;
+mod tenants;
+
 // What one client has: `tenant` and its parts.
 mod approval;
 mod credential;
+mod seats;
 mod secrets;
 mod sessions;
 mod tenant;
@@ -45,6 +53,7 @@ mod shared;
 
 // Building blocks.
 mod audit;
+mod balancer;
 mod closer;
 mod departure;
 mod hello;
@@ -65,7 +74,9 @@ pub use authority::{Authority, AuthorityError};
 pub use credential::{Credential, CredentialError};
 pub use dns::{NAMESERVER, STAND_IN_RANGE};
 pub use http::{Exchange, Hook, OriginReply};
+pub use identity::{CertificateName, Clients, ClientsError, Marks, NamedClient, Password};
 pub use listen::{Listener, Role};
+pub use listener_tls::{ListenerTls, ListenerTlsError};
 pub use outgate_matcher as matcher;
 pub use package::{Cause, HeldBack, Package};
 pub use parent::{Parent, ParentError, Parents};
@@ -76,7 +87,9 @@ pub use relay::relay;
 /// The parsers of outside bytes, for the fuzz targets. Not a stable interface.
 #[doc(hidden)]
 pub mod parsers {
+    pub use crate::balancer::{Header, parse_header};
     pub use crate::dns::answer as dns_answer;
     pub use crate::hello::{Sniff, Sniffer};
-    pub use crate::socks::{Parsed, parse_greeting, parse_request};
+    pub use crate::identity::{CertificateNames, Login};
+    pub use crate::socks::{Parsed, parse_greeting, parse_login, parse_request};
 }

@@ -13,17 +13,19 @@ use tokio::io::Interest;
 use tokio::net::TcpStream;
 
 use crate::dns::DnsStub;
+use crate::entrance::Entrance;
 use crate::gate::Gate;
 use crate::socket::{self, ACCEPT_BACKOFF, Accepted, BACKLOG};
-use crate::{Client, Refusal, closer, dispatch, unix_client};
+use crate::tenant::Arrival;
+use crate::{Client, ListenerTls, Refusal, closer, dispatch, unix_client};
 
 /// A listening socket, and what its clients expect.
 #[derive(Debug)]
 pub struct Listener {
     socket: Socket,
     role: Role,
-    /// The ranges that clients may come from, besides loopback. `None` allows all.
-    clients: Option<Vec<IpNet>>,
+    name: Option<Arc<str>>,
+    entrance: Entrance,
 }
 
 /// What a client expects.
@@ -65,7 +67,29 @@ impl Listener {
     /// Refuses clients that are neither on loopback nor in `ranges`.
     #[must_use]
     pub fn only_from(mut self, ranges: Vec<IpNet>) -> Self {
-        self.clients = Some(ranges);
+        self.entrance.clients = Some(ranges);
+        self
+    }
+
+    /// Gives the listener a name, by which [`Marks`](crate::Marks) can tell its clients.
+    #[must_use]
+    pub fn named(mut self, name: &str) -> Self {
+        self.name = Some(name.into());
+        self
+    }
+
+    /// Makes a [`Listener::tcp`] serve the proxy over TLS.
+    #[must_use]
+    pub fn with_tls(mut self, tls: ListenerTls) -> Self {
+        self.entrance.tls = Some(tls);
+        self
+    }
+
+    /// Makes a [`Listener::tcp`] take each peer in `ranges` for a load balancer, which must start
+    /// with a header of the PROXY protocol. The address in it then counts as the client's.
+    #[must_use]
+    pub fn behind_balancers(mut self, ranges: Vec<IpNet>) -> Self {
+        self.entrance.balancers = ranges;
         self
     }
 
@@ -73,7 +97,8 @@ impl Listener {
         Self {
             socket,
             role,
-            clients: None,
+            name: None,
+            entrance: Entrance::default(),
         }
     }
 
@@ -87,11 +112,16 @@ impl Listener {
         // tokio only reports when the socket is ready, which works the same for any kind of socket.
         let watched = TcpStream::from_std(self.socket.into())?;
         let listener = SockRef::from(&watched);
+        let own_gate = gate.on_listener(self.name);
+        let entrance = Arc::new(self.entrance);
         let serve = |accepted: Accepted| {
-            if is_welcome(accepted.peer, self.clients.as_deref()) {
+            let client = client_of(&accepted);
+            if matches!(self.role, Role::Proxy) {
+                dispatch::listeners_client(&own_gate, &entrance, accepted.socket, client);
+            } else if entrance.welcomes(client) {
                 self.role.serve(gate, dns, accepted);
             } else {
-                self.role.refuse(gate, accepted, Refusal::ClientAddress);
+                dispatch::reset(gate, accepted.socket, client, Refusal::ClientAddress);
             }
         };
 
@@ -154,17 +184,8 @@ impl Role {
             Self::CapturedFor(address) => {
                 dispatch::captured_client(gate, dns, socket, client, *address);
             }
-            Self::Forward(target) => dispatch::forwarded_client(gate, socket, client, target),
-        }
-    }
-
-    fn refuse(&self, gate: &Arc<Gate>, accepted: Accepted, refusal: Refusal) {
-        let client = client_of(&accepted);
-        let socket = accepted.socket;
-        match self {
-            Self::Proxy => dispatch::turn_away(gate, socket, client, refusal),
-            Self::Captured | Self::CapturedFor(_) | Self::Forward(_) => {
-                dispatch::reset(gate, socket, client, refusal);
+            Self::Forward(target) => {
+                dispatch::raw_client(gate, socket, client, target.clone(), Arrival::Forwarded);
             }
         }
     }
@@ -172,14 +193,4 @@ impl Role {
 
 fn client_of(accepted: &Accepted) -> Client {
     accepted.peer.map_or(Client::Unix, Client::Address)
-}
-
-fn is_welcome(peer: Option<SocketAddr>, ranges: Option<&[IpNet]>) -> bool {
-    let Some(peer) = peer else {
-        return true;
-    };
-    let Some(ranges) = ranges else {
-        return true;
-    };
-    peer.ip().is_loopback() || ranges.iter().any(|range| range.contains(&peer.ip()))
 }

@@ -14,8 +14,9 @@ use crate::outbound::{MustPass, Outbound};
 use crate::relay::{self, Transfer};
 use crate::shared::Shared;
 use crate::tenant::Tenant;
+use crate::tenants::Tenants;
 use crate::tls::{MoreRoots, OriginTls};
-use crate::{Approver, Audit, Authority, Credential, Listener, Parents, Record, Refusal};
+use crate::{Approver, Audit, Authority, Clients, Credential, Listener, Parents, Record, Refusal};
 
 /// How many client connections may be open at once, unless the builder says otherwise.
 pub const DEFAULT_MAX_CONNECTIONS: usize = 10_000;
@@ -99,8 +100,20 @@ impl Proxy {
     }
 
     /// Swaps the policy in one step, and closes the connections that the new one would refuse.
+    /// Named clients keep their own policies.
     pub fn set_policy(&self, policy: Policy) {
         self.gate.tenant.set_policy(policy);
+    }
+
+    /// Swaps the named clients and every policy in one step. It closes the connections that their
+    /// new policy would refuse, and those that are now another client's.
+    pub fn set_clients(&self, clients: Clients) {
+        self.gate.tenants.replace(clients);
+    }
+
+    /// Each named client, and how many connections it has open.
+    pub fn open_by_client(&self) -> Vec<(Arc<str>, usize)> {
+        self.gate.tenants.open_connections()
     }
 
     /// Makes a port of this machine unreachable through the proxy, whatever the policy says.
@@ -194,10 +207,9 @@ impl Builder {
             authority: self.authority,
             transfer: self.transfer,
         };
-        let gate = Arc::new(Gate {
-            shared: Arc::new(shared),
-            tenant: Tenant::new(self.policy, self.approvals, self.credentials),
-        });
+        let unnamed = Tenant::new(self.policy, self.approvals, self.credentials);
+        let tenants = Arc::new(Tenants::new(unnamed));
+        let gate = Arc::new(Gate::unnamed(Arc::new(shared), tenants));
         let dns = Arc::new(DnsStub::new(gate.clone()));
         Proxy { gate, dns }
     }

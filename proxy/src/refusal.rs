@@ -38,6 +38,10 @@ pub enum Refusal {
     Package(Box<Cause>),
     /// Something failed. This is not the policy's doing.
     Failed(Fault, Option<Box<str>>),
+    /// The client's login is wrong.
+    Login,
+    /// It is not clear which client this is.
+    Identity(&'static str),
 }
 
 /// What failed.
@@ -60,6 +64,7 @@ pub enum Fault {
     Loop,
     Tls,
     Origin,
+    ClientBusy,
 }
 
 impl Fault {
@@ -81,6 +86,7 @@ impl Fault {
             Self::Loop => "loop",
             Self::Tls => "tls-failed",
             Self::Origin => "origin-failed",
+            Self::ClientBusy => "client-limit",
         }
     }
 
@@ -102,6 +108,7 @@ impl Fault {
             Self::Loop => "the parent proxy leads back to this proxy",
             Self::Tls => "TLS failed",
             Self::Origin => "the host gave no valid answer",
+            Self::ClientBusy => "this client is at its own connection limit",
         }
     }
 
@@ -173,6 +180,17 @@ impl Refusal {
             Self::Credential(_) => "credential",
             Self::Package(cause) => cause.code,
             Self::Failed(fault, _) => fault.code(),
+            Self::Login => "bad-login",
+            Self::Identity(_) => "identity",
+        }
+    }
+
+    /// Whether the target only lacks a rule that allows it, which another client may have.
+    pub(crate) fn lacks_a_rule(&self) -> bool {
+        match self {
+            Self::Policy { reason, .. } => matches!(reason, Reason::Unlisted | Reason::Internal),
+            Self::Declined => true,
+            _ => false,
         }
     }
 
@@ -232,7 +250,8 @@ impl fmt::Display for Refusal {
             Self::UnreadableHello => {
                 f.write_str("the TLS hello is malformed, too large or too slow")
             }
-            Self::Inspection(why) | Self::Credential(why) => f.write_str(why),
+            Self::Login => f.write_str("the user or the password for the proxy is wrong"),
+            Self::Inspection(why) | Self::Credential(why) | Self::Identity(why) => f.write_str(why),
             Self::Package(cause) => f.write_str(&cause.phrase),
             Self::Failed(fault, None) => f.write_str(fault.phrase()),
             Self::Failed(fault, Some(detail)) => write!(f, "{}: {detail}", fault.phrase()),

@@ -1,6 +1,6 @@
 //! The HTTP reply that tells a client why it was refused.
 
-use hyper::header::{CONTENT_TYPE, HeaderValue, X_CONTENT_TYPE_OPTIONS};
+use hyper::header::{CONTENT_TYPE, HeaderValue, PROXY_AUTHENTICATE, X_CONTENT_TYPE_OPTIONS};
 use hyper::{Response, StatusCode};
 use outgate_matcher::Reason;
 
@@ -9,6 +9,9 @@ use crate::{Fault, Record, Refusal};
 
 const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
 const ERROR_FIELD: &str = "x-proxy-error";
+const LOGIN_REQUIRED: StatusCode = StatusCode::PROXY_AUTHENTICATION_REQUIRED;
+/// Every reply with that status carries this.
+const CHALLENGE: &str = r#"Basic realm="outgate", charset="UTF-8""#;
 
 pub(crate) struct Reply {
     status: StatusCode,
@@ -19,11 +22,16 @@ pub(crate) struct Reply {
 
 /// Writes the visit's record, and returns the reply for its client.
 pub(crate) fn refuse(mut visit: Visit, refusal: Refusal) -> Reply {
-    let reply = Reply {
+    let mut reply = Reply {
         status: status(&refusal),
         error: error_field(&refusal),
         body: explain(visit.record(), &refusal),
     };
+    if visit.may_challenge() && refusal.lacks_a_rule() {
+        reply.status = LOGIN_REQUIRED;
+        let advice = "If you have a login for this proxy, other rules apply once you use it.\n";
+        reply.body.push_str(advice);
+    }
     visit.refuse(refusal);
     reply
 }
@@ -39,6 +47,9 @@ impl Reply {
         if let Some(error) = self.error {
             headers.insert(ERROR_FIELD, HeaderValue::from_static(error));
         }
+        if self.status == LOGIN_REQUIRED {
+            headers.insert(PROXY_AUTHENTICATE, HeaderValue::from_static(CHALLENGE));
+        }
         response
     }
 
@@ -53,10 +64,15 @@ impl Reply {
             Some(error) => format!("{ERROR_FIELD}: {error}\r\n"),
             None => String::new(),
         };
+        let mut challenge_line = String::new();
+        if *status == LOGIN_REQUIRED {
+            challenge_line = format!("{PROXY_AUTHENTICATE}: {CHALLENGE}\r\n");
+        }
         let length = body.len();
         let reply = format!(
             "HTTP/1.1 {status}\r\n\
              {error_line}\
+             {challenge_line}\
              content-type: {PLAIN_TEXT}\r\n\
              content-length: {length}\r\n\
              connection: close\r\n\
@@ -68,14 +84,16 @@ impl Reply {
 }
 
 fn status(refusal: &Refusal) -> StatusCode {
-    let Refusal::Failed(fault, _) = refusal else {
-        return StatusCode::FORBIDDEN;
+    let fault = match refusal {
+        Refusal::Failed(fault, _) => fault,
+        Refusal::Login => return LOGIN_REQUIRED,
+        _ => return StatusCode::FORBIDDEN,
     };
     match fault {
         Fault::BadRequest | Fault::Abandoned => StatusCode::BAD_REQUEST,
         Fault::HeadTooLarge => StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
         Fault::HeadTimeout => StatusCode::REQUEST_TIMEOUT,
-        Fault::Busy => StatusCode::SERVICE_UNAVAILABLE,
+        Fault::Busy | Fault::ClientBusy => StatusCode::SERVICE_UNAVAILABLE,
         Fault::LookupTimeout | Fault::DialTimeout => StatusCode::GATEWAY_TIMEOUT,
         Fault::Loop => StatusCode::LOOP_DETECTED,
         Fault::NoSuchName
@@ -101,6 +119,7 @@ fn error_field(refusal: &Refusal) -> Option<&'static str> {
         }
         Refusal::Inspection(_) | Refusal::Credential(_) => "blocked-by-method-policy",
         Refusal::Package(_) => "blocked-by-package-policy",
+        Refusal::Login | Refusal::Identity(_) => "blocked-by-identity",
         Refusal::OwnPort => "blocked-by-address-guard",
         Refusal::Failed(..) => return None,
     };

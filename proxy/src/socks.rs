@@ -1,4 +1,4 @@
-//! SOCKS5 CONNECT (RFC 1928).
+//! SOCKS5 CONNECT (RFC 1928), with or without a login (RFC 1929).
 
 use std::fmt::Display;
 use std::io;
@@ -7,17 +7,23 @@ use std::net::IpAddr;
 use outgate_matcher::{Host, HostError, Target};
 use tokio::io::AsyncWriteExt;
 
+use crate::gate::Gate;
+use crate::identity::Login;
 use crate::parent::Hops;
 pub(crate) use crate::socks_codes::VERSION;
 use crate::socks_codes::{
-    CONNECT, CONNECTION_REFUSED, GENERAL_FAILURE, GRANTED, HOST_UNREACHABLE, IPV4, IPV6, LOOP_PORT,
-    NAME, NO_AUTHENTICATION, NO_METHOD, NOT_ALLOWED, UNSUPPORTED_ADDRESS, UNSUPPORTED_COMMAND,
+    CONNECT, CONNECTION_REFUSED, GENERAL_FAILURE, GRANTED, HOST_UNREACHABLE, IPV4, IPV6,
+    LOGIN_VERSION, LOOP_PORT, NAME, NO_AUTHENTICATION, NO_METHOD, NOT_ALLOWED, PASSWORD,
+    UNSUPPORTED_ADDRESS, UNSUPPORTED_COMMAND,
 };
 use crate::stream::Stream;
 use crate::visit::Visit;
 use crate::{Fault, Refusal};
 
 pub(crate) const SUCCEEDED: [u8; 10] = reply(GRANTED);
+const LOGIN_GRANTED: [u8; 2] = [LOGIN_VERSION, GRANTED];
+const LOGIN_REFUSED: [u8; 2] = [LOGIN_VERSION, GENERAL_FAILURE];
+const NO_COMMON_METHOD: &str = "SOCKS authentication is not supported";
 
 /// The outcome of parsing the start of some bytes.
 #[derive(Debug, PartialEq, Eq)]
@@ -37,18 +43,36 @@ pub(crate) struct Rejection {
     pub(crate) reply: Vec<u8>,
 }
 
+/// What a client's list of authentication methods says.
+struct Greeting {
+    offers_no_login: bool,
+    offers_login: bool,
+    hops: Hops,
+}
+
 /// A host, which may be invalid, and the bytes that follow it.
 type HostAndRest<'a> = (Result<Host, HostError>, &'a [u8]);
 
-/// Reads the greeting and the request.
+/// Reads the greeting, any login, and the request. `checker` is the client's gate, if a login
+/// counts there. One that it accepts is put in `login`.
 pub(crate) async fn handshake(
     stream: &mut Stream,
+    checker: Option<&Gate>,
+    login: &mut Option<Login>,
 ) -> io::Result<Result<(Target, Hops), Rejection>> {
-    let hops = match read(stream, parse_greeting_with_hops).await? {
-        Ok(hops) => hops,
+    let greeting = match read(stream, parse_methods).await? {
+        Ok(greeting) => greeting,
         Err((method, why)) => return Ok(Err(Rejection::new(&[VERSION, method], why))),
     };
-    stream.write_all(&[VERSION, NO_AUTHENTICATION]).await?;
+    match checker {
+        Some(gate) if greeting.offers_login => match log_in(stream, gate).await? {
+            Ok(accepted) => *login = Some(accepted),
+            Err(rejection) => return Ok(Err(rejection)),
+        },
+        _ if greeting.offers_no_login => send(stream, [VERSION, NO_AUTHENTICATION]).await?,
+        _ => return Ok(Err(Rejection::new(&[VERSION, NO_METHOD], NO_COMMON_METHOD))),
+    }
+    let hops = greeting.hops;
     let outcome = match read(stream, parse_request).await? {
         Ok(Ok(target)) => Ok((target, hops)),
         Ok(Err(error)) => Err(Rejection::new(&reply(NOT_ALLOWED), error)),
@@ -57,14 +81,36 @@ pub(crate) async fn handshake(
     Ok(outcome)
 }
 
+async fn log_in(stream: &mut Stream, gate: &Gate) -> io::Result<Result<Login, Rejection>> {
+    send(stream, [VERSION, PASSWORD]).await?;
+    let login = match read(stream, parse_login).await? {
+        Ok(login) => login,
+        Err((_, why)) => return Ok(Err(Rejection::new(&LOGIN_REFUSED, why))),
+    };
+    if !gate.accepts(&login) {
+        return Ok(Err(Rejection {
+            refusal: Refusal::Login,
+            reply: LOGIN_REFUSED.to_vec(),
+        }));
+    }
+    send(stream, LOGIN_GRANTED).await?;
+    Ok(Ok(login))
+}
+
+async fn send(stream: &mut Stream, message: [u8; 2]) -> io::Result<()> {
+    stream.write_all(&message).await?;
+    stream.flush().await
+}
+
 /// Writes the visit's record, and returns the reply to the refused request.
 pub(crate) fn refuse(mut visit: Visit, refusal: Refusal) -> [u8; 10] {
     let reply = match refusal {
         Refusal::Failed(Fault::Loop, _) => reply_with_port(GENERAL_FAILURE, LOOP_PORT),
         Refusal::Failed(Fault::ConnectionRefused, _) => reply(CONNECTION_REFUSED),
-        Refusal::Failed(Fault::Busy | Fault::Parent | Fault::HeadTimeout, _) => {
-            reply(GENERAL_FAILURE)
-        }
+        Refusal::Failed(
+            Fault::Busy | Fault::ClientBusy | Fault::Parent | Fault::HeadTimeout,
+            _,
+        ) => reply(GENERAL_FAILURE),
         Refusal::Failed(..) => reply(HOST_UNREACHABLE),
         _ => reply(NOT_ALLOWED),
     };
@@ -92,26 +138,44 @@ async fn read<T>(
     }
 }
 
-/// Parses the list of authentication methods.
+/// Parses the list of authentication methods, as where no login counts.
 pub fn parse_greeting(bytes: &[u8]) -> Parsed<()> {
-    match parse_greeting_with_hops(bytes) {
+    match parse_methods(bytes) {
         Parsed::NeedMore => Parsed::NeedMore,
-        Parsed::Whole(_, length) => Parsed::Whole((), length),
-        Parsed::Refused(code, why) => Parsed::Refused(code, why),
+        Parsed::Whole(greeting, length) if greeting.offers_no_login => Parsed::Whole((), length),
+        Parsed::Whole(..) | Parsed::Refused(..) => Parsed::Refused(NO_METHOD, NO_COMMON_METHOD),
     }
 }
 
-fn parse_greeting_with_hops(bytes: &[u8]) -> Parsed<Hops> {
-    let [_version, count, rest @ ..] = bytes else {
+fn parse_methods(bytes: &[u8]) -> Parsed<Greeting> {
+    let [_version, rest @ ..] = bytes else {
         return Parsed::NeedMore;
     };
-    let Some((methods, rest)) = rest.split_at_checked(usize::from(*count)) else {
+    let Some((methods, rest)) = split_counted(rest) else {
         return Parsed::NeedMore;
     };
-    if !methods.contains(&NO_AUTHENTICATION) {
-        return Parsed::Refused(NO_METHOD, "SOCKS authentication is not supported");
-    }
-    Parsed::Whole(Hops::from_socks_methods(methods), bytes.len() - rest.len())
+    let greeting = Greeting {
+        offers_no_login: methods.contains(&NO_AUTHENTICATION),
+        offers_login: methods.contains(&PASSWORD),
+        hops: Hops::from_socks_methods(methods),
+    };
+    Parsed::Whole(greeting, bytes.len() - rest.len())
+}
+
+/// Parses the login: a version, a user and a password.
+pub fn parse_login(bytes: &[u8]) -> Parsed<Login> {
+    let rest = match bytes {
+        [] => return Parsed::NeedMore,
+        [LOGIN_VERSION, rest @ ..] => rest,
+        _ => return Parsed::Refused(GENERAL_FAILURE, "not a SOCKS5 login"),
+    };
+    let Some((user, rest)) = split_counted(rest) else {
+        return Parsed::NeedMore;
+    };
+    let Some((password, rest)) = split_counted(rest) else {
+        return Parsed::NeedMore;
+    };
+    Parsed::Whole(Login::new(user, password), bytes.len() - rest.len())
 }
 
 /// Parses the request: a version, a command, a reserved byte, an address and a port.
@@ -152,13 +216,18 @@ where
 }
 
 fn split_name(bytes: &[u8]) -> Option<HostAndRest<'_>> {
-    let (length, rest) = bytes.split_first()?;
-    let (name, rest) = rest.split_at_checked(usize::from(*length))?;
+    let (name, rest) = split_counted(bytes)?;
     let host = match str::from_utf8(name) {
         Ok(name) => name.parse(),
         Err(_) => Err(HostError::Idna),
     };
     Some((host, rest))
+}
+
+/// Splits off a field whose first byte gives the length of the rest.
+fn split_counted(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
+    let (length, rest) = bytes.split_first()?;
+    rest.split_at_checked(usize::from(*length))
 }
 
 /// The bound address is left empty, because it would tell the client about the machine's network.

@@ -36,6 +36,8 @@ pub(crate) struct Stream {
     pub(crate) unread: BytesMut,
     io: Io,
     is_under_tls: bool,
+    /// Its TLS only carries a client to the proxy, and says nothing about what the client wants.
+    is_to_listener: bool,
 }
 
 enum Io {
@@ -126,11 +128,20 @@ impl Stream {
         Self::over(Io::Tls(Box::new(Secured { tls, failure: None })))
     }
 
+    /// The stream of a client of a TLS listener. Its transport is that of any other client.
+    pub(crate) fn tls_to_listener(tls: impl Into<TlsStream<Self>>) -> Self {
+        Self {
+            is_to_listener: true,
+            ..Self::tls(tls)
+        }
+    }
+
     fn over(io: Io) -> Self {
         Self {
             unread: BytesMut::new(),
             io,
             is_under_tls: false,
+            is_to_listener: false,
         }
     }
 
@@ -146,6 +157,7 @@ impl Stream {
     pub(crate) fn transport(&self) -> Transport {
         match self.io {
             Io::Tcp(_) | Io::Unix(_) => Transport::Cleartext,
+            Io::Tls(_) if self.is_to_listener => Transport::Cleartext,
             Io::Tls(_) => Transport::Tls,
         }
     }

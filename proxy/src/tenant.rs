@@ -1,4 +1,4 @@
-//! What one client has: its policy, its approver and its credentials.
+//! What one client has: its policy, its approver, its credentials and its limit.
 
 use std::sync::Arc;
 
@@ -7,12 +7,16 @@ use tokio::sync::watch;
 
 use crate::approval::{Approval, Approvals};
 use crate::credential::Broker;
+use crate::seats::Seats;
 use crate::sessions::Sessions;
 use crate::visit::Visit;
 use crate::{Credential, Grant, Refusal};
 
 /// The state that must never cross between clients that have different policies.
 pub(crate) struct Tenant {
+    /// One tenant serves all the clients that have no name.
+    name: Option<Arc<str>>,
+    seats: Arc<Seats>,
     policy: watch::Sender<PolicyVersion>,
     approvals: Option<Approvals>,
     broker: Broker,
@@ -51,14 +55,37 @@ impl Tenant {
         approvals: Option<Approvals>,
         credentials: Vec<Credential>,
     ) -> Self {
+        Self::of(None, Arc::new(policy), approvals, Broker::new(credentials))
+    }
+
+    /// The tenant of a named client. It has this one's approver and credentials, and `more`.
+    pub(crate) fn for_client(
+        &self,
+        name: Arc<str>,
+        policy: Arc<Policy>,
+        more: &[Arc<Credential>],
+    ) -> Self {
+        let approvals = self.approvals.as_ref();
+        let approvals = approvals.map(|approvals| approvals.for_client(name.clone()));
+        Self::of(Some(name), policy, approvals, self.broker.with(more))
+    }
+
+    fn of(
+        name: Option<Arc<str>>,
+        policy: Arc<Policy>,
+        approvals: Option<Approvals>,
+        broker: Broker,
+    ) -> Self {
         let first = PolicyVersion {
-            policy: Arc::new(policy),
+            policy,
             generation: 0,
         };
         Self {
+            name,
+            seats: Arc::new(Seats::unlimited()),
             policy: watch::Sender::new(first),
             approvals,
-            broker: Broker::new(credentials),
+            broker,
             sessions: Sessions::default(),
         }
     }
@@ -110,6 +137,14 @@ impl Tenant {
         self.broker.has_credential_for(permit.target()) && !permit.opts_out()
     }
 
+    pub(crate) fn name(&self) -> Option<&Arc<str>> {
+        self.name.as_ref()
+    }
+
+    pub(crate) fn seats(&self) -> &Arc<Seats> {
+        &self.seats
+    }
+
     pub(crate) fn broker(&self) -> &Broker {
         &self.broker
     }
@@ -147,8 +182,8 @@ impl Tenant {
         }
     }
 
-    pub(crate) fn set_policy(&self, policy: Policy) {
-        let policy = Arc::new(policy);
+    pub(crate) fn set_policy(&self, policy: impl Into<Arc<Policy>>) {
+        let policy = policy.into();
         if let Some(approvals) = &self.approvals {
             approvals.forget_until_reload();
         }

@@ -21,6 +21,8 @@ struct Draft {
     /// `None` once the visit is discarded.
     audit: Option<Arc<dyn Audit>>,
     started: Instant,
+    /// Whether a refusal that a login could lift should ask for one.
+    may_challenge: bool,
     /// The bytes of a request's body, which another task sends and counts.
     uploaded: Option<Arc<AtomicU64>>,
 }
@@ -29,6 +31,7 @@ impl Visit {
     pub(crate) fn new(audit: Arc<dyn Audit>, client: Client, protocol: Protocol) -> Self {
         let record = Record {
             client,
+            identity: None,
             protocol,
             host: None,
             port: None,
@@ -46,12 +49,25 @@ impl Visit {
             record,
             audit: Some(audit),
             started: Instant::now(),
+            may_challenge: false,
             uploaded: None,
         }))
     }
 
     pub(crate) fn record(&self) -> &Record {
         &self.0.record
+    }
+
+    pub(crate) fn set_identity(&mut self, name: Option<Arc<str>>) {
+        self.0.record.identity = name;
+    }
+
+    pub(crate) fn allow_challenge(&mut self) {
+        self.0.may_challenge = true;
+    }
+
+    pub(crate) fn may_challenge(&self) -> bool {
+        self.0.may_challenge
     }
 
     pub(crate) fn aim_at(&mut self, target: &Target) {

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::fmt::Display;
+use std::sync::Arc;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD_NO_PAD;
@@ -29,7 +30,7 @@ const NOT_OVER_TLS: Refusal = Refusal::Credential("a credential is sent only ove
 
 /// One tenant's credentials.
 pub(crate) struct Broker {
-    credentials: Vec<Credential>,
+    credentials: Vec<Arc<Credential>>,
     /// The warnings that have been given: each one's kind, placeholder and host.
     warned: Mutex<HashSet<(Warning, String, Host)>>,
 }
@@ -51,7 +52,15 @@ struct Offer<'a> {
 impl Broker {
     pub(crate) fn new(credentials: Vec<Credential>) -> Self {
         Self {
-            credentials,
+            credentials: credentials.into_iter().map(Arc::new).collect(),
+            warned: Mutex::default(),
+        }
+    }
+
+    /// Another broker, which has these credentials and `more`.
+    pub(crate) fn with(&self, more: &[Arc<Credential>]) -> Self {
+        Self {
+            credentials: [&self.credentials, more].concat(),
             warned: Mutex::default(),
         }
     }
@@ -112,6 +121,7 @@ impl Broker {
     fn applying_to(&self, target: &Target) -> impl Iterator<Item = &Credential> {
         self.credentials
             .iter()
+            .map(Arc::as_ref)
             .filter(|credential| credential.applies_to(target))
     }
 

@@ -26,6 +26,7 @@ use super::upload::Upload;
 use super::{fields, forward, lfs, target};
 use crate::dialled::Dialled;
 use crate::gate::Gate;
+use crate::identity::Login;
 use crate::lease::Lease;
 use crate::parent::Hops;
 use crate::secrets::Secrets;
@@ -37,7 +38,8 @@ use crate::{Client, Fault, Protocol, Refusal, reply};
 
 /// What the requests of one client connection share.
 pub(super) struct Handler {
-    gate: Arc<Gate>,
+    /// It is replaced between two requests to the proxy, if their logins differ.
+    gate: Mutex<Arc<Gate>>,
     client: Client,
     /// How the client sends its requests.
     transport: Transport,
@@ -70,7 +72,7 @@ impl Handler {
     ) -> Self {
         let lease = inspected.as_ref().map(|dialled| &dialled.lease);
         Self {
-            gate,
+            gate: Mutex::new(gate),
             client,
             transport,
             arrival: lease.map_or(Arrival::Requested, Lease::arrival),
@@ -88,6 +90,12 @@ impl Handler {
         request: Request<Incoming>,
         interim: Option<&Interim>,
     ) -> Response<Content> {
+        if let Err(refusal) = self.identify(request.headers()) {
+            let mut response = refuse(self.visit(), refusal);
+            let close = HeaderValue::from_static("close");
+            response.headers_mut().insert(CONNECTION, close);
+            return response;
+        }
         if request.method() == Method::CONNECT && !self.is_inside_tunnel() {
             // This is rare, and the box keeps its future out of every other request's.
             return Box::pin(self.connect(request)).await;
@@ -103,6 +111,21 @@ impl Handler {
             return Box::pin(pass_back_concealed(answer, &self.allowance, visit)).await;
         }
         self.pass_back(answer, visit)
+    }
+
+    /// Settles whose request this is. Inside a tunnel, it can only be the tunnel's client's.
+    fn identify(&self, headers: &HeaderMap) -> Result<(), Refusal> {
+        let gate = self.gate();
+        if self.is_inside_tunnel() {
+            return gate.confirm_identity();
+        }
+        let field = headers.get(Login::FIELD);
+        let login = field.map(|value| Login::from_field(value.as_bytes()));
+        if let Some(other) = gate.for_request(login)? {
+            self.pool.clear();
+            *self.gate.lock() = Arc::new(other);
+        }
+        Ok(())
     }
 
     async fn pass_on(
@@ -125,11 +148,12 @@ impl Handler {
         visit.aim_at(&target);
         let wishes = fields::strip_request(&mut head, &body)?;
 
-        let tenant = &self.gate.tenant;
+        let gate = self.gate();
+        let tenant = &gate.tenant;
         let version = tenant.current_policy();
         let clearance = tenant.judge(&version, &target, self.arrival, visit).await?;
         let route = Route {
-            gate: &self.gate,
+            gate: &gate,
             clearance,
             transport,
             path,
@@ -194,7 +218,7 @@ impl Handler {
             });
             return response.map(|_| Content::empty());
         }
-        if self.gate.shared.capacity.is_draining() {
+        if self.gate().shared.capacity.is_draining() {
             let close = HeaderValue::from_static("close");
             response.headers_mut().insert(CONNECTION, close);
         }
@@ -211,15 +235,14 @@ impl Handler {
 
     /// Answers a CONNECT that follows other requests on the same connection.
     async fn connect(&self, request: Request<Incoming>) -> Response<Content> {
-        let mut visit = self.gate.visit(self.client, Protocol::Connect);
+        let gate = self.gate();
+        let mut visit = gate.visit_to_proxy(self.client, Protocol::Connect);
         let hops = Hops::from_headers(request.headers());
         let target = match request.uri().to_string().parse() {
             Ok(target) => target,
             Err(error) => return refuse(visit, Fault::BadRequest.because(error)),
         };
-        let opening = self
-            .gate
-            .open(&target, Arrival::Requested, hops, &mut visit);
+        let opening = gate.open(&target, Arrival::Requested, hops, &mut visit);
         let tunnel = match opening.await {
             Ok(upstream) => Tunnel::new(upstream, visit),
             Err(refusal) => return refuse(visit, refusal),
@@ -240,11 +263,18 @@ impl Handler {
 
     /// Starts the record of one request.
     pub(super) fn visit(&self) -> Visit {
-        let mut visit = self.gate.visit(self.client, self.transport.protocol());
-        if let Some(target) = &self.tunnel_target {
-            visit.aim_at(target);
-        }
+        let gate = self.gate();
+        let protocol = self.transport.protocol();
+        let Some(target) = &self.tunnel_target else {
+            return gate.visit_to_proxy(self.client, protocol);
+        };
+        let mut visit = gate.visit(self.client, protocol);
+        visit.aim_at(target);
         visit
+    }
+
+    pub(super) fn gate(&self) -> Arc<Gate> {
+        self.gate.lock().clone()
     }
 
     pub(super) fn is_inside_tunnel(&self) -> bool {

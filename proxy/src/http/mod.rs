@@ -69,7 +69,7 @@ const INVALID_HTTP: Refusal =
     Refusal::Inspection("its requests are limited, and this is not valid HTTP");
 
 /// Serves requests until the connection ends or turns into a tunnel. In the second case, it returns
-/// the client's stream and the tunnel.
+/// the gate of the request that asked for it, the client's stream and the tunnel.
 ///
 /// Inside an inspected tunnel, `inspected` is the connection that was dialled for it.
 pub(crate) async fn serve(
@@ -77,7 +77,7 @@ pub(crate) async fn serve(
     stream: Stream,
     client: Client,
     inspected: Option<Dialled>,
-) -> Option<(Stream, Tunnel)> {
+) -> Option<(Arc<Gate>, Stream, Tunnel)> {
     let handler = Handler::new(gate.clone(), client, stream.transport(), inspected);
     if stream.is_h2() {
         // The box keeps HTTP/2's large future out of every HTTP/1 connection.
@@ -86,7 +86,7 @@ pub(crate) async fn serve(
     }
     let stream = serve_http1(gate, stream, &handler).await?;
     match handler.take_next_protocol() {
-        Some(NextProtocol::Connect(tunnel)) => Some((stream, tunnel)),
+        Some(NextProtocol::Connect(tunnel)) => Some((handler.gate(), stream, tunnel)),
         Some(NextProtocol::Upgrade {
             origin,
             lease,
@@ -96,7 +96,11 @@ pub(crate) async fn serve(
                 stream.reset_on_close();
                 return None;
             };
-            Some((stream, Tunnel::upgraded(origin, lease, visit)))
+            Some((
+                handler.gate(),
+                stream,
+                Tunnel::upgraded(origin, lease, visit),
+            ))
         }
         None => {
             // The origin connections need not wait for the client to close.

@@ -207,6 +207,11 @@ impl OriginPool {
         });
     }
 
+    /// Closes the kept connections, because the next request is another tenant's.
+    pub(super) fn clear(&self) {
+        self.shelf.kept.lock().clear();
+    }
+
     /// Gives a connection no more requests. It closes when those under way have ended.
     pub(super) fn retire(&self, link: &Link) {
         let mut kept = self.shelf.kept.lock();

@@ -1,0 +1,114 @@
+//! Gives each connection a gate that leads to its own tenant, and keeps it that way.
+
+use std::sync::Arc;
+
+use super::Gate;
+use crate::identity::{Badge, Login, LoginUse};
+use crate::shared::Shared;
+use crate::tenants::Tenants;
+use crate::visit::Visit;
+use crate::{Client, Fault, Protocol, Refusal};
+
+const REASSIGNED: Refusal =
+    Refusal::Identity("under the new policy, this connection is not the same client's");
+
+impl Gate {
+    /// The gate for connections that cannot be told apart, such as captured ones.
+    pub(crate) fn unnamed(shared: Arc<Shared>, tenants: Arc<Tenants>) -> Self {
+        Self {
+            shared,
+            tenant: tenants.unnamed.clone(),
+            tenants,
+            badge: Badge::default(),
+            logins: LoginUse::Ignored,
+            seat: None,
+        }
+    }
+
+    /// The gate of a connection that has shown nothing but the listener that it came to.
+    pub(crate) fn on_listener(&self, listener: Option<Arc<str>>) -> Self {
+        let mut gate = Self::unnamed(self.shared.clone(), self.tenants.clone());
+        gate.badge.listener = listener;
+        gate
+    }
+
+    pub(crate) fn on_same_listener(&self) -> Self {
+        self.on_listener(self.badge.listener.clone())
+    }
+
+    /// Makes this the gate of whoever shows `badge`, and counts it against that client's limit.
+    pub(crate) fn identify(&mut self, badge: Badge) -> Result<(), Refusal> {
+        let (tenant, logins) = self.tenants.identify(&badge)?;
+        if !Arc::ptr_eq(&tenant, &self.tenant) {
+            self.seat = None;
+            self.tenant = tenant;
+        }
+        self.badge = badge;
+        self.logins = logins;
+        if self.seat.is_none() && self.tenant.name().is_some() {
+            self.seat = Some(self.tenant.seats().take().ok_or(Fault::ClientBusy)?);
+        }
+        Ok(())
+    }
+
+    /// Stops counting the connection against its client's limit.
+    pub(crate) fn leave_seat(&mut self) {
+        self.seat = None;
+    }
+
+    /// Each plain request has a login of its own. If that is another client's, this gives its gate.
+    pub(crate) fn for_request(&self, login: Option<Login>) -> Result<Option<Self>, Refusal> {
+        let badge = self.badge_with(login);
+        let (tenant, logins) = self.tenants.identify(&badge)?;
+        let is_same = Arc::ptr_eq(&tenant, &self.tenant) && logins == self.logins;
+        if is_same && self.confirm_identity().is_ok() {
+            return Ok(None);
+        }
+        let mut gate = self.on_same_listener();
+        gate.identify(badge)?;
+        Ok(Some(gate))
+    }
+
+    /// Fails if the entries have changed so that the connection is no longer this tenant's.
+    pub(crate) fn confirm_identity(&self) -> Result<(), Refusal> {
+        match self.tenants.identify(&self.badge) {
+            Ok((tenant, _)) if Arc::ptr_eq(&tenant, &self.tenant) => Ok(()),
+            _ => Err(REASSIGNED),
+        }
+    }
+
+    pub(crate) fn takes_logins(&self) -> bool {
+        self.logins != LoginUse::Ignored
+    }
+
+    pub(crate) fn accepts(&self, login: &Login) -> bool {
+        let badge = self.badge_with(Some(login.clone()));
+        self.tenants.identify(&badge).is_ok()
+    }
+
+    pub(crate) fn badge(&self) -> &Badge {
+        &self.badge
+    }
+
+    pub(crate) fn badge_with(&self, login: Option<Login>) -> Badge {
+        Badge {
+            login: login.map(Arc::new),
+            ..self.badge.clone()
+        }
+    }
+
+    /// Starts the record of a request to the proxy itself, whose refusal may ask for a login. A
+    /// request inside a tunnel is never asked, because its client takes the reply for the origin's.
+    pub(crate) fn visit_to_proxy(&self, client: Client, protocol: Protocol) -> Visit {
+        let mut visit = self.visit(client, protocol);
+        let may_ask = match self.logins {
+            LoginUse::Ignored | LoginUse::Accepted => false,
+            LoginUse::AskedOfTunnels => protocol == Protocol::Connect,
+            LoginUse::Asked => true,
+        };
+        if may_ask {
+            visit.allow_challenge();
+        }
+        visit
+    }
+}

@@ -1,0 +1,96 @@
+//! Every tenant of a proxy: one for each named client, and one for all other clients.
+
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+
+use crate::Refusal;
+use crate::identity::{Badge, Clients, LoginUse, NamedClient};
+use crate::tenant::Tenant;
+
+pub(crate) struct Tenants {
+    pub(crate) unnamed: Arc<Tenant>,
+    in_force: RwLock<InForce>,
+}
+
+struct InForce {
+    clients: Clients,
+    /// The tenant of each named client, at the same position.
+    tenants: Vec<Arc<Tenant>>,
+}
+
+impl Tenants {
+    pub(crate) fn new(unnamed: Tenant) -> Self {
+        let in_force = InForce {
+            clients: Clients::only_unnamed(unnamed.current_policy().policy),
+            tenants: Vec::new(),
+        };
+        Self {
+            unnamed: Arc::new(unnamed),
+            in_force: RwLock::new(in_force),
+        }
+    }
+
+    /// The tenant of the connection that has shown `badge`.
+    pub(crate) fn identify(&self, badge: &Badge) -> Result<(Arc<Tenant>, LoginUse), Refusal> {
+        let in_force = self.in_force.read();
+        let (position, logins) = in_force.clients.identify(badge)?;
+        let tenant = match position {
+            Some(position) => &in_force.tenants[position],
+            None => &self.unnamed,
+        };
+        Ok((tenant.clone(), logins))
+    }
+
+    /// Every earlier tenant gets a new version of its policy, so that its connections are
+    /// identified and judged again. They wait for the lock, and so see the whole change.
+    pub(crate) fn replace(&self, clients: Clients) {
+        let mut in_force = self.in_force.write();
+        let mut tenants = Vec::new();
+        let mut leftovers: Vec<_> = in_force.tenants.iter().map(Some).collect();
+        for client in &clients.named {
+            let earlier = in_force.position_to_keep(client);
+            let tenant = match earlier.and_then(|position| leftovers[position].take()) {
+                Some(tenant) => {
+                    tenant.set_policy(client.policy.clone());
+                    tenant.clone()
+                }
+                None => {
+                    let name = client.name.clone();
+                    let policy = client.policy.clone();
+                    Arc::new(self.unnamed.for_client(name, policy, &client.credentials))
+                }
+            };
+            tenant.seats().set_limit(client.max_connections);
+            tenants.push(tenant);
+        }
+        for tenant in leftovers.into_iter().flatten() {
+            tenant.set_policy(tenant.current_policy().policy);
+        }
+        self.unnamed.set_policy(clients.unnamed.clone());
+        let earlier = std::mem::replace(&mut *in_force, InForce { clients, tenants });
+        // Freeing long lists takes a while, for which no client need wait.
+        drop(in_force);
+        drop(earlier);
+    }
+
+    /// Each named client, and how many connections it has open.
+    pub(crate) fn open_connections(&self) -> Vec<(Arc<str>, usize)> {
+        let in_force = self.in_force.read();
+        let clients = in_force.clients.named.iter().zip(&in_force.tenants);
+        clients
+            .map(|(client, tenant)| (client.name.clone(), tenant.seats().taken()))
+            .collect()
+    }
+}
+
+impl InForce {
+    /// A client keeps its tenant while it keeps its name and its credentials.
+    fn position_to_keep(&self, client: &NamedClient) -> Option<usize> {
+        let position = self.clients.position_of(&client.name)?;
+        let earlier = self.clients.named[position].credentials.iter();
+        let later = client.credentials.iter();
+        let is_same = earlier.map(Arc::as_ptr).eq(later.map(Arc::as_ptr));
+        is_same.then_some(position)
+    }
+}
