@@ -61,6 +61,16 @@ impl AskProgram {
 
 impl Approver for AskProgram {
     async fn approve(&self, target: Target) -> Answer {
+        self.ask(None, target).await
+    }
+
+    async fn approve_for(&self, client: &str, target: Target) -> Answer {
+        self.ask(Some(client), target).await
+    }
+}
+
+impl AskProgram {
+    async fn ask(&self, client: Option<&str>, target: Target) -> Answer {
         let mut command = tokio::process::Command::new(&self.path);
         command
             .arg(target.to_string())
@@ -73,6 +83,10 @@ impl Approver for AskProgram {
             .stdin(Stdio::null())
             .stdout(io::stderr())
             .kill_on_drop(true);
+        match client {
+            Some(client) => command.env("OUTGATE_CLIENT", client),
+            None => command.env_remove("OUTGATE_CLIENT"),
+        };
         unblock_signals_in(&mut command);
         match command.status().await {
             Ok(status) if status.success() => Answer::UntilReload,

@@ -34,6 +34,8 @@ const PLAIN_TEXT: &str = "\x18\x1b\\\x1b[0m\x1b(B\x0f";
 pub(crate) struct Prompt {
     /// It is locked for as long as a question is open.
     terminal: Arc<Mutex<File>>,
+    /// The named client that the questions are about.
+    client: Option<String>,
     /// Where the answer "always" is written.
     policy_file: Option<PathBuf>,
     /// The command's own terminal, which is cut off from the user's during a question.
@@ -62,6 +64,7 @@ impl Prompt {
         };
         Some(Self {
             terminal: Arc::new(Mutex::new(terminal)),
+            client: None,
             policy_file: file_for_always(settings, context),
             #[cfg(target_os = "linux")]
             commands_terminal: None,
@@ -103,13 +106,17 @@ impl Prompt {
         } else {
             ""
         };
+        let for_whom = match &self.client {
+            Some(client) => format!(" for {client:?}"),
+            None => String::new(),
+        };
         write!(terminal, "{PLAIN_TEXT}")?;
         std::thread::sleep(SETTLE);
         loop {
             termios::tcflush(terminal, QueueSelector::IFlush)?;
             write!(
                 terminal,
-                "\r\noutgate: allow {target}? [o]nce, for this [r]un,{always} or [n]o: "
+                "\r\noutgate: allow {target}{for_whom}? [o]nce, for this [r]un,{always} or [n]o: "
             )?;
             let Some(line) = read_line(terminal, question)? else {
                 write!(terminal, "no answer, so no\r\n")?;
@@ -135,6 +142,14 @@ impl Approver for Prompt {
         let prompt = self.clone();
         tokio::task::spawn_blocking(move || prompt.ask(OpenQuestion { target, answer }));
         answered.await.unwrap_or(Answer::No)
+    }
+
+    /// "Always" is not offered, because a rule in the main policy would hold for every client.
+    async fn approve_for(&self, client: &str, target: Target) -> Answer {
+        let mut prompt = self.clone();
+        prompt.client = Some(client.to_owned());
+        prompt.policy_file = None;
+        prompt.approve(target).await
     }
 }
 

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use ipnet::IpNet;
 
-use crate::settings::PublishedPort;
+use crate::settings::{Listen, PublishedPort};
 
 /// Run untrusted code so that it reaches only the hosts you named.
 #[derive(Parser)]
@@ -46,7 +46,7 @@ Examples:
   outgate serve --allow '**.example.com'
   outgate serve --config policy.toml --listen unix:/run/outgate/proxy.sock --admin 127.0.0.1:9128
   outgate serve --config policy.toml --listen 0.0.0.0:3128 --allow-client 10.0.0.0/8")]
-    Serve(Serve),
+    Serve(Box<Serve>),
     /// From inside another sandbox or container, hand a loopback listener to `serve`
     #[command(after_help = "\
 Example:
@@ -309,12 +309,27 @@ pub(super) struct Run {
 
 #[derive(Args)]
 pub(super) struct Serve {
-    /// Listen on IP:PORT or unix:PATH
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:3128", value_parser = parse_listen)]
+    /// Listen on IP:PORT, tls:IP:PORT or unix:PATH
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:3128")]
     pub(super) listen: Vec<Listen>,
     /// Who may use a listener that is not on loopback
     #[arg(long, value_name = "CIDR", value_parser = crate::config::parse_range)]
     pub(super) allow_client: Vec<IpNet>,
+    /// The PEM certificate that a tls: listener shows, with the rest of its chain
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    pub(super) tls_cert: Option<PathBuf>,
+    /// That certificate's PEM key
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    pub(super) tls_key: Option<PathBuf>,
+    /// The PEM certificates of the CAs that sign the clients' certificates
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    pub(super) client_ca: Option<PathBuf>,
+    /// Take each client's address from the PROXY header of a load balancer in this range
+    #[arg(long, value_name = "CIDR", value_parser = crate::config::parse_range)]
+    pub(super) proxy_protocol: Vec<IpNet>,
+    /// Read Smokescreen's ACL; each service is a client, known by its certificate's common name
+    #[arg(long, value_name = "FILE")]
+    pub(super) smokescreen: Option<PathBuf>,
     /// Serve /healthz and /metrics on IP:PORT
     #[arg(long, value_name = "ADDR")]
     pub(super) admin: Option<SocketAddr>,
@@ -361,6 +376,12 @@ pub(super) struct Check {
     /// Look allowed names up, and screen their addresses too
     #[arg(long)]
     pub(super) resolve: bool,
+    /// Judge as `serve` would for this named client
+    #[arg(long, value_name = "NAME")]
+    pub(super) client: Option<String>,
+    /// Read Smokescreen's ACL; each service is a client
+    #[arg(long, value_name = "FILE")]
+    pub(super) smokescreen: Option<PathBuf>,
     #[command(flatten)]
     pub(super) policy: PolicyFlags,
 }
@@ -451,22 +472,4 @@ pub(super) enum ModeFlag {
     ReadOnly,
     /// Whatever the user can; the network is still filtered and secrets are still hidden
     FullAccess,
-}
-
-#[derive(Clone)]
-pub(super) enum Listen {
-    Tcp(SocketAddr),
-    Unix(PathBuf),
-}
-
-fn parse_listen(text: &str) -> Result<Listen, &'static str> {
-    if let Some(path) = text.strip_prefix("unix:")
-        && !path.is_empty()
-    {
-        return Ok(Listen::Unix(path.into()));
-    }
-    match text.parse() {
-        Ok(address) => Ok(Listen::Tcp(address)),
-        Err(_) => Err("write IP:PORT, like 127.0.0.1:3128, or unix:PATH"),
-    }
 }

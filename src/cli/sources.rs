@@ -45,6 +45,8 @@ pub(super) fn from_flags(policy: &PolicyFlags, sandbox: &SandboxFlags) -> Source
         report: sandbox.output.report,
         quiet: sandbox.output.quiet,
         has_no_project: false,
+        may_have_clients: false,
+        smokescreen: None,
     }
 }
 

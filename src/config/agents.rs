@@ -3,8 +3,8 @@
 use anyhow::Result;
 use toml_edit::{Array, Table, value};
 
-use super::native::variable_name;
 use super::node::Node;
+use super::words::variable_name;
 use crate::settings::Agent;
 
 const KEYS: &[&str] = &["folder", "variable", "login", "state", "files"];

@@ -26,8 +26,17 @@ pub(crate) struct Compiler {
     allow_lists: FileCache<Parsed<AllowList>>,
     packages: PackageCompiler,
     last_compiled: Lists,
+    /// One for each addition for named clients, in the settings that were compiled last.
+    additions: Vec<ReadAddition>,
     /// The lists of the last settings that were not suspect.
     trusted: Volume,
+}
+
+/// The files of what a named client adds to the main policy, read.
+struct ReadAddition {
+    options: Options,
+    /// Its package rules together with the main policy's.
+    packages: Arc<CompiledPackages>,
 }
 
 /// A list, and the length of the file that it was parsed from.
@@ -109,21 +118,58 @@ impl Compiler {
         context: &Context,
         moment: Moment<'_>,
     ) -> Result<Policy> {
-        let mut options = options_without_lists(settings, context);
-        options.deny_lists = meter.read_all(&settings.deny_lists, &mut self.deny_lists, moment)?;
-        options.allow_lists =
-            meter.read_all(&settings.allow_lists, &mut self.allow_lists, moment)?;
+        let mut options = self.read_options(meter, settings, context, moment)?;
         for (list, stamp) in &settings.trusted_lists {
             ensure!(Stamp::of(list) == *stamp, super::project::changed(list));
         }
         let packages = self.packages.compile(settings, context, moment)?;
         packages.attach_to(&mut options)?;
+        self.additions.clear();
+        for addition in &settings.clients.additions {
+            let own = &addition.settings;
+            let mut read = ReadAddition {
+                options: self.read_options(meter, own, context, moment)?,
+                packages: packages.clone(),
+            };
+            read.options.attachment.clone_from(&options.attachment);
+            if let Some(joined) = self.packages.join(settings, own, context, moment)? {
+                joined.attach_to(&mut read.options)?;
+                read.packages = Arc::new(joined);
+            }
+            self.additions.push(read);
+        }
         self.last_compiled = Lists {
             deny: options.deny_lists.clone(),
             allow: options.allow_lists.clone(),
             packages,
         };
         Ok(Policy::new(settings.rules.iter().cloned(), options)?)
+    }
+
+    fn read_options(
+        &mut self,
+        meter: &mut Meter,
+        settings: &Settings,
+        context: &Context,
+        moment: Moment<'_>,
+    ) -> Result<Options> {
+        let mut options = options_without_lists(settings, context);
+        options.deny_lists = meter.read_all(&settings.deny_lists, &mut self.deny_lists, moment)?;
+        options.allow_lists =
+            meter.read_all(&settings.allow_lists, &mut self.allow_lists, moment)?;
+        Ok(options)
+    }
+
+    pub(super) fn options_of_additions(&self) -> impl Iterator<Item = &Options> {
+        self.additions.iter().map(|addition| &addition.options)
+    }
+
+    /// The main policy's package rules, with those of the addition at this position.
+    pub(crate) fn packages_with(&self, addition: Option<usize>) -> Arc<CompiledPackages> {
+        match addition {
+            Some(position) => self.additions[position].packages.clone(),
+            None => self.last_compiled.packages.clone(),
+        }
     }
 
     /// A copy for another load. If that load is not applied, this compiler stays as it was.
@@ -133,6 +179,7 @@ impl Compiler {
             allow_lists: self.allow_lists.for_next_load(),
             packages: self.packages.clone(),
             last_compiled: Lists::default(),
+            additions: Vec::new(),
             trusted: self.trusted,
         }
     }
@@ -223,10 +270,15 @@ pub(crate) fn vpn_ranges(settings: &Settings, context: &Context) -> Vec<IpNet> {
 
 /// `policy` is what `settings` compiled to.
 pub(crate) fn warn_of_doubts(settings: &Settings, policy: &Policy) {
+    warn_of_rules(settings, policy);
+    packages::warn_if_unused(settings);
+}
+
+/// The part of that which holds for what a named client adds too.
+pub(super) fn warn_of_rules(settings: &Settings, policy: &Policy) {
     for warning in &settings.warnings {
         tracing::warn!("{warning}");
     }
-    packages::warn_if_unused(settings);
     for list in &policy.options().deny_lists {
         warn_of_gaps(list);
     }

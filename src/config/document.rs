@@ -44,6 +44,22 @@ impl Document {
             root: text.json_value("the file", &parsed, &mut 0),
         })
     }
+
+    /// The first entry that is not `permitted`, by its section or as `section.key`, and its name.
+    pub(super) fn first_key_outside(&self, permitted: &[&str]) -> Result<Option<(String, &Node)>> {
+        for section in self.root.entries()? {
+            if permitted.contains(&section.key.as_str()) {
+                continue;
+            }
+            for entry in section.entries()? {
+                let key = format!("{}.{}", section.key, entry.key);
+                if !permitted.contains(&key.as_str()) {
+                    return Ok(Some((key, entry)));
+                }
+            }
+        }
+        Ok(None)
+    }
 }
 
 impl<'a> Text<'a> {

@@ -3,7 +3,7 @@
 use anyhow::{Context as _, Error, Result, ensure};
 use outgate_matcher::{Action, Origin, Rule, Unlisted};
 
-use super::native::{parse_range, variable_name};
+use super::words::{parse_range, variable_name};
 use crate::registry;
 use crate::settings::{Author, CredentialRule, PathAction, PathRule, Reach, Settings, Sources};
 

@@ -23,10 +23,32 @@ const LIMITS: &[&str] = &[
 ];
 
 pub(super) fn apply(file: &Document, context: &Context, user: &mut Settings) -> Result<()> {
+    let managed = limit(file, context, user)?;
+    add(managed, user);
+    Ok(())
+}
+
+/// The same for what a named client adds to the main policy, which has the administrator's rules.
+pub(super) fn limit_client(file: &Document, context: &Context, own: &mut Settings) -> Result<()> {
+    // The main policy's package rules hold beside these, and the administrator's are among them.
+    let packages = std::mem::take(&mut own.packages);
+    let managed = limit(file, context, own)?;
+    own.packages = packages;
+    own.allow_local_binding |= managed.allow_local_binding;
+    Ok(())
+}
+
+/// Takes from `user` whatever the administrator forbids, and returns the administrator's settings.
+fn limit(file: &Document, context: &Context, user: &mut Settings) -> Result<Settings> {
     let mut managed = Settings::blank();
     for section in file.root.entries()? {
         if section.key == "include" {
             return Err(section.error("the managed policy cannot include other files"));
+        }
+        if section.key == "clients" {
+            return Err(section.error(
+                "the managed policy holds for every client; [clients] belongs in the policy of `serve`",
+            ));
         }
         if section.key != "limits" {
             native::read_section(section, &file.path, context, &mut managed)?;
@@ -62,8 +84,7 @@ pub(super) fn apply(file: &Document, context: &Context, user: &mut Settings) -> 
         forget_registries_posts(&managed, user);
         deny_what_would_lift_limits(&managed, user);
     }
-    add(managed, user);
-    Ok(())
+    Ok(managed)
 }
 
 /// `outgate policy` prints the administrator's entries with the user's. When that is read back,

@@ -6,6 +6,8 @@
 
 mod agents;
 mod claude;
+mod client_entry;
+mod clients;
 mod codex;
 mod compile;
 mod document;
@@ -23,20 +25,24 @@ pub(crate) mod profiles;
 pub(crate) mod project;
 mod reading;
 mod skipped;
+mod smokescreen;
 pub(crate) mod stored;
+mod words;
+mod yaml;
 
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
+pub(crate) use self::clients::{Policies, add_registry_hosts};
 pub(crate) use self::compile::{
     Compiler, Lists, options_without_lists, vpn_ranges, warn_of_doubts,
 };
 use self::document::Document;
-pub(crate) use self::native::parse_range;
 pub(crate) use self::packages::CompiledPackages;
 pub(crate) use self::print::{add_allow, to_toml};
 use self::reading::Reading;
+pub(crate) use self::words::parse_range;
 use crate::context::Context;
 use crate::error::Error;
 pub(crate) use crate::files::Moment;
@@ -88,6 +94,7 @@ pub(crate) fn reload(
     }
     let mut settings = provenance.read(moment)?;
     stored::add_known_hosts(&mut settings, context)?;
+    add_registry_hosts(&mut settings, |own| stored::add_known_hosts(own, context))?;
     Ok(settings)
 }
 
@@ -128,7 +135,7 @@ impl Content for PolicyText {
     }
 }
 
-/// Reads `text` as `kind` (`toml`, `codex` or `claude`), and prints it as outgate's TOML.
+/// Reads `text` as `kind` (`toml`, `codex`, `claude` or `smokescreen`), and prints it as outgate's TOML.
 ///
 /// It opens no file. It is for the fuzz targets, and is not a stable interface.
 pub fn reprint(kind: &str, text: &str) -> Option<String> {
@@ -143,6 +150,13 @@ pub fn reprint(kind: &str, text: &str) -> Option<String> {
         "claude" => {
             let files = [Document::json(path, text).ok()?];
             claude::read(&files, &context, &mut settings).ok()?;
+        }
+        "smokescreen" => {
+            smokescreen::read(&yaml::parse(path, text).ok()?, &mut settings).ok()?;
+            // Services have no TOML of their own, so all their rules are printed as one policy.
+            for addition in std::mem::take(&mut settings.clients).additions {
+                settings.rules.extend(addition.settings.rules);
+            }
         }
         _ => native::read(&Document::toml(path, text).ok()?, &context, &mut settings).ok()?,
     }

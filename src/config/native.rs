@@ -3,14 +3,14 @@
 use std::path::Path;
 
 use anyhow::Result;
-use ipnet::IpNet;
-use outgate_matcher::{Action, Hosts, Pattern, Ports, Requests, Rule};
+use outgate_matcher::{Action, Pattern, Requests, Rule};
 use outgate_proxy::Credential;
 
 use super::document::Document;
 use super::node::{Node, Value};
 use super::options::{self, Whereabouts};
-use super::{agents, packages, path_entry};
+use super::words::{is_one_word, parse_range, variable_name};
+use super::{agents, client_entry, packages, path_entry};
 use crate::context::Context;
 use crate::registry;
 use crate::settings::{Choice, CredentialRule, Environment, PathAction, Settings};
@@ -27,6 +27,7 @@ const SECTIONS: &[&str] = &[
     "snapshots",
     "include",
     "agents",
+    "clients",
 ];
 const NETWORK_KEYS: &[&str] = &[
     "domains",
@@ -80,6 +81,7 @@ pub(super) fn read_section(
             "environment" => read_environment(entry, &mut settings.environment)?,
             "credentials" => settings.add_credential(credential(entry)?),
             "agents" => settings.add_agent(agents::read(entry)?),
+            "clients" => client_entry::read(entry, at, &mut settings.clients)?,
             "sandbox" => options::read_sandbox(entry, at, settings)?,
             "output" => options::read_output(entry, at, settings)?,
             "caches" => options::read_caches(entry, settings)?,
@@ -221,15 +223,6 @@ fn parse_method(text: &str) -> Result<String, &'static str> {
     Ok(text.to_ascii_uppercase())
 }
 
-/// Parses a range, or one address.
-pub(crate) fn parse_range(text: &str) -> Result<IpNet, String> {
-    let pattern = text.parse::<Pattern>().map_err(|error| error.to_string())?;
-    match pattern.hosts {
-        Hosts::Range(range) if pattern.ports == Ports::ALL => Ok(range),
-        _ => Err("write a range, like 10.20.0.0/16".to_owned()),
-    }
-}
-
 fn read_filesystem(entry: &Node, settings: &mut Settings) -> Result<()> {
     if entry.key == "mode" {
         settings.mode = Some(entry.choice()?);
@@ -264,17 +257,6 @@ pub(super) fn read_environment(entry: &Node, environment: &mut Environment) -> R
         _ => return Err(entry.unknown(ENVIRONMENT_KEYS)),
     }
     Ok(())
-}
-
-pub(super) fn variable_name(text: &str) -> Result<String, &'static str> {
-    if !is_one_word(text) {
-        return Err("a variable's name cannot be empty, or hold `=` or a space");
-    }
-    Ok(text.to_owned())
-}
-
-fn is_one_word(text: &str) -> bool {
-    !text.is_empty() && !text.contains(|c: char| c == '=' || c.is_whitespace() || c.is_control())
 }
 
 fn credential(entry: &Node) -> Result<CredentialRule> {

@@ -12,7 +12,7 @@ use outgate_matcher::{Action, Pattern, Requests, Rule};
 use toml_edit::{Array, DocumentMut, InlineTable, Item, Table, Value, value};
 
 use super::packages::INDEX_KINDS;
-use super::{MAX_POLICY_BYTES, path_entry};
+use super::{MAX_POLICY_BYTES, client_entry, path_entry};
 use crate::files::{into_text, read_within};
 use crate::settings::{
     Choice, CredentialRule, Environment, Lock, Packages, PathAction, Retention, Settings,
@@ -31,6 +31,7 @@ pub(crate) fn to_toml(settings: &Settings) -> String {
     document.insert("caches", retention(None, settings.caches).into());
     let snapshots = retention(settings.snapshot, settings.snapshots);
     document.insert("snapshots", snapshots.into());
+    document.insert("clients", client_entry::print(&settings.clients).into());
     document.to_string()
 }
 

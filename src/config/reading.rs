@@ -3,13 +3,15 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result, bail, ensure};
 
 use super::document::Document;
 use super::node::Node;
 use super::options::Whereabouts;
 use super::project::{self, Trusted};
-use super::{claude, codex, flags, managed, native, packages, profiles};
+use super::{
+    claude, clients, codex, flags, managed, native, packages, profiles, smokescreen, yaml,
+};
 use crate::context::{Context, MANAGED_POLICY};
 use crate::files::{FileCache, Moment};
 use crate::settings::{Author, PolicyText, Settings, Sources};
@@ -67,10 +69,30 @@ impl<'a> Reading<'a> {
         }
         self.read_imports(sources)?;
         flags::read(sources, &mut self.settings)?;
-        if let Some(file) = self.read_if_present(Path::new(MANAGED_POLICY))? {
-            managed::apply(&file, self.context, &mut self.settings)?;
+        let managed = self.read_if_present(Path::new(MANAGED_POLICY))?;
+        if let Some(file) = &managed {
+            managed::apply(file, self.context, &mut self.settings)?;
         }
+        self.read_clients(sources, managed.as_ref())?;
         self.start_flags_paths_here()
+    }
+
+    fn read_clients(&mut self, sources: &Sources, managed: Option<&Document>) -> Result<()> {
+        if let Some(entry) = self.settings.clients.entries.first()
+            && !sources.may_have_clients
+        {
+            bail!(
+                "{}: [clients] is for `outgate serve`; a run has one client, its command. \
+                 Keep them in a file that only `serve` reads",
+                entry.origin
+            );
+        }
+        if let Some(path) = &sources.smokescreen {
+            let file = yaml::parse(path, &self.texts.read(path, self.moment)?)?;
+            smokescreen::read(&file, &mut self.settings)?;
+        }
+        let mut read = |path: &Path| Document::toml(path, &self.texts.read(path, self.moment)?);
+        clients::complete(&mut self.settings, managed, self.context, &mut read)
     }
 
     pub(super) fn read_users_policy(&mut self) -> Result<()> {

@@ -1,5 +1,6 @@
 //! Sets up the proxy and its threads from the settings, for sessions and `serve` alike.
 
+mod clients;
 mod parents;
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -10,6 +11,7 @@ use outgate_proxy::{Builder, Credential, DEFAULT_MAX_CONNECTIONS, Proxy};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::runtime::Runtime;
 
+pub(crate) use self::clients::Enrolment;
 use crate::context::Context;
 use crate::settings::Settings;
 

@@ -73,7 +73,11 @@ impl Admin {
             "/healthz" => text(StatusCode::OK, "ok\n"),
             "/metrics" => {
                 let records_lost = self.log.as_ref().map_or(0, |log| log.lost());
-                text(StatusCode::OK, self.metrics.render(stats, records_lost))
+                let open_by_client = self.proxy.open_by_client();
+                text(
+                    StatusCode::OK,
+                    self.metrics.render(stats, &open_by_client, records_lost),
+                )
             }
             _ => text(StatusCode::NOT_FOUND, "try /healthz or /metrics\n"),
         }

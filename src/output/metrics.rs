@@ -1,7 +1,8 @@
-//! Counters in Prometheus's text format. Every label is one of a fixed set of words, never a host.
+//! Counters in Prometheus's text format. A label is a fixed word or a client's name, never a host.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
+use std::sync::Arc;
 
 use outgate_proxy::{Protocol, Record, Stats};
 use parking_lot::Mutex;
@@ -11,14 +12,20 @@ use crate::reload::ReloadOutcome;
 #[derive(Default)]
 pub(crate) struct Metrics(Mutex<Totals>);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Totals {
+    /// The clients that have no name are under `None`.
+    by_client: BTreeMap<Option<Arc<str>>, Traffic>,
+    reloads_applied: u64,
+    reloads_failed: u64,
+}
+
+#[derive(Clone, Default)]
+struct Traffic {
     /// The keys are the protocol, the decision and the reason.
     decisions: BTreeMap<(Protocol, &'static str, &'static str), u64>,
     sent: u64,
     received: u64,
-    reloads_applied: u64,
-    reloads_failed: u64,
 }
 
 /// The text that is being written, and the metric that its next samples belong to.
@@ -32,9 +39,10 @@ impl Metrics {
     pub(crate) fn record(&self, record: &Record) {
         let labels = (record.protocol, record.decision(), record.reason());
         let mut totals = self.0.lock();
-        *totals.decisions.entry(labels).or_default() += 1;
-        totals.sent += record.sent;
-        totals.received += record.received;
+        let traffic = totals.by_client.entry(record.identity.clone()).or_default();
+        *traffic.decisions.entry(labels).or_default() += 1;
+        traffic.sent += record.sent;
+        traffic.received += record.received;
     }
 
     pub(crate) fn reloaded(&self, outcome: ReloadOutcome) {
@@ -45,32 +53,51 @@ impl Metrics {
         }
     }
 
-    pub(super) fn render(&self, stats: Stats, records_lost: u64) -> String {
-        let totals = self.0.lock();
+    pub(super) fn render(
+        &self,
+        stats: Stats,
+        open_by_client: &[(Arc<str>, usize)],
+        records_lost: u64,
+    ) -> String {
+        // With many clients the page is long, and no record should wait while it is written.
+        let mut totals = self.0.lock().clone();
+        totals.by_client.entry(None).or_default();
         let mut page = Page::default();
 
         page.counter(
             "decisions_total",
             "Finished tunnels, requests and refusals.",
         );
-        for (&(protocol, decision, reason), &count) in &totals.decisions {
-            let labels = [
-                ("protocol", protocol.as_str()),
-                ("decision", decision),
-                ("reason", reason),
-            ];
-            page.sample(&labels, count);
+        for (client, traffic) in &totals.by_client {
+            for (&(protocol, decision, reason), &count) in &traffic.decisions {
+                let labels = [
+                    ("protocol", protocol.as_str()),
+                    ("decision", decision),
+                    ("reason", reason),
+                ];
+                page.sample_of(client.as_deref(), &labels, count);
+            }
         }
         page.counter(
             "bytes_total",
             "Payload of finished tunnels and requests, as the client sees it.",
         );
-        page.sample(&[("direction", "sent")], totals.sent);
-        page.sample(&[("direction", "received")], totals.received);
+        for (client, traffic) in &totals.by_client {
+            let client = client.as_deref();
+            page.sample_of(client, &[("direction", "sent")], traffic.sent);
+            page.sample_of(client, &[("direction", "received")], traffic.received);
+        }
         page.counter("spliced_bytes_total", "Bytes relayed with splice.");
         page.sample(&[], stats.spliced);
         page.gauge("open_connections", "Open client connections.");
         page.sample(&[], stats.open as u64);
+        page.gauge(
+            "client_open_connections",
+            "Open connections of each named client.",
+        );
+        for (client, open) in open_by_client {
+            page.sample_of(Some(client), &[], *open as u64);
+        }
         page.counter("reloads_total", "Policy reloads.");
         page.sample(&[("outcome", "failed")], totals.reloads_failed);
         page.sample(&[("outcome", "applied")], totals.reloads_applied);
@@ -96,6 +123,16 @@ impl Page {
         self.metric = name;
         let _ = writeln!(self.text, "# HELP outgate_{name} {help}");
         let _ = writeln!(self.text, "# TYPE outgate_{name} {kind}");
+    }
+
+    /// Only a named client's series has the label `identity`.
+    fn sample_of(&mut self, client: Option<&str>, labels: &[(&str, &str)], value: u64) {
+        let Some(client) = client else {
+            return self.sample(labels, value);
+        };
+        // A name has no control characters, so these two are all that must be escaped.
+        let escaped = client.replace('\\', "\\\\").replace('"', "\\\"");
+        self.sample(&[labels, &[("identity", &escaped)]].concat(), value);
     }
 
     fn sample(&mut self, labels: &[(&str, &str)], value: u64) {

@@ -12,12 +12,13 @@ use std::time::Instant;
 
 use anyhow::Result;
 use outgate_matcher::Policy;
-use outgate_proxy::Proxy;
+use outgate_proxy::{Clients, Proxy};
 
 use self::narrow::InForce;
 use self::watcher::Watcher;
-use crate::config::{self, Compiler};
+use crate::config::{self, Compiler, Policies};
 use crate::context::Context;
+use crate::engine::Enrolment;
 use crate::files::{self, FileIdentity, Moment, Stamp, Stamps};
 use crate::settings::{Provenance, Settings};
 
@@ -29,6 +30,14 @@ pub(crate) struct Reloader {
     in_force: InForce,
     watcher: Watcher,
     distrust: Option<Distrust>,
+    /// Only a daemon has named clients.
+    enrolment: Option<Enrolment>,
+}
+
+/// What a reload gives the proxy.
+enum Update {
+    Policy(Box<Policy>),
+    Clients(Box<Clients>),
 }
 
 /// Recognises a file that the confined command could have written.
@@ -73,13 +82,15 @@ impl Reloader {
             provenance,
             compiler,
             distrust: None,
+            enrolment: None,
         }
     }
 
-    /// Follows the files' writers from the start, which a short run does not.
+    /// Reloads the named clients too. Follows the files' writers from the start, which a short run does not.
     ///
     /// The kernel then takes some milliseconds longer to end the process, which a daemon can afford.
-    pub(crate) fn for_daemon(mut self) -> Self {
+    pub(crate) fn for_daemon(mut self, enrolment: Enrolment) -> Self {
+        self.enrolment = Some(enrolment);
         self.watcher.follow_writers();
         self
     }
@@ -146,8 +157,11 @@ impl Reloader {
             };
             match self.reload(&unsettled) {
                 Ok(None) => {}
-                Ok(Some(policy)) => {
-                    proxy.set_policy(policy);
+                Ok(Some(update)) => {
+                    match update {
+                        Update::Policy(policy) => proxy.set_policy(*policy),
+                        Update::Clients(clients) => proxy.set_clients(*clients),
+                    }
                     done(ReloadOutcome::Applied);
                 }
                 Err(error) => {
@@ -162,7 +176,7 @@ impl Reloader {
 
     /// The `unsettled` files keep their last version. This gives `None` if it has read a file that
     /// was not seen to settle, and the watcher then calls for another reload.
-    fn reload(&mut self, unsettled: &[PathBuf]) -> Result<Option<Policy>> {
+    fn reload(&mut self, unsettled: &[PathBuf]) -> Result<Option<Update>> {
         let moment = Moment::Reload { unsettled };
         let mut provenance = self.provenance.as_ref().map(Provenance::for_next_load);
         let mut compiler = self.compiler.for_next_load();
@@ -181,11 +195,21 @@ impl Reloader {
         if settings.credentials != self.in_force.settings.credentials {
             tracing::warn!("changes to [credentials] apply at the next start");
         }
-        let policy = self.take_effect(settings, policy, &compiler, &read)?;
+        let update = match &mut self.enrolment {
+            Some(enrolment) => {
+                let policies = Policies::compile(&settings, policy, &compiler)?;
+                let clients = enrolment.enrol(&settings, &policies, &self.context)?;
+                self.in_force = InForce::new(settings, compiler.lists());
+                Update::Clients(Box::new(clients))
+            }
+            None => Update::Policy(Box::new(
+                self.take_effect(settings, policy, &compiler, &read)?,
+            )),
+        };
         self.watcher.retain(|path| read.contains_key(path));
         self.provenance = provenance;
         self.compiler = compiler;
-        Ok(Some(policy))
+        Ok(Some(update))
     }
 
     fn load(

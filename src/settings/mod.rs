@@ -2,7 +2,9 @@
 
 mod agent;
 mod choice;
+mod clients;
 mod isolation;
+mod listen;
 mod options;
 mod packages;
 mod sources;
@@ -18,8 +20,10 @@ use outgate_packages::Index;
 pub(crate) use self::agent::Agent;
 pub use self::choice::Mode;
 pub(crate) use self::choice::{Breadth, Choice, Inherit, PathAction};
+pub(crate) use self::clients::{ClientEntry, ClientSettings};
 pub(crate) use self::isolation::IsolationLimit;
 pub use self::isolation::{Isolation, IsolationChoice};
+pub(crate) use self::listen::Listen;
 pub(crate) use self::options::{Locks, Output, Retention};
 pub(crate) use self::packages::{AgeLimit, Lock, Packages};
 pub use self::sources::{PublishedPort, Sources};
@@ -52,6 +56,7 @@ pub struct Settings {
     pub(crate) managers_proxy: Option<ManagersProxy>,
     pub(crate) ask_command: Option<PathBuf>,
     pub(crate) log: Option<PathBuf>,
+    pub(crate) clients: ClientSettings,
 
     /// The writable folder, if it need not be the one that the command starts in.
     pub(crate) project: Option<PathBuf>,
@@ -199,6 +204,7 @@ impl Settings {
             managers_proxy: None,
             ask_command: None,
             log: None,
+            clients: ClientSettings::default(),
             project: None,
             isolation: None,
             isolation_limit: None,
@@ -300,7 +306,12 @@ impl Settings {
 
     /// Whether there are package rules, and a host for them to apply to.
     pub(crate) fn judges_packages(&self) -> bool {
-        self.packages.has_rules() && self.rules.iter().any(|rule| !rule.packages.is_empty())
+        self.with_additions().any(|own| own.packages.has_rules())
+            && self.with_additions().any(Self::marks_a_registry)
+    }
+
+    pub(crate) fn marks_a_registry(&self) -> bool {
+        self.rules.iter().any(|rule| !rule.packages.is_empty())
     }
 
     /// Whether the rules need to see inside some host's TLS.

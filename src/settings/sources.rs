@@ -87,6 +87,9 @@ pub struct Sources {
     pub(crate) fail_on_block: bool,
     /// A proxy by itself has no project, whatever folder it is started in.
     pub(crate) has_no_project: bool,
+    /// Only a proxy by itself has named clients.
+    pub(crate) may_have_clients: bool,
+    pub(crate) smokescreen: Option<PathBuf>,
 }
 
 /// A port on the machine's loopback that leads to a server inside the sandbox.
@@ -125,7 +128,7 @@ impl Sources {
 
     /// Whether some file takes the place of the user's own policy.
     pub(crate) fn names_a_file(&self) -> bool {
-        !self.config.is_empty() || self.imports()
+        !self.config.is_empty() || self.imports() || self.smokescreen.is_some()
     }
 
     pub(crate) fn has_package_rules(&self) -> bool {

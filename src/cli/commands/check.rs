@@ -15,10 +15,11 @@ use tokio::runtime::Runtime;
 use super::lines::{Line, next_line};
 use crate::cli::flags::{Check, SandboxFlags};
 use crate::cli::sources;
-use crate::config::CompiledPackages;
+use crate::config::{CompiledPackages, Policies};
 use crate::context::Context;
 use crate::engine;
 use crate::output::printable;
+use crate::settings::ClientSettings;
 
 const DEFAULT_PORT: u16 = 443;
 /// How much of a text that is not a target is repeated.
@@ -52,20 +53,14 @@ enum Status {
 }
 
 struct Checker {
-    policy: Policy,
+    policy: Arc<Policy>,
     packages: Arc<CompiledPackages>,
     /// Only `--resolve` needs these.
     resolver: Option<(Runtime, Proxy)>,
 }
 
 pub(in crate::cli) fn main(arguments: &Check, context: &Context) -> Result<u8> {
-    let sources = sources::from_flags(&arguments.policy, &SandboxFlags::default());
-    let loaded = super::load(&sources, context)?;
-    let mut checker = Checker {
-        policy: loaded.policy,
-        packages: loaded.compiler.lists().packages,
-        resolver: None,
-    };
+    let mut checker = Checker::load(arguments, context)?;
     if arguments.resolve {
         let proxy = Proxy::builder(Policy::from_rules([])?).build();
         checker.resolver = Some((engine::runtime(context)?, proxy));
@@ -104,7 +99,39 @@ pub(in crate::cli) fn main(arguments: &Check, context: &Context) -> Result<u8> {
     Ok(status as u8)
 }
 
+/// The position of what the client that is asked about adds to the main policy.
+fn addition_of(client: Option<&str>, clients: &ClientSettings) -> Result<Option<usize>> {
+    let Some(name) = client else {
+        return Ok(clients.for_unnamed);
+    };
+    if let Some(entry) = clients.entries.iter().find(|entry| entry.name == name) {
+        return Ok(entry.addition);
+    }
+    ensure!(
+        clients.for_unnamed.is_some(),
+        "--client: the policy has no client named {name:?}"
+    );
+    tracing::info!("no service is named {name:?}, so the default applies");
+    Ok(clients.for_unnamed)
+}
+
 impl Checker {
+    fn load(arguments: &Check, context: &Context) -> Result<Self> {
+        let mut sources = sources::from_flags(&arguments.policy, &SandboxFlags::default());
+        sources.may_have_clients = true;
+        sources.smokescreen.clone_from(&arguments.smokescreen);
+        // Only `serve` has clients, and it reads no project's policy.
+        sources.has_no_project = arguments.client.is_some();
+        let loaded = super::load(&sources, context)?;
+        let policies = Policies::compile(&loaded.settings, loaded.policy, &loaded.compiler)?;
+        let addition = addition_of(arguments.client.as_deref(), &loaded.settings.clients)?;
+        Ok(Self {
+            policy: policies.with(addition),
+            packages: loaded.compiler.packages_with(addition),
+            resolver: None,
+        })
+    }
+
     fn check(&self, text: &str) -> Result<Finding> {
         // `npm:443` is a host and its port.
         if Target::parse(text, None).is_err()

@@ -37,7 +37,7 @@ pub(super) mod trust;
 use anyhow::Result;
 use outgate_matcher::Policy;
 
-use crate::config::{Compiler, Moment};
+use crate::config::{Compiler, Moment, add_registry_hosts};
 use crate::context::Context;
 use crate::settings::{Settings, Sources};
 
@@ -52,6 +52,7 @@ fn load(sources: &Sources, context: &Context) -> Result<Loaded> {
     let mut settings = Settings::load(sources, context)?;
     let context = &settings.in_project(context)?;
     add_registries(&mut settings, context)?;
+    add_registry_hosts(&mut settings, |own| add_registries(own, context))?;
     let mut compiler = Compiler::default();
     let policy = compiler.compile_and_warn(&settings, context, Moment::Start)?;
     Ok(Loaded {

@@ -43,7 +43,8 @@ struct LoggedLine {
 }
 
 pub(in crate::cli) fn main(arguments: &Print, context: &Context) -> Result<u8> {
-    let sources = sources::from_flags(&arguments.policy, &arguments.sandbox);
+    let mut sources = sources::from_flags(&arguments.policy, &arguments.sandbox);
+    sources.may_have_clients = true;
     let Loaded {
         mut settings,
         mut compiler,

@@ -9,8 +9,8 @@ use anyhow::Result;
 use super::{Reader, other_key, scope};
 use crate::config::document::Document;
 use crate::config::import::{Import, asks_for_nothing};
-use crate::config::native::variable_name;
 use crate::config::node::Node;
+use crate::config::words::variable_name;
 use crate::registry::looks_secret;
 use crate::settings::{CredentialRule, PathAction};
 

@@ -66,6 +66,32 @@ impl PackageCompiler {
         Ok(self.last.clone())
     }
 
+    /// The rules of `main`, which was compiled last, and those that a named client adds. Both hold.
+    /// Returns `None` if the client says nothing about packages.
+    pub(in crate::config) fn join(
+        &mut self,
+        main: &Settings,
+        own: &Settings,
+        context: &Context,
+        moment: Moment<'_>,
+    ) -> Result<Option<CompiledPackages>> {
+        let own_indexes = indexes(own);
+        if !own.packages.has_rules() && !own.marks_a_registry() && own_indexes.is_empty() {
+            return Ok(None);
+        }
+        let mut joined = CompiledPackages::clone(&self.last);
+        joined.add_rules(own);
+        joined.indexes.extend(own_indexes);
+        for lock in &own.packages.locks {
+            joined.locks.push(Arc::new(self.read_lock(lock, moment)?));
+        }
+        if !own.packages.advisories.is_empty() {
+            let paths = [&main.packages.advisories[..], &own.packages.advisories].concat();
+            joined.advisories = Some(Advisories::open(&paths, context)?);
+        }
+        Ok(Some(joined))
+    }
+
     /// From now on, rules add up. `start` is what was compiled last.
     pub(in crate::config) fn only_narrow(&mut self, start: &Packages) {
         self.start = Some(Arc::new(start.clone()));
@@ -179,7 +205,9 @@ pub(in crate::config) fn warn_if_unused(settings: &Settings) {
         || settings.unlisted.unwrap_or_default() != Unlisted::Deny;
     let provenance = settings.provenance.as_ref();
     let is_asked_for = provenance.is_some_and(|from| from.sources.has_package_rules());
-    if settings.packages.has_rules()
+    if settings
+        .with_additions()
+        .any(|own| own.packages.has_rules())
         && !settings.judges_packages()
         && (allows_a_host || is_asked_for)
     {

@@ -235,18 +235,10 @@ impl Policy {
 }
 
 fn reject_other_keys(file: &Document) -> Result<()> {
-    for section in file.root.entries()? {
-        if PERMITTED_KEYS.contains(&section.key.as_str()) {
-            continue;
-        }
-        for entry in section.entries()? {
-            let key = format!("{}.{}", section.key, entry.key);
-            if !PERMITTED_KEYS.contains(&key.as_str()) {
-                return Err(entry.error(format_args!(
-                    "a project cannot set `{key}`; it belongs in your own policy"
-                )));
-            }
-        }
+    match file.first_key_outside(PERMITTED_KEYS)? {
+        Some((key, entry)) => Err(entry.error(format_args!(
+            "a project cannot set `{key}`; it belongs in your own policy"
+        ))),
+        None => Ok(()),
     }
-    Ok(())
 }

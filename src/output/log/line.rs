@@ -19,6 +19,7 @@ const USUAL_LINE_BYTES: usize = 320;
 pub(super) struct Line<'a> {
     time: String,
     client: Option<String>,
+    identity: Option<&'a str>,
     protocol: Option<&'a str>,
     host: Option<String>,
     port: Option<u16>,
@@ -51,6 +52,7 @@ impl<'a> Line<'a> {
         Self {
             time: now(),
             client: Some(record.client.to_string()),
+            identity: record.identity.as_deref(),
             protocol: Some(record.protocol.as_str()),
             host: record.host.as_ref().map(ToString::to_string),
             port: record.port,

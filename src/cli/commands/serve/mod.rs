@@ -1,54 +1,64 @@
 //! `outgate serve`: the proxy alone.
 
 mod sockets;
+mod tls;
 
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
-use outgate_matcher::Unlisted;
+use outgate_matcher::{Policy, Unlisted};
 use outgate_proxy::{Authority, Builder, Proxy, Record};
 use rustix::process::Signal;
 use tokio::task::JoinSet;
 
 use self::sockets::{NamedListener, Sockets};
+use self::tls::read_pem;
 use super::Loaded;
 use super::signals::Incoming;
 use crate::ask::{AskProgram, Prompt};
 use crate::cli::flags::{SandboxFlags, Serve};
 use crate::cli::sources;
+use crate::config::Policies;
 use crate::context::Context;
-use crate::files::read_text;
+use crate::engine::Enrolment;
 use crate::output::{Admin, Log, Metrics, printable, standard_error};
 use crate::reload::{ReloadOutcome, Reloader, Trigger};
 use crate::settings::Settings;
 use crate::{engine, memory};
 
-const MAX_PEM_BYTES: u64 = 1 << 20;
-
 pub(in crate::cli) fn main(arguments: &Serve, context: &Context) -> Result<u8> {
     engine::raise_descriptor_limit();
     let mut sources = sources::from_flags(&arguments.policy, &SandboxFlags::default());
     sources.has_no_project = true;
+    sources.may_have_clients = true;
+    sources.smokescreen.clone_from(&arguments.smokescreen);
     let Loaded {
         settings,
         policy,
         compiler,
     } = super::load(&sources, context)?;
+    let policies = Policies::compile(&settings, policy, &compiler)?;
     let sockets = Sockets::bind(arguments)?;
+    let mut enrolment = Enrolment::new(sockets.names.clone(), arguments.client_ca.is_some());
+    let clients = enrolment.enrol(&settings, &policies, context)?;
+    // Only the proxy may keep the policies, so that a reload frees them.
+    drop(policies);
     let log = settings.log.as_deref().map(Log::open).transpose()?;
     let metrics = Arc::new(Metrics::default());
 
     // Nobody could read the metrics without an admin address, so then records are not counted.
     let counted = sockets.admin.is_some().then(|| metrics.clone());
-    let builder = engine::builder(policy, &settings, context, &sockets.proxy_addresses)?;
+    let nothing = Policy::from_rules([])?;
+    let builder = engine::builder(nothing, &settings, context, &sockets.proxy_addresses)?;
     let builder = builder.audit(audit_to(log.clone(), counted));
     let proxy = configure(builder, arguments, &settings, context)?.build();
+    proxy.set_clients(clients);
     for &address in &sockets.proxy_addresses {
         proxy.shield(address);
     }
-    let reloader = Reloader::new(settings, compiler, context.clone()).for_daemon();
+    let reloader = Reloader::new(settings, compiler, context.clone()).for_daemon(enrolment);
     let reload = reloader.start(proxy.clone(), announce_reloads(metrics.clone()))?;
 
     let runtime = engine::runtime(context)?;
@@ -122,17 +132,19 @@ fn configure(
     }
     if let Some(program) = &settings.ask_command {
         builder = builder.approver(AskProgram::find(program, context)?);
-    } else if settings.unlisted == Some(Unlisted::Ask)
+    } else if settings
+        .with_additions()
+        .any(|own| own.unlisted == Some(Unlisted::Ask))
         && let Some(prompt) = Prompt::open(settings, context)
     {
         builder = builder.approver(prompt);
     }
     if let (Some(certificate), Some(key)) = (&arguments.ca_cert, &arguments.ca_key) {
-        let certificate = read_text(certificate, MAX_PEM_BYTES)?;
-        let key = read_text(key, MAX_PEM_BYTES)?;
+        let certificate = read_pem(certificate)?;
+        let key = read_pem(key)?;
         builder = builder
             .authority(Authority::from_pem(&certificate, &key).context("--ca-cert and --ca-key")?);
-    } else if settings.inspects() || !settings.credentials.is_empty() {
+    } else if settings.with_additions().any(must_inspect) {
         tracing::warn!(
             "without --ca-cert and --ca-key, TLS to a host that must be inspected is refused"
         );
@@ -147,6 +159,10 @@ fn configure(
         credentials.push(named.credential);
     }
     Ok(builder.credentials(credentials))
+}
+
+fn must_inspect(settings: &Settings) -> bool {
+    settings.inspects() || !settings.credentials.is_empty()
 }
 
 fn start_admin(admin: Admin, listener: std::net::TcpListener) -> io::Result<()> {

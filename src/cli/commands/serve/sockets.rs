@@ -8,13 +8,17 @@ use std::path::Path;
 
 use anyhow::{Context as _, Result, ensure};
 use ipnet::IpNet;
-use outgate_proxy::Listener;
+use outgate_proxy::{Listener, ListenerTls};
 
-use crate::cli::flags::{Listen, Serve};
+use super::tls;
+use crate::cli::flags::Serve;
+use crate::settings::Listen;
 
 #[derive(Default)]
 pub(super) struct Sockets {
     pub(super) listeners: Vec<NamedListener>,
+    /// What a client's entry calls each listener.
+    pub(super) names: Vec<String>,
     /// The addresses that the TCP listeners got.
     pub(super) proxy_addresses: Vec<SocketAddr>,
     pub(super) admin: Option<TcpListener>,
@@ -27,6 +31,7 @@ pub(super) struct NamedListener {
 
 impl Sockets {
     pub(super) fn bind(arguments: &Serve) -> Result<Self> {
+        let tls = tls::for_listeners(arguments)?;
         let mut sockets = Self::default();
         if let Some(address) = arguments.admin {
             sockets.admin = Some(bind_tcp(address, admin_clients(arguments))?);
@@ -34,21 +39,36 @@ impl Sockets {
         for address in &arguments.listen {
             match address {
                 Listen::Unix(path) => sockets.add_unix(path)?,
-                Listen::Tcp(address) => sockets.add_tcp(*address, &arguments.allow_client)?,
+                Listen::Tcp(address) => sockets.add_tcp(*address, arguments, None)?,
+                Listen::Tls(address) => sockets.add_tcp(*address, arguments, tls.clone())?,
             }
         }
         Ok(sockets)
     }
 
-    fn add_tcp(&mut self, address: SocketAddr, clients: &[IpNet]) -> Result<()> {
-        let listener = bind_tcp(address, clients)?;
-        let bound = listener.local_addr()?;
+    fn add_tcp(
+        &mut self,
+        address: SocketAddr,
+        arguments: &Serve,
+        tls: Option<ListenerTls>,
+    ) -> Result<()> {
+        let socket = bind_tcp(address, &arguments.allow_client)?;
+        let bound = socket.local_addr()?;
         self.proxy_addresses.push(bound);
-        self.listeners.push(NamedListener {
-            name: bound.to_string(),
-            listener: Listener::tcp(listener).only_from(clients.to_vec()),
-        });
-        Ok(())
+        let balancers = arguments.proxy_protocol.clone();
+        let mut listener = Listener::tcp(socket).behind_balancers(balancers);
+        // Only a listener on loopback can have no ranges. It leaves the choice to any balancer.
+        if !arguments.allow_client.is_empty() || arguments.proxy_protocol.is_empty() {
+            listener = listener.only_from(arguments.allow_client.clone());
+        }
+        match tls {
+            Some(tls) => self.add(
+                &Listen::Tls(bound),
+                format!("tls:{bound}"),
+                listener.with_tls(tls),
+            ),
+            None => self.add(&Listen::Tcp(bound), bound.to_string(), listener),
+        }
     }
 
     fn add_unix(&mut self, path: &Path) -> Result<()> {
@@ -56,10 +76,21 @@ impl Sockets {
         remove_if_stale(path);
         let listener =
             UnixListener::bind(path).with_context(|| format!("cannot listen on {name}"))?;
-        self.listeners.push(NamedListener {
+        self.add(
+            &Listen::Unix(path.to_owned()),
             name,
-            listener: Listener::unix(listener),
+            Listener::unix(listener),
+        )
+    }
+
+    /// `shown` is what the line that announces the listener calls it.
+    fn add(&mut self, address: &Listen, shown: String, listener: Listener) -> Result<()> {
+        let name = address.name()?;
+        self.listeners.push(NamedListener {
+            name: shown,
+            listener: listener.named(&name),
         });
+        self.names.push(name);
         Ok(())
     }
 }

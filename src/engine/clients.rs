@@ -1,0 +1,122 @@
+//! Turns the clients' entries into what the proxy takes, at the start of `serve` and at each reload.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use anyhow::{Context as _, Result, ensure};
+use outgate_proxy::{Clients, Credential, NamedClient, Password};
+
+use super::credentials;
+use crate::config::Policies;
+use crate::context::Context;
+use crate::settings::{ClientEntry, CredentialRule, Settings};
+
+/// What the entries are checked against, and what must last from one reload to the next.
+pub(crate) struct Enrolment {
+    /// The names of the proxy's listeners.
+    listeners: Vec<String>,
+    asks_for_certificates: bool,
+    /// By the client's name. A client keeps its placeholders while its rules for them stay the same.
+    brokered: HashMap<String, Brokered>,
+}
+
+#[derive(Clone)]
+struct Brokered {
+    rules: Vec<CredentialRule>,
+    credentials: Vec<Arc<Credential>>,
+}
+
+impl Enrolment {
+    pub(crate) fn new(listeners: Vec<String>, asks_for_certificates: bool) -> Self {
+        Self {
+            listeners,
+            asks_for_certificates,
+            brokered: HashMap::new(),
+        }
+    }
+
+    /// If this fails, it has changed nothing.
+    pub(crate) fn enrol(
+        &mut self,
+        settings: &Settings,
+        policies: &Policies,
+        context: &Context,
+    ) -> Result<Clients> {
+        let mut named = Vec::new();
+        let mut brokered = HashMap::new();
+        for entry in &settings.clients.entries {
+            let whose = || format!("{}: the client {:?}", entry.origin, entry.name);
+            self.check_listener(entry).with_context(whose)?;
+            let mut client = NamedClient::new(&entry.name, policies.with(entry.addition));
+            client.marks = entry.marks.clone();
+            client.max_connections = entry.max_connections;
+            client.password = password(entry, context).with_context(whose)?;
+            if let Some(own) = settings.clients.own_settings(entry) {
+                let its_own = self.broker(&entry.name, own, context).with_context(whose)?;
+                client.credentials.clone_from(&its_own.credentials);
+                brokered.insert(entry.name.clone(), its_own);
+            }
+            named.push(client);
+        }
+        let clients = Clients::new(policies.with(settings.clients.for_unnamed), named)?;
+        self.brokered = brokered;
+        self.warn_of_unasked_certificates(&settings.clients.entries);
+        Ok(clients)
+    }
+
+    /// After a slip here, the client would go without its denials and its limit.
+    fn check_listener(&self, entry: &ClientEntry) -> Result<()> {
+        if let Some(listener) = &entry.marks.listener {
+            ensure!(
+                self.listeners.contains(listener),
+                "its listener {listener} is none of this proxy's: {}",
+                self.listeners.join(", ")
+            );
+        }
+        Ok(())
+    }
+
+    fn broker(&self, client: &str, own: &Settings, context: &Context) -> Result<Brokered> {
+        if let Some(known) = self.brokered.get(client)
+            && known.rules == own.credentials
+        {
+            return Ok(known.clone());
+        }
+        let mut brokered = Brokered {
+            rules: own.credentials.clone(),
+            credentials: Vec::new(),
+        };
+        for named in credentials(own, context)? {
+            let placeholder = named.credential.placeholder();
+            tracing::info!("the client {client} uses {}={placeholder}", named.variable);
+            brokered.credentials.push(Arc::new(named.credential));
+        }
+        Ok(brokered)
+    }
+
+    fn warn_of_unasked_certificates(&self, entries: &[ClientEntry]) {
+        let needs_one = |entry: &&ClientEntry| entry.marks.certificate.is_some();
+        if !self.asks_for_certificates
+            && let Some(entry) = entries.iter().find(needs_one)
+        {
+            tracing::warn!(
+                "{}: without --listen tls:IP:PORT and --client-ca, no client is known by its certificate",
+                entry.origin
+            );
+        }
+    }
+}
+
+/// The variable's name is not repeated in a message, in case it is the password by mistake.
+fn password(entry: &ClientEntry, context: &Context) -> Result<Option<Password>> {
+    let Some(variable) = &entry.password_variable else {
+        return Ok(None);
+    };
+    // A secret that was mounted from a file often ends with a line break.
+    let password = context.text_variable(variable).unwrap_or_default().trim();
+    ensure!(
+        !password.is_empty(),
+        "the variable that its `password_variable` names is not set, is empty or is not UTF-8"
+    );
+    Ok(Some(Password::new(password)))
+}
