@@ -7,6 +7,7 @@ mod lab;
 mod cases {
     mod admin_clients;
     mod agents;
+    mod balancers;
     mod bridge;
     mod cache_command;
     mod cache_installs;
@@ -15,6 +16,10 @@ mod cases {
     mod caches;
     mod capture;
     mod check;
+    mod client_certificates;
+    mod client_identity;
+    mod client_isolation;
+    mod client_policies;
     mod command;
     mod credentials;
     mod denied_globs;
@@ -76,6 +81,7 @@ mod cases {
     mod shared_network;
     mod shared_processes;
     mod shims;
+    mod smokescreen;
     mod sockets;
     mod socks_parents;
     mod standard_error;

@@ -31,13 +31,13 @@ case $* in
 esac
 "#;
 
-fn install_npm() {
+pub(super) fn install_npm() {
     write_program("/srv/bin/npm", NPM);
     write("/srv/home/.npmrc", "registry=https://npm.example.com/\n");
 }
 
 /// Runs outgate with the project's `bin` first on its `PATH`, and the user's npm next.
-fn outgate_with_npm(words: &str) -> Ran {
+pub(super) fn outgate_with_npm(words: &str) -> Ran {
     sh(&format!("PATH=$PWD/bin:/srv/bin:$PATH outgate {words}"))
 }
 

@@ -1,7 +1,9 @@
 //! A proxy's client that controls every byte it sends.
 
 use std::io::{ErrorKind, Read, Write};
-use std::net::{Shutdown, TcpListener, TcpStream};
+use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
+
+use socket2::{Domain, Socket, Type};
 
 use super::checks::PATIENCE;
 use super::{eventually, sh};
@@ -35,7 +37,20 @@ pub fn status(head: &str) -> u16 {
 impl Client {
     /// Connects to a port on loopback.
     pub fn to(port: u16) -> Self {
-        let stream = TcpStream::connect(("127.0.0.1", port)).unwrap();
+        Self::over(TcpStream::connect(("127.0.0.1", port)).unwrap())
+    }
+
+    /// The same from another of the lab's IPv4 addresses.
+    pub fn from(address: &str, port: u16) -> Self {
+        let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+        let own_end = SocketAddr::new(address.parse().unwrap(), 0);
+        socket.bind(&own_end.into()).unwrap();
+        let other_end = SocketAddr::from(([127, 0, 0, 1], port));
+        socket.connect(&other_end.into()).unwrap();
+        Self::over(socket.into())
+    }
+
+    fn over(stream: TcpStream) -> Self {
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
         stream.set_nodelay(true).unwrap();
         Self(stream)
@@ -47,9 +62,7 @@ impl Client {
         let socket = socket2::SockRef::from(listener);
         socket.set_read_timeout(Some(PATIENCE)).unwrap();
         let (stream, _) = listener.accept().unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
-        stream.set_nodelay(true).unwrap();
-        Self(stream)
+        Self::over(stream)
     }
 
     /// Sends a CONNECT, and gives the reply's head with the connection.

@@ -20,6 +20,7 @@ mod files;
 pub mod http2;
 mod levels;
 mod machine;
+pub mod named;
 pub mod nameserver;
 mod namespaces;
 mod origins;

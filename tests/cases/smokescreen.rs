@@ -1,0 +1,133 @@
+//! Smokescreen's access control list.
+
+use super::check::verdicts;
+use crate::lab::named::*;
+use crate::lab::*;
+
+const ACL: &str = "---
+version: v1
+services:
+  - name: strict
+    project: one
+    action: enforce
+    allowed_domains: &strict
+      - a.example.com
+      - '*.example.org'
+  - name: copy
+    action: enforce
+    allowed_domains: *strict
+  - name: watched
+    action: report
+    allowed_domains:
+  - name: free
+    action: open
+global_allow_list: [status.example.net]
+global_deny_list: [ads.example.org]
+";
+const DEFAULT: &str = "default:\n  action: enforce\n  allowed_domains: [b.example.com]\n";
+const TARGETS: &str =
+    "a.example.com b.example.com x.y.example.org example.org status.example.net ads.example.org";
+
+fn check(words: &str) -> Ran {
+    Ran::of(&mut outgate(&format!(
+        "check --smokescreen acl.yaml {words}"
+    )))
+}
+
+fn verdicts_as(service: &str) -> String {
+    verdicts(
+        &format!("--smokescreen acl.yaml --client {service}"),
+        TARGETS,
+    )
+}
+
+#[test]
+fn each_service_gets_its_action_and_the_global_lists() {
+    test(|_| {
+        write("acl.yaml", format!("{ACL}{DEFAULT}"));
+        for (service, expected) in [
+            ("strict", "allow deny allow deny allow deny"),
+            ("copy", "allow deny allow deny allow deny"),
+            ("watched", "allow allow allow allow allow deny"),
+            ("free", "allow allow allow allow allow deny"),
+            ("unknown", "deny allow deny deny allow deny"),
+        ] {
+            assert_eq!(verdicts_as(service), expected, "{service}");
+        }
+        check("--client watched example.org").says(0, &["only reported"]);
+    });
+}
+
+#[test]
+fn without_a_default_an_unknown_client_gets_nothing() {
+    test(|_| {
+        write("acl.yaml", ACL);
+        check("--client strict status.example.net").ok();
+        check("status.example.net").says(1, &["not in the allowlist"]);
+    });
+}
+
+#[test]
+fn a_global_denial_beats_a_services_allow_with_a_warning() {
+    test(|_| {
+        write(
+            "acl.yaml",
+            ACL.replace("- a.example.com", "- ads.example.org"),
+        );
+        let warnings = [
+            "acl.yaml:8: `ads.example.org` can never match",
+            "acl.yaml:9: in Smokescreen `*.example.org` beats the deny rule `ads.example.org`",
+        ];
+        check("--client strict ads.example.org").says(1, &warnings);
+    });
+}
+
+#[test]
+fn an_entry_that_would_open_more_than_in_smokescreen_is_ignored() {
+    test(|_| {
+        for (entry, target) in [
+            ("10.9.0.1", "10.9.0.1"),
+            ("192.175.48.0/24", "192.175.48.10"),
+            ("localhost", "localhost"),
+            ("a.example.com:443", "a.example.com"),
+        ] {
+            assert_eq!(verdicts(&format!("--allow {entry}"), target), "allow");
+            write("acl.yaml", ACL.replace("a.example.com", entry));
+            check(&format!("--client strict {target}")).says(1, &["is ignored"]);
+        }
+    });
+}
+
+#[test]
+fn a_file_that_smokescreen_refuses_is_refused() {
+    test(|_| {
+        for (right, wrong, cause) in [
+            ("v1", "v2", "acl.yaml:2"),
+            ("action: open", "action: opne", "did you mean `open`"),
+            ("name: copy", "name: strict", "defined already"),
+            ("'*.example.org'", "'*'", "can only start with `*.`"),
+            ("'*.example.org'", "*.example.org", "not valid YAML"),
+        ] {
+            write("acl.yaml", ACL.replace(right, wrong));
+            check("example.com").says(2, &[cause]);
+        }
+    });
+}
+
+#[test]
+fn a_service_is_known_by_its_common_name_alone() {
+    test(|_| {
+        write("acl.yaml", format!("{ACL}{DEFAULT}"));
+        write_policies("");
+        write_certificates();
+        let mut proxy = serve(&format!("--smokescreen acl.yaml {TLS_LISTENER}"));
+        let strict = issue("strict", "strict", &[]);
+        assert_eq!(statuses(&strict), "200 403");
+        assert_eq!(statuses(&issue("other", "other", &["strict"])), "403 200");
+
+        write("next", ACL.replace("a.example.com", "b.example.com"));
+        std::fs::rename("next", "acl.yaml").unwrap();
+        proxy.await_line("reloaded the policy");
+        assert_eq!(statuses(&strict), "403 200");
+    });
+}
