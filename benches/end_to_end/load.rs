@@ -56,8 +56,13 @@ pub(crate) fn gigabytes(open: impl Fn() -> TcpStream) -> f64 {
 
 /// Tunnels each second. Each is opened, carries one exchange, and is closed.
 pub(crate) fn tunnels(port: u16) -> f64 {
+    tunnels_with(port, "")
+}
+
+/// The same, with more header fields in each CONNECT.
+pub(crate) fn tunnels_with(port: u16, fields: &str) -> f64 {
     let worker = || {
-        assert!(tunnel(port, ECHO).echoes());
+        assert!(tunnel_with(port, ECHO, fields).echoes());
         1
     };
     rate(vec![worker; CLIENTS])
@@ -82,21 +87,25 @@ pub(crate) fn requests(port: u16) -> f64 {
 
 /// Opens a tunnel. It reads the reply in bulk, where the lab's client spends a system call on each byte.
 pub(crate) fn tunnel(port: u16, target: &str) -> Client {
-    let request = format!("CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n\r\n");
+    tunnel_with(port, target, "")
+}
+
+pub(crate) fn tunnel_with(port: u16, target: &str, fields: &str) -> Client {
+    let request = format!("CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n{fields}\r\n");
     let mut client = Client::to(port);
     client.send(request);
-    read_head(&mut BufReader::new(&client.0)).unwrap();
+    read_head(&mut BufReader::new(&client.0), 200).unwrap();
     client
 }
 
 fn request(connection: &mut BufReader<TcpStream>) -> io::Result<()> {
     let head = b"GET http://www.example.com/small HTTP/1.1\r\nHost: www.example.com\r\n\r\n";
     connection.get_mut().write_all(head)?;
-    read_head(connection)?;
+    read_head(connection, 200)?;
     connection.read_exact(&mut [0; 1024])
 }
 
-fn read_head(reader: &mut impl BufRead) -> io::Result<()> {
+pub(crate) fn read_head(reader: &mut impl BufRead, expected: u16) -> io::Result<()> {
     let mut head = String::with_capacity(512);
     while !head.ends_with("\r\n\r\n") {
         let count = reader.read_line(&mut head)?;
@@ -104,6 +113,6 @@ fn read_head(reader: &mut impl BufRead) -> io::Result<()> {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
     }
-    assert_eq!(status(&head), 200, "{head}");
+    assert_eq!(status(&head), expected, "{head}");
     Ok(())
 }

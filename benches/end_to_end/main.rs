@@ -3,6 +3,7 @@
 //! Clients, origins and proxies share the machine, so only the ratios within one run carry over.
 #![allow(clippy::unwrap_used)]
 
+mod clients;
 mod delay;
 mod features;
 #[path = "../../tests/lab/mod.rs"]
@@ -17,13 +18,14 @@ mod table;
 
 use std::process::ExitCode;
 
-const SECTIONS: [(&str, fn()); 6] = [
+const SECTIONS: [(&str, fn()); 7] = [
     ("serve", peers::compare),
     ("capture", features::capture),
     ("listing", listing::measure),
     ("deny-list", features::deny_list),
     ("inspect", features::inspect),
     ("overhead", overhead::measure),
+    ("clients", clients::measure),
     ("start", features::start),
 ];
 const MAX_SECONDS: u32 = 600;

@@ -1,17 +1,26 @@
 //! Takes figures in turns, and prints their medians.
 
-const ROUNDS: usize = 3;
+const USUAL_ROUNDS: usize = 3;
 
 /// Named contenders. Each ratio is the first one's figure over another's.
 pub(crate) struct Table<'a, T> {
     contenders: &'a [(&'a str, T)],
+    rounds: usize,
 }
 
 impl<'a, T> Table<'a, T> {
     /// Prints the title.
     pub(crate) fn new(title: &str, contenders: &'a [(&'a str, T)]) -> Self {
         println!("\n{title}");
-        Self { contenders }
+        Self {
+            contenders,
+            rounds: USUAL_ROUNDS,
+        }
+    }
+
+    /// A small difference needs more rounds to stand out from the noise.
+    pub(crate) fn with_rounds(self, rounds: usize) -> Self {
+        Self { rounds, ..self }
     }
 
     /// Measures every contender, and prints a line for each.
@@ -28,7 +37,7 @@ impl<'a, T> Table<'a, T> {
     /// Taking turns spreads a noisy moment over all the contenders.
     fn medians(&self, mut measure: impl FnMut(&T) -> f64) -> Vec<(&'a str, f64)> {
         let mut figures = vec![Vec::new(); self.contenders.len()];
-        for _ in 0..ROUNDS {
+        for _ in 0..self.rounds {
             for ((_, contender), taken) in self.contenders.iter().zip(&mut figures) {
                 taken.push(measure(contender));
             }
@@ -36,7 +45,7 @@ impl<'a, T> Table<'a, T> {
         let mut medians = Vec::new();
         for ((name, _), mut taken) in self.contenders.iter().zip(figures) {
             taken.sort_by(f64::total_cmp);
-            medians.push((*name, taken[ROUNDS / 2]));
+            medians.push((*name, taken[self.rounds / 2]));
         }
         medians
     }
