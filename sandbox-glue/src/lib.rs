@@ -49,6 +49,7 @@ mod stopper;
 mod streams;
 mod supervision;
 mod sys;
+mod tcp_table;
 mod view;
 mod wire;
 
@@ -75,4 +76,5 @@ pub use servers::Servers;
 pub use signals::Signals;
 pub use stopper::Stopper;
 pub use streams::Streams;
+pub use tcp_table::{TcpServer, tcp_servers};
 pub use view::{Standing, View};

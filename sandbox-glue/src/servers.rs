@@ -1,10 +1,12 @@
 //! Tells which ports the command's servers listen on, without disturbing them.
 
 use std::collections::BTreeSet;
-use std::fs::File;
-use std::io::{self, BufRead, BufReader};
+use std::io;
+use std::path::PathBuf;
 
 use rustix::process::Pid;
+
+use crate::tcp_table::tcp_servers;
 
 /// The command can listen on tens of thousands.
 const MAX_LISTENERS: usize = 4000;
@@ -18,29 +20,12 @@ pub struct Servers {
 impl Servers {
     /// The ports that are listened on just now, the sandbox's own included.
     pub fn ports(self) -> io::Result<BTreeSet<u16>> {
-        let table = |name| File::open(format!("/proc/{}/net/{name}", self.init.as_raw_pid()));
-        let mut ports = listening_in(table("tcp")?)?;
-        match table("tcp6") {
-            // The machine has no IPv6.
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-            opened => ports.extend(listening_in(opened?)?),
+        let tables = PathBuf::from(format!("/proc/{}/net", self.init.as_raw_pid()));
+        let mut ports = BTreeSet::new();
+        for table in ["tcp", "tcp6"] {
+            let servers = tcp_servers(&tables.join(table), MAX_LISTENERS)?;
+            ports.extend(servers.iter().map(|server| server.address.port()));
         }
         Ok(ports)
     }
-}
-
-fn listening_in(table: File) -> io::Result<BTreeSet<u16>> {
-    const LISTENING: &str = "0A";
-    let mut ports = BTreeSet::new();
-    for line in BufReader::new(table).lines().skip(1).take(MAX_LISTENERS) {
-        let line = line?;
-        let fields: Vec<_> = line.split_whitespace().collect();
-        // The listeners come first.
-        let [_, local, _, LISTENING, ..] = fields[..] else {
-            break;
-        };
-        let port = local.rsplit(':').next().unwrap_or_default();
-        ports.insert(u16::from_str_radix(port, 16).map_err(io::Error::other)?);
-    }
-    Ok(ports)
 }

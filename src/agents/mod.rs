@@ -67,9 +67,7 @@ pub(crate) fn projects_settings(settings: &Settings, context: &Context) -> Resul
     let mut paths = Vec::new();
     if !settings.agents.is_empty() {
         let project = context.project()?;
-        let folders = context.directory()?.ancestors();
-        let below = folders.filter(|folder| folder.starts_with(project) && *folder != project);
-        for folder in below.chain([project]) {
+        for folder in context.folders_inside_project()?.chain([project]) {
             paths.extend(PROJECTS_SETTINGS.map(|name| folder.join(name)));
         }
     }

@@ -130,8 +130,7 @@ fn protect_folders(
     let project = context.project()?;
     let mut quarantined = Vec::new();
     // Other tools are started here too, and would find these folders before the project's own.
-    let ancestors = context.directory()?.ancestors();
-    let between = ancestors.filter(|folder| folder.starts_with(project) && *folder != project);
+    let between = context.folders_inside_project()?;
     for root in writable.iter().map(PathBuf::as_path).chain(between) {
         for name in PROTECTED_NAMES {
             let path = root.join(name);

@@ -115,6 +115,13 @@ impl Context {
         }
     }
 
+    /// The folder that the command starts in and those above it, as far as they lie inside the project.
+    pub(crate) fn folders_inside_project(&self) -> Result<impl Iterator<Item = &Path>> {
+        let project = self.project()?;
+        let is_inside = move |folder: &&Path| folder.starts_with(project) && *folder != project;
+        Ok(self.directory()?.ancestors().filter(is_inside))
+    }
+
     pub(crate) fn home(&self) -> Option<&Path> {
         self.home.as_deref()
     }

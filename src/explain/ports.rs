@@ -4,11 +4,14 @@ use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::path::Path;
 
 use outgate_matcher::{Action, Policy, Target};
+use outgate_sandbox::tcp_servers;
 
 use super::{Refusal, RefusalKind, Scene};
 
+const TABLES: &str = "/proc/thread-self/net";
 const MAX_ABSTRACT_SOCKETS: usize = 1000;
 /// Only root can listen below this port.
 const FIRST_FREE_PORT: u16 = 1024;
@@ -42,7 +45,7 @@ impl Ports {
     /// The command has ended, so whatever still listens is the machine's.
     pub(super) fn refusals(&self, scene: &Scene) -> Vec<Refusal> {
         let mut refusals = Vec::new();
-        for row in table("unix") {
+        for row in unix_sockets() {
             let name = row.rsplit(' ').next().unwrap_or_default();
             let reason = "it is abstract, so no flag opens it";
             if self.abstract_sockets.contains(name) {
@@ -53,8 +56,7 @@ impl Ports {
                 }
             }
         }
-        let rows = table("tcp").chain(table("tcp6"));
-        let taken: BTreeSet<u16> = rows.filter_map(|row| local_listener(&row)).collect();
+        let taken = ports_on_localhost();
         for port in self.wanted.difference(&self.served) {
             if taken.contains(port) {
                 refusals.push(closed_port(*port, scene));
@@ -129,9 +131,9 @@ fn unpublished_server(port: u16, taken: &BTreeSet<u16>, scene: &Scene) -> Refusa
     }
 }
 
-/// The rows of one of the kernel's tables of sockets. A machine without IPv6 lacks one.
-fn table(name: &str) -> impl Iterator<Item = String> + use<> {
-    let file = File::open(format!("/proc/thread-self/net/{name}"));
+/// The rows of the kernel's table of Unix sockets. They only explain, so an error just ends them.
+fn unix_sockets() -> impl Iterator<Item = String> {
+    let file = File::open(Path::new(TABLES).join("unix"));
     let rows = file
         .into_iter()
         .flat_map(|file| BufReader::new(file).split(b'\n'));
@@ -139,49 +141,32 @@ fn table(name: &str) -> impl Iterator<Item = String> + use<> {
         .map(|row| String::from_utf8_lossy(&row).into_owned())
 }
 
-/// The port in a row of a TCP table, if that is of a listener which localhost leads to.
-fn local_listener(row: &str) -> Option<u16> {
-    const LISTENING: &str = "0A";
-    const WORD_DIGITS: usize = 8;
-    let fields: Vec<_> = row.split_whitespace().collect();
-    let [_, local, _, LISTENING, ..] = fields[..] else {
-        return None;
-    };
-    let (digits, port) = local.split_once(':')?;
-    let mut bytes = Vec::new();
-    for word in digits.as_bytes().chunks(WORD_DIGITS) {
-        let word = u32::from_str_radix(str::from_utf8(word).ok()?, 16).ok()?;
-        bytes.extend(word.to_ne_bytes());
+/// The ports of the listeners that localhost leads to.
+fn ports_on_localhost() -> BTreeSet<u16> {
+    let mut ports = BTreeSet::new();
+    for table in ["tcp", "tcp6"] {
+        let servers = tcp_servers(&Path::new(TABLES).join(table), usize::MAX);
+        for server in servers.unwrap_or_default() {
+            if localhost_leads_to(server.address.ip()) {
+                ports.insert(server.address.port());
+            }
+        }
     }
-    let address = match <[u8; 4]>::try_from(&bytes[..]) {
-        Ok(four) => IpAddr::from(four),
-        Err(_) => IpAddr::from(<[u8; 16]>::try_from(&bytes[..]).ok()?).to_canonical(),
-    };
-    let is_localhost = address == Ipv4Addr::LOCALHOST || address == Ipv6Addr::LOCALHOST;
-    if !is_localhost && !address.is_unspecified() {
-        return None;
-    }
-    u16::from_str_radix(port, 16).ok()
+    ports
+}
+
+fn localhost_leads_to(address: IpAddr) -> bool {
+    address == Ipv4Addr::LOCALHOST || address == Ipv6Addr::LOCALHOST || address.is_unspecified()
 }
 
 #[cfg(test)]
 mod tests {
-    use super::local_listener;
+    use super::localhost_leads_to;
 
     #[test]
     fn only_a_listener_that_localhost_leads_to_counts() {
-        for (row, port) in [
-            ("0: 0100007F:1F40 00000000:0000 0A 0", Some(8000)),
-            ("0: 00000000:0050 00000000:0000 0A 0", Some(80)),
-            (
-                "0: 00000000000000000000000001000000:0050 0:0000 0A 0",
-                Some(80),
-            ),
-            ("0: 0100007F:1F40 0100007F:9000 01 0", None),
-            ("0: 0A00090A:1F40 00000000:0000 0A 0", None),
-            ("sl local_address rem_address st", None),
-        ] {
-            assert_eq!(local_listener(row), port, "{row}");
-        }
+        let counts = |address: &str| localhost_leads_to(address.parse().unwrap());
+        assert!(counts("127.0.0.1") && counts("::1") && counts("0.0.0.0"));
+        assert!(!counts("10.9.0.10") && !counts("127.0.0.2"));
     }
 }

@@ -3,31 +3,26 @@
 //! The kernel writes it a page at a time, and finds its place again by counting. So the command could
 //! make it skip one of the machine's listeners, by closing one of its own between two pages.
 
-use std::fs::File;
-use std::io::{self, BufRead, BufReader};
+use std::io;
+use std::path::Path;
 
 use foldhash::HashSet;
 use rustix::io::Errno;
+
+use crate::tcp_table::{TcpServer, tcp_servers};
 
 const TABLES: [&str; 2] = ["/proc/net/tcp", "/proc/net/tcp6"];
 /// So many lines of either table fit in its first page, with room to spare.
 const LINES_IN_A_PAGE: usize = 16;
 const MAX_READINGS: usize = 100;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-struct Listener {
-    port: u16,
-    /// The number of its inode.
-    number: u64,
-}
-
 /// The inodes' numbers of all listeners on `port`.
 pub(super) fn listeners_on(port: u16) -> io::Result<HashSet<u64>> {
     let mut found = HashSet::default();
     for table in TABLES {
-        for listener in read_whole(|| read_once(table))? {
-            if listener.port == port {
-                found.insert(listener.number);
+        for listener in read_whole(|| tcp_servers(Path::new(table), usize::MAX))? {
+            if listener.address.port() == port {
+                found.insert(listener.inode);
             }
         }
     }
@@ -35,7 +30,7 @@ pub(super) fn listeners_on(port: u16) -> io::Result<HashSet<u64>> {
 }
 
 /// If a reading has skipped a listener, it holds one that is gone by the next, or holds one twice.
-fn read_whole(mut read: impl FnMut() -> io::Result<Vec<Listener>>) -> io::Result<Vec<Listener>> {
+fn read_whole(mut read: impl FnMut() -> io::Result<Vec<TcpServer>>) -> io::Result<Vec<TcpServer>> {
     let mut reading = read()?;
     for _ in 0..MAX_READINGS {
         if reading.len() <= LINES_IN_A_PAGE {
@@ -51,38 +46,6 @@ fn read_whole(mut read: impl FnMut() -> io::Result<Vec<Listener>>) -> io::Result
     Err(Errno::BUSY.into())
 }
 
-fn read_once(table: &str) -> io::Result<Vec<Listener>> {
-    const LISTENING: &str = "0A";
-    let mut listeners = Vec::new();
-    let file = match File::open(table) {
-        // The machine has no IPv6.
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(listeners),
-        opened => opened?,
-    };
-    for line in BufReader::new(file).lines().skip(1) {
-        let line = line?;
-        let fields: Vec<_> = line.split_whitespace().collect();
-        let [_, local, _, state, _, _, _, _, _, number, ..] = fields[..] else {
-            return Err(io::ErrorKind::InvalidData.into());
-        };
-        // A listener that is being closed is still among the others, in another state.
-        if state != LISTENING && has_a_peer(fields[2]) {
-            break;
-        }
-        let (_, port) = local.split_once(':').ok_or(io::ErrorKind::InvalidData)?;
-        listeners.push(Listener {
-            port: u16::from_str_radix(port, 16).map_err(io::Error::other)?,
-            number: number.parse().map_err(io::Error::other)?,
-        });
-    }
-    Ok(listeners)
-}
-
-/// Connections come after all listeners.
-fn has_a_peer(remote: &str) -> bool {
-    !remote.ends_with(":0000")
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -92,10 +55,11 @@ mod tests {
         let mut readings = readings.into_iter();
         let read = || {
             let numbers = readings.next().unwrap().into_iter();
-            Ok(numbers.map(|number| Listener { port: 1, number }).collect())
+            let address = "127.0.0.1:1".parse().unwrap();
+            Ok(numbers.map(|inode| TcpServer { address, inode }).collect())
         };
         let whole = read_whole(read).unwrap();
-        whole.iter().map(|listener| listener.number).collect()
+        whole.iter().map(|listener| listener.inode).collect()
     }
 
     #[test]
