@@ -1,38 +1,23 @@
 //! What each feature costs, against the same work without it.
 
-use std::net::TcpStream;
 use std::time::Instant;
 
 use crate::lab::tls::WITH_LAB_CA;
 use crate::lab::{self, Ran, Server};
-use crate::load;
-use crate::origins::{DOWNLOAD, DOWNLOAD_BYTES, FLOOD, begin};
+use crate::origins::{DOWNLOAD, DOWNLOAD_BYTES};
 use crate::table::Table;
+use crate::{load, sandboxes};
 
 const ALLOW: &str = "--allow *.example.com";
 
 /// Throughput of a program that ignores the proxy variables, against one that uses them.
 pub(crate) fn capture() {
-    // The sandbox may hide the folder that this program was built in.
-    std::fs::copy(std::env::current_exe().unwrap(), "client").unwrap();
-    let ways = [("captured", "captured"), ("CONNECT", "connect")];
+    sandboxes::copy_client();
+    let ways = [("captured", "captured"), ("CONNECT", "bytes")];
     Table::new("capture, under run", &ways).row("GB/s", |way| {
         let ran = lab::run(ALLOW, &format!("./client client {way}")).ok();
         ran.out.parse().unwrap()
     });
-}
-
-/// The part of [`capture`] that runs in the sandbox. `way` is a word from its command line.
-pub(crate) fn sandboxed_client(way: &str) {
-    let proxy_url = std::env::var("http_proxy").unwrap();
-    let (_, port) = proxy_url.rsplit_once(':').unwrap();
-    let port = port.parse().unwrap();
-    let open = || match way {
-        "captured" => TcpStream::connect(FLOOD).unwrap(),
-        "connect" => load::tunnel(port, FLOOD).0,
-        _ => panic!("{way:?} is no way to connect"),
-    };
-    print!("{}", load::gigabytes(|| begin(open())));
 }
 
 /// A policy, and the status that `check` gives under it for a name on the list.

@@ -70,14 +70,21 @@ pub(crate) fn tunnels_with(port: u16, fields: &str) -> f64 {
 
 /// Plain HTTP requests for 1 KiB each second. A client keeps its connection while the proxy does.
 pub(crate) fn requests(port: u16) -> f64 {
+    requests_with(port, "")
+}
+
+/// The same, with more header fields in each request.
+pub(crate) fn requests_with(port: u16, fields: &str) -> f64 {
+    let start = "GET http://www.example.com/small HTTP/1.1\r\nHost: www.example.com";
+    let head = &format!("{start}\r\n{fields}\r\n");
     let open = move || BufReader::new(Client::to(port).0);
     let mut workers = Vec::new();
     for _ in 0..CLIENTS {
         let mut connection = open();
         workers.push(move || {
-            if request(&mut connection).is_err() {
+            if request(&mut connection, head).is_err() {
                 connection = open();
-                request(&mut connection).unwrap();
+                request(&mut connection, head).unwrap();
             }
             1
         });
@@ -98,9 +105,8 @@ pub(crate) fn tunnel_with(port: u16, target: &str, fields: &str) -> Client {
     client
 }
 
-fn request(connection: &mut BufReader<TcpStream>) -> io::Result<()> {
-    let head = b"GET http://www.example.com/small HTTP/1.1\r\nHost: www.example.com\r\n\r\n";
-    connection.get_mut().write_all(head)?;
+fn request(connection: &mut BufReader<TcpStream>, head: &str) -> io::Result<()> {
+    connection.get_mut().write_all(head.as_bytes())?;
     read_head(connection, 200)?;
     connection.read_exact(&mut [0; 1024])
 }

@@ -13,13 +13,16 @@ mod load;
 mod origins;
 mod overhead;
 mod peers;
+mod sandboxes;
 mod site;
 mod table;
 
 use std::process::ExitCode;
 
-const SECTIONS: [(&str, fn()); 7] = [
+const SECTIONS: &[(&str, fn())] = &[
     ("serve", peers::compare),
+    ("run", sandboxes::compare_peers),
+    ("levels", sandboxes::compare_levels),
     ("capture", features::capture),
     ("listing", listing::measure),
     ("deny-list", features::deny_list),
@@ -39,12 +42,12 @@ fn main() -> ExitCode {
     if let [role, way] = &words[..]
         && role == "client"
     {
-        features::sandboxed_client(way);
+        sandboxes::sandboxed_client(way);
         return ExitCode::SUCCESS;
     }
 
     // Cargo gives the same words to every benchmark, so an unknown one is meant for another.
-    let names = SECTIONS.map(|(name, _)| name);
+    let names: Vec<_> = SECTIONS.iter().map(|(name, _)| *name).collect();
     if let Some(word) = words.iter().find(|word| !names.contains(&word.as_str())) {
         let names = names.join(", ");
         eprintln!("skipping the end-to-end benchmark: {word:?} is none of {names}");
@@ -55,7 +58,12 @@ fn main() -> ExitCode {
         run_sections(&words);
         return ExitCode::SUCCESS;
     }
-    let status = lab::again(MAX_SECONDS).args(words).status().unwrap();
+    let mut again = lab::again(MAX_SECONDS);
+    again.env(
+        sandboxes::USERS_PATH,
+        std::env::var_os("PATH").unwrap_or_default(),
+    );
+    let status = again.args(words).status().unwrap();
     if status.success() {
         ExitCode::SUCCESS
     } else {
