@@ -55,6 +55,7 @@ mod cases {
     mod package_files;
     mod package_listings;
     mod package_locks;
+    mod package_managers;
     mod package_settings;
     mod parents;
     mod plain_http;

@@ -26,6 +26,13 @@ pub(crate) fn add(fingerprint: &str, settings: &Settings, context: &Context, rul
         };
         rules.paths.add(cache, effect);
     }
+    // As root, Yarn 1 otherwise uses a cache outside the home, which no variable leads away from.
+    if settings.has_no_namespaces()
+        && let Some(cache) = context.first_path("$XDG_CACHE_HOME")
+    {
+        let variable = rules.variables.entry("XDG_CACHE_HOME".into());
+        variable.or_insert_with(|| cache.into());
+    }
     if !settings.packages.locks.is_empty() {
         switch_off_extras(settings, rules);
     }

@@ -331,3 +331,27 @@ fn only_the_layers_of_the_latest_rules_are_kept_and_clean_removes_them() {
         assert_eq!(sh(&format!("ls {CACHES}")).out, "");
     });
 }
+
+#[test]
+fn the_summary_has_one_line_for_a_package_and_a_bound_on_packages() {
+    test(|_| {
+        let registry = registry::Registry::start();
+        let versions: Vec<_> = (0..500).map(|patch| format!("1.0.{patch}")).collect();
+        let young: Vec<_> = versions.iter().map(|one| (one.as_str(), 1)).collect();
+        registry.npm("busy", &young);
+        for number in 1..=11 {
+            registry.npm(&format!("quiet{number}"), &young[..1]);
+        }
+        let rule = "'index.example.com' = { action = 'allow', packages = 'npm' }";
+        write_rules(OWN_POLICY, &[rule]);
+        let index = registry::INDEX_HOST;
+        let script = format!("curl -s {index}/js/busy {index}/js/busy '{index}/js/quiet[1-11]'");
+        let ran = run("--min-age 7d --report /srv/report", &script);
+        ran.says(
+            0,
+            &["12 packages", "npm:busy@1.0.499 and 499 more", "and 2 more"],
+        );
+        assert_eq!(ran.err.lines().count(), 12, "{}", ran.err);
+        sh("outgate report /srv/report").says(0, &["`pkg:npm/quiet9@1.0.0`"]);
+    });
+}

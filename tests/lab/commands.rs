@@ -63,6 +63,14 @@ pub fn real_binary() -> PathBuf {
     }
 }
 
+/// The folder of cargo and rustc: the one that `OUTGATE_TOOLCHAIN` names, or else that of this build.
+pub fn toolchain_folder() -> PathBuf {
+    match std::env::var_os("OUTGATE_TOOLCHAIN") {
+        Some(path) => path.into(),
+        None => PathBuf::from(env!("CARGO")).with_file_name(""),
+    }
+}
+
 /// Sends `signal` to `child`.
 pub fn signal(child: &Child, signal: Signal) {
     kill_process(Pid::from_child(child), signal).unwrap();

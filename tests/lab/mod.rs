@@ -37,7 +37,8 @@ pub use self::background::Background;
 pub use self::checks::{assert_contains, assert_lacks, eventually};
 pub use self::closed::{Refused, closed, protected};
 pub use self::commands::{
-    Ran, binary, outgate, real_binary, resident_kib, run, sh, signal, with_landlock,
+    Ran, binary, outgate, real_binary, resident_kib, run, sh, signal, toolchain_folder,
+    with_landlock,
 };
 pub use self::files::{exists, read, records, write, write_program, write_rules};
 pub use self::levels::Level;

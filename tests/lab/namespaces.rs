@@ -4,7 +4,7 @@ use std::process::Command;
 
 use super::levels::{self, WRAPPER_FOLDER};
 use super::tls::CA_CERTIFICATE;
-use super::{HOME, Lab, Level, Ran, real_binary, seccomp};
+use super::{HOME, Lab, Level, Ran, real_binary, seccomp, toolchain_folder};
 
 /// This variable is set in the copy of the program that runs in the namespaces.
 const INSIDE: &str = "OUTGATE_LAB";
@@ -92,6 +92,7 @@ pub fn again(seconds: u32) -> Command {
         .env("PATH", format!("{WRAPPER_FOLDER}:{folder}:{SYSTEM_PATH}"))
         .env("HOME", HOME)
         .env("SSL_CERT_FILE", CA_CERTIFICATE)
+        .env("OUTGATE_TOOLCHAIN", toolchain_folder())
         .env("OUTGATE_UNDER_TEST", &binary);
     command
 }
