@@ -6,6 +6,7 @@ use outgate_proxy::{Package, Record, Refusal};
 
 use super::report::{HeldBack, Packages};
 use crate::output::printable;
+use crate::settings::Settings;
 
 /// The command chooses what it asks for, so both lists need a bound.
 const MAX_DOWNLOADED: usize = 50_000;
@@ -23,9 +24,18 @@ pub(super) struct PackageTally {
     is_incomplete: bool,
     /// The first package that was refused for each reason.
     refused: BTreeMap<&'static str, Box<str>>,
+    /// The user's own exemptions would not help.
+    is_age_managed: bool,
 }
 
 impl PackageTally {
+    pub(super) fn new(settings: &Settings) -> Self {
+        Self {
+            is_age_managed: settings.packages.managed_age.is_some(),
+            ..Self::default()
+        }
+    }
+
     pub(super) fn record(&mut self, record: &Record, package: &Package) {
         if let Err(Refusal::Package(cause)) = &record.outcome {
             let first = self.refused.entry(cause.code);
@@ -47,24 +57,43 @@ impl PackageTally {
         }
     }
 
-    pub(super) fn report(&self) -> Packages {
+    /// `status` is the command's.
+    pub(super) fn report(&self, status: u8) -> Packages {
         let mut held_back: Vec<_> = self.held_back.values().cloned().collect();
         // Young releases are the everyday case, and must not bury an advisory.
         held_back.sort_by_key(|package| package.code == TOO_YOUNG);
+        Packages {
+            downloaded: self.downloaded.iter().map(ToString::to_string).collect(),
+            held_back,
+            is_incomplete: self.is_incomplete,
+            remedies: self.remedies(status),
+        }
+    }
+
+    fn remedies(&self, status: u8) -> Vec<String> {
+        let held_back_for = |code| self.held_back.values().find(|one| one.code == code);
+        let exempt = if self.is_age_managed {
+            "the managed policy's `exempt`"
+        } else {
+            "`exempt`"
+        };
+        let mut young = self.refused.get(TOO_YOUNG).map(|label| printable(label));
+        // cargo and pip look for a pinned release in its listing, and fail without asking for its file.
+        if young.is_none() && status != 0 {
+            young = held_back_for(TOO_YOUNG).map(|one| format!("{}@{}", one.name, one.version));
+        }
         let mut remedies = Vec::new();
-        if let Some(label) = self.refused.get(TOO_YOUNG) {
+        if let Some(release) = young {
             remedies.push(format!(
-                "to take a young release now, list it in `exempt` under [packages], \
-                 as in exempt = [\"{}\"]",
-                printable(label)
+                "to take a young release now, list it in {exempt} under [packages], \
+                 as in exempt = [\"{release}\"]"
             ));
         }
-        if self.refused.contains_key(UNDATED) || held_back.iter().any(|one| one.code == UNDATED) {
-            remedies.push(
+        if self.refused.contains_key(UNDATED) || held_back_for(UNDATED).is_some() {
+            remedies.push(format!(
                 "a minimum age needs a registry that gives dates; use one that does, or list \
-                 its packages in `exempt` under [packages]"
-                    .to_owned(),
-            );
+                 its packages in {exempt} under [packages]"
+            ));
         }
         if self.refused.contains_key(NOT_LOCKED) {
             remedies.push(
@@ -73,12 +102,7 @@ impl PackageTally {
                     .to_owned(),
             );
         }
-        Packages {
-            downloaded: self.downloaded.iter().map(ToString::to_string).collect(),
-            held_back,
-            is_incomplete: self.is_incomplete,
-            remedies,
-        }
+        remedies
     }
 }
 

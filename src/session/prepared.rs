@@ -121,7 +121,7 @@ impl Prepared {
             protected = protected.only_absent();
         }
 
-        let tally = Arc::new(Tally::default());
+        let tally = Arc::new(Tally::new(&settings));
         let mut builder = engine::builder(policy, &settings, &context, &[])?
             .audit(audit_to(log.as_ref(), tally.clone(), watchdog))
             .credentials(confinement.credentials);
@@ -191,7 +191,7 @@ impl Prepared {
         drop(self.log);
         drop(self.logins);
 
-        let mut report = self.tally.report();
+        let mut report = self.tally.report(*outcome.as_ref().unwrap_or(&FAILED));
         report.notices = self.sandbox.notices().to_vec();
         report.isolation = self.attempt.level;
         let restorations = self.sandbox.restorations().iter();
@@ -204,7 +204,6 @@ impl Prepared {
         if let Some(hooks) = &self.hooks {
             report.hints.extend(hooks.hint(report.reached.count));
         }
-        report.status = *outcome.as_ref().unwrap_or(&FAILED);
         report.hints.extend(self.unpublished.hint(report.status));
         let failure = outcome.err().map(|error| {
             let failure = self.attempt.failure(error, Timing::WhileBuilding);

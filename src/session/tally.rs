@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use super::package_tally::PackageTally;
 use super::report::{ConnectionGroup, Connections, Report};
 use crate::output::printable;
+use crate::settings::Settings;
 
 /// The command chooses its targets, so the number of groups needs a bound.
 const MAX_GROUPS: usize = 1000;
@@ -52,6 +53,13 @@ struct GroupKey {
 }
 
 impl Tally {
+    pub(super) fn new(settings: &Settings) -> Self {
+        Self {
+            packages: Mutex::new(PackageTally::new(settings)),
+            ..Self::default()
+        }
+    }
+
     pub(super) fn record(&self, record: &Record) {
         if let Some(package) = &record.package {
             self.packages.lock().record(record, package);
@@ -81,15 +89,16 @@ impl Tally {
         }
     }
 
-    /// A report with the connections filled in.
-    pub(super) fn report(&self) -> Report {
+    /// A report with the command's `status`, the connections and the packages filled in.
+    pub(super) fn report(&self, status: u8) -> Report {
         Report {
+            status,
             reached: self.reached.lock().connections(),
             blocked: self.blocked.lock().connections(),
             unlisted: self.unlisted.lock().connections(),
             failed: self.failed.lock().connections(),
             unreachable: self.unreachable.lock().connections(),
-            packages: self.packages.lock().report(),
+            packages: self.packages.lock().report(status),
             ..Report::default()
         }
     }

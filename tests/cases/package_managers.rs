@@ -88,6 +88,7 @@ impl Manager {
         let ran = self.run("--min-age 7d", self.resolve).ok();
         assert_contains(&ran.out, "1.0.0");
         assert_contains(&ran.err, "fresh@1.1.0  1 day old");
+        assert_lacks(&ran.err, "exempt");
     }
 
     /// After an install that took the young release, nothing of it can be had under the rule.
@@ -97,7 +98,10 @@ impl Manager {
         if let Some((_, install)) = self.locked {
             let ran = self.run("--min-age 7d", install);
             assert_eq!(ran.out, "");
-            assert_contains(&ran.err, "fresh@1.1.0: 1 day old");
+            assert_contains(
+                &ran.err,
+                &format!(r#"exempt = ["{}:fresh@1.1.0"]"#, self.name),
+            );
         }
         self.picks_the_older_release();
     }
