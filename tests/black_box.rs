@@ -69,6 +69,7 @@ mod cases {
     mod promises;
     mod put_back;
     mod questions;
+    mod reference;
     mod registries;
     mod relay;
     mod reloads;

@@ -103,6 +103,12 @@ Examples:
     Doctor,
     /// As root, let this one binary use user namespaces where AppArmor restricts them
     Setup(Setup),
+    /// Print the JSON Schema of policy files, with which editors complete their keys
+    #[command(after_help = "\
+Example:
+  outgate schema > outgate.schema.json
+Then start the policy with the line `#:schema ./outgate.schema.json`.")]
+    Schema,
     /// Print completions for a shell
     Completions { shell: clap_complete::Shell },
     /// Print the man page, or write one for each command into FOLDER

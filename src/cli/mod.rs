@@ -105,6 +105,7 @@ fn dispatch(command: Command, context: Context) -> Result<u8> {
         Command::Bridge(arguments) => commands::bridge::main(arguments),
         Command::Check(arguments) => commands::check::main(&arguments, &context),
         Command::Policy(arguments) => commands::policy::main(&arguments, &context),
+        Command::Schema => commands::manual::schema(),
         Command::Completions { shell } => commands::manual::completions(shell),
         Command::Man { folder } => commands::manual::pages(folder.as_deref()),
         #[cfg(not(target_os = "linux"))]

@@ -24,6 +24,8 @@ mod print;
 pub(crate) mod profiles;
 pub(crate) mod project;
 mod reading;
+#[cfg(test)]
+mod reference;
 mod skipped;
 mod smokescreen;
 pub(crate) mod stored;
@@ -49,6 +51,8 @@ pub(crate) use crate::files::Moment;
 use crate::files::{Content, FileCache, into_text};
 use crate::settings::{PolicyText, Provenance, Settings, Sources};
 
+/// The JSON Schema of a policy file. It is for editors, and outgate does not consult it.
+pub(crate) const SCHEMA: &str = include_str!("../../outgate.schema.json");
 const MAX_POLICY_BYTES: u64 = 16 << 20;
 
 impl Settings {

@@ -11,7 +11,7 @@ use super::node::{Node, Value};
 use super::options::{self, Whereabouts};
 use super::words::{is_one_word, parse_range, variable_name};
 use super::{agents, client_entry, packages, path_entry};
-use crate::context::Context;
+use crate::context::{Context, MANAGED_POLICY};
 use crate::registry;
 use crate::settings::{Choice, CredentialRule, Environment, PathAction, Settings};
 
@@ -28,6 +28,7 @@ const SECTIONS: &[&str] = &[
     "include",
     "agents",
     "clients",
+    "limits",
 ];
 const NETWORK_KEYS: &[&str] = &[
     "domains",
@@ -72,6 +73,11 @@ pub(super) fn read_section(
     let key = section.key.as_str();
     if !SECTIONS.contains(&key) {
         return Err(misplaced(section));
+    }
+    if key == "limits" {
+        return Err(section.error(format_args!(
+            "[limits] belongs in the managed policy, {MANAGED_POLICY}"
+        )));
     }
     for entry in section.entries()? {
         match key {

@@ -1,4 +1,4 @@
-//! `outgate completions` and `outgate man`.
+//! `outgate schema`, `outgate completions` and `outgate man`.
 
 use std::io::{self, Write};
 use std::path::Path;
@@ -7,6 +7,12 @@ use anyhow::{Context as _, Result};
 use clap::CommandFactory;
 
 use crate::cli::flags::Cli;
+use crate::config;
+
+pub(in crate::cli) fn schema() -> Result<u8> {
+    io::stdout().write_all(config::SCHEMA.as_bytes())?;
+    Ok(0)
+}
 
 pub(in crate::cli) fn completions(shell: clap_complete::Shell) -> Result<u8> {
     // The generator panics if a write fails, so it writes to memory.
