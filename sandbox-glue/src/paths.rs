@@ -10,6 +10,8 @@ use rustix::io::Errno;
 
 /// The kernel's own limit.
 const MAX_LINKS: usize = 40;
+/// The kernel takes only paths that are shorter than this.
+pub(crate) const MAX_PATH_BYTES: usize = libc::PATH_MAX as usize;
 
 /// A path with no symlink in it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -56,6 +58,10 @@ impl Survey {
 
     /// Looks at `path`, whose folders hold no symlink.
     pub(crate) fn look(&mut self, path: &Path) -> Sighting {
+        // A chain of links can lead 80,000 folders deep, and to remember each would take gigabytes.
+        if is_too_long(path) {
+            return Sighting::Unknown(Errno::NAMETOOLONG);
+        }
         if let Some(&sighting) = self.0.get(path.as_os_str()) {
             return sighting;
         }
@@ -110,6 +116,10 @@ impl Survey {
     }
 }
 
+pub(crate) fn is_too_long(path: &Path) -> bool {
+    path.as_os_str().len() >= MAX_PATH_BYTES
+}
+
 fn look_now(path: &Path) -> Sighting {
     // A file's type never changes, so a network or FUSE server need not be asked. It might not answer.
     let flags = AtFlags::SYMLINK_NOFOLLOW | AtFlags::NO_AUTOMOUNT | AtFlags::STATX_DONT_SYNC;
@@ -117,5 +127,24 @@ fn look_now(path: &Path) -> Sighting {
         Ok(stat) => Sighting::Present(FileType::from_raw_mode(stat.stx_mode.into())),
         Err(Errno::NOENT | Errno::NOTDIR) => Sighting::Absent,
         Err(errno) => Sighting::Unknown(errno),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+
+    #[test]
+    fn a_survey_remembers_no_path_that_is_too_long() {
+        let folder = tempfile::tempdir().unwrap();
+        let steps = "/a".repeat(1500);
+        symlink(format!("second{steps}"), folder.path().join("first")).unwrap();
+        symlink(format!("absent{steps}"), folder.path().join("second")).unwrap();
+        let mut survey = Survey::default();
+        let resolved = survey.resolve(&folder.path().join("first"));
+        assert!(is_too_long(&resolved.path));
+        assert!(!survey.0.keys().any(|path| is_too_long(path.as_ref())));
     }
 }

@@ -36,3 +36,20 @@ fn a_policy_in_the_project_counts_only_when_it_is_named() {
         run("--config policy.toml", script).ok();
     });
 }
+
+#[test]
+fn links_that_lead_too_deep_to_protect_are_refused() {
+    at_each_level(|_| {
+        let link = |name: &str, next: &str| {
+            let target = format!("{next}{}", "/a".repeat(1000));
+            std::os::unix::fs::symlink(target, name).unwrap();
+        };
+        link("guarded", "1");
+        run("--deny-write guarded", "true").ok();
+
+        for number in 1..30 {
+            link(&number.to_string(), &(number + 1).to_string());
+        }
+        run("--deny-write guarded", "true").says(125, &["guarded", "too long"]);
+    });
+}

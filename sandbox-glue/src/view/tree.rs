@@ -12,7 +12,7 @@ use rustix::io::Errno;
 use super::aliases::MountTable;
 use super::{Fixture, View, decide};
 use crate::error::During;
-use crate::paths::{Sighting, Survey};
+use crate::paths::{Resolved, Sighting, Survey, is_too_long};
 use crate::{Access, Effect, Error, Rank, Sharing, Stage};
 
 const DEVICES: &[&str] = &["null", "zero", "full", "random", "urandom", "tty"];
@@ -110,8 +110,9 @@ impl RuleTree {
             Effect::Private(sharing) => self.substitute(path, Substitute::Private(sharing)),
             Effect::Keep => self.keep(path),
             Effect::Cache => {
-                let node = self.resolved_node(path);
-                node.substitute.get_or_insert(Substitute::Cache);
+                if let Some(node) = self.resolved_node(path) {
+                    node.substitute.get_or_insert(Substitute::Cache);
+                }
             }
             Effect::ColdCache => self.substitute(path, Substitute::ColdCache),
             Effect::StandIn(folder) => {
@@ -186,7 +187,9 @@ impl RuleTree {
     }
 
     fn add_access(&mut self, path: &Path, access: Access, rank: Rank) {
-        let resolved = self.survey.resolve(path);
+        let Some(resolved) = self.resolve_or_fail(path) else {
+            return;
+        };
         // People switch a store off by linking it to /dev/null, and that device must keep working.
         let is_device = resolved.path.starts_with("/dev") && !resolved.path.starts_with("/dev/shm");
         if rank == Rank::Default && is_device {
@@ -248,7 +251,9 @@ impl RuleTree {
 
     /// The links on the way are kept too, so that `path` still leads to the same place.
     fn keep(&mut self, path: &Path) {
-        let resolved = self.survey.resolve(path);
+        let Some(resolved) = self.resolve_or_fail(path) else {
+            return;
+        };
         for step in resolved.links.iter().chain([&resolved.path]) {
             self.node(step).kept = true;
         }
@@ -262,7 +267,9 @@ impl RuleTree {
     }
 
     fn substitute(&mut self, path: &Path, substitute: Substitute) {
-        self.resolved_node(path).substitute = Some(substitute);
+        if let Some(node) = self.resolved_node(path) {
+            node.substitute = Some(substitute);
+        }
     }
 
     /// A fixture goes exactly where `path` says, whatever link the machine has there.
@@ -270,9 +277,22 @@ impl RuleTree {
         self.node(path).substitute = Some(Substitute::Fixture(fixture));
     }
 
-    fn resolved_node(&mut self, path: &Path) -> &mut RuleNode {
+    fn resolved_node(&mut self, path: &Path) -> Option<&mut RuleNode> {
+        let resolved = self.resolve_or_fail(path)?;
+        Some(self.node(&resolved.path))
+    }
+
+    /// After `None`, there will be no view. The tree is walked by recursion, and a command can plant
+    /// links that lead deep enough to overflow the stack.
+    fn resolve_or_fail(&mut self, path: &Path) -> Option<Resolved> {
         let resolved = self.survey.resolve(path);
-        self.node(&resolved.path)
+        if is_too_long(&resolved.path) {
+            let action = format_args!("apply a rule to {path:?}");
+            let error = Error::new(Stage::Files, action, "it leads to a path that is too long");
+            self.failure.get_or_insert(error);
+            return None;
+        }
+        Some(resolved)
     }
 
     fn node(&mut self, path: &Path) -> &mut RuleNode {

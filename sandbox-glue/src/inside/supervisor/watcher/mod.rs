@@ -20,11 +20,12 @@ use rustix::io::Errno;
 
 pub(in crate::inside) use self::path_calls::path_calls;
 use self::path_calls::{PathArgument, Wish};
-use self::paths::{MAX_PATH_BYTES, Paths};
+use self::paths::Paths;
 use super::call::Call;
 use super::caller::{Caller, socket_path, unix_name};
 use super::shared_network::inet_address;
 use crate::channel::{Channel, Event, SocketUse};
+use crate::paths::MAX_PATH_BYTES;
 use crate::plan::{Instructions, Watch};
 use crate::{Attempt, Purpose};
 

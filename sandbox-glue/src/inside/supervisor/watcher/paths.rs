@@ -5,12 +5,9 @@ use std::path::{Path, PathBuf};
 use rustix::fs::FileType;
 
 use super::path_calls::{UNNAMED, Wish};
-use crate::paths::Sighting;
+use crate::paths::{Sighting, is_too_long};
 use crate::plan::{Instructions, Watch};
 use crate::{Attempt, Level, Purpose, Standing, Survey, View};
-
-/// The kernel takes no longer path.
-pub(super) const MAX_PATH_BYTES: usize = libc::PATH_MAX as usize;
 
 pub(super) struct Paths {
     view: View,
@@ -119,6 +116,8 @@ fn locate(wish: Wish, given: &Path, survey: &mut Survey) -> Option<(Purpose, Pat
     // The links in /proc lead elsewhere for the command than they do for init.
     let lies_in_proc = |step: &PathBuf| step.starts_with("/proc");
     let is_in_proc = lies_in_proc(&resolved.path) || resolved.links.iter().any(lies_in_proc);
-    let is_too_long = resolved.path.as_os_str().len() >= MAX_PATH_BYTES;
-    (!is_in_proc && !is_too_long).then_some((purpose, resolved.path))
+    if is_in_proc || is_too_long(&resolved.path) {
+        return None;
+    }
+    Some((purpose, resolved.path))
 }
