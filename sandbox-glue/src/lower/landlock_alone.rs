@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::content::has_content;
 use super::grants::{self, Grants};
 use crate::view::{Fixture, Found, Location, Shown};
 use crate::{Access, Error, PathRules, Rank, Sharing, Stage, View, resolve, wire};
@@ -74,7 +75,7 @@ fn grant(grants: &mut Grants, path: &Path, location: &Location) {
             grants.reopened.push(path.to_owned());
         }
         // Some programs find their settings by a way that no variable changes.
-        Shown::Redacted(content) if holds(path, content) => {}
+        Shown::Redacted(content) if has_content(path, content) => {}
         Shown::Hidden | Shown::Redacted(_) | Shown::Private(_) => grants.close(path),
         Shown::Fixture(Fixture::Folder) => grants.close(path),
         Shown::Fixture(Fixture::Device(device)) => grants.devices.push(device.clone()),
@@ -86,17 +87,13 @@ fn grant(grants: &mut Grants, path: &Path, location: &Location) {
     }
 }
 
-pub(super) fn holds(file: &Path, content: &[u8]) -> bool {
-    std::fs::read(file).is_ok_and(|found| found == content)
-}
-
 impl PathsToSave {
     /// The case of a path in the writable `folder`.
     fn add(&mut self, path: &Path, location: &Location, folder: &Path) -> Result<(), Error> {
         match &location.shown {
             Shown::Machine { writable: true } => self.open.push(path.to_owned()),
             Shown::Machine { writable: false } | Shown::StandIn(_) => self.protect(path),
-            Shown::Redacted(content) if holds(path, content) => self.protect(path),
+            Shown::Redacted(content) if has_content(path, content) => self.protect(path),
             Shown::Hidden if location.found == Found::Nothing => {}
             Shown::Hidden | Shown::Redacted(_) | Shown::Private(Sharing::Owner) => {
                 let cause = format!(

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::landlock_alone::holds;
+use super::content::has_content;
 use super::listing::list_entries;
 use crate::error::During;
 use crate::view::{Fixture, Found, Location, Shown};
@@ -231,7 +231,7 @@ impl Mirror {
         super::grants::walk(view, &mut |path, location| {
             if let Shown::Redacted(content) = &location.shown
                 && !self.trees.keys().any(|tree| path.starts_with(tree))
-                && !holds(path, content)
+                && !has_content(path, content)
             {
                 self.notices.push(format!(
                     "{path:?} is closed to the command, because it holds a secret or a proxy and \

@@ -2,6 +2,7 @@
 //!
 //! Lowering happens in the launcher, and its results are plain data. The sandbox's init applies them.
 
+mod content;
 pub(crate) mod fifos;
 pub(crate) mod grants;
 pub(crate) mod landlock_alone;

@@ -8,6 +8,7 @@ use std::path::Path;
 
 use rustix::fs::{AtFlags, CWD, StatVfsMountFlags, StatxAttributes, StatxFlags};
 
+use super::content::has_content;
 use super::grants::{self, Grants};
 use crate::view::{Found, Location, Shown};
 use crate::{Error, Stage, View};
@@ -60,13 +61,12 @@ fn cannot(promise: &str, path: &Path) -> Error {
 
 /// Whether the enclosing sandbox shows, at a secret's path, just what this one would.
 fn is_already_masked(path: &Path, location: &Location) -> bool {
-    let holds = |content: &[u8]| std::fs::read(path).is_ok_and(|found| found == content);
     let shows_the_same = match &location.shown {
-        Shown::Redacted(content) => holds(content),
+        Shown::Redacted(content) => has_content(path, content),
         _ if location.found == Found::Folder => path
             .read_dir()
             .is_ok_and(|mut entries| entries.next().is_none()),
-        _ => holds(b""),
+        _ => has_content(path, b""),
     };
     shows_the_same && is_read_only(path)
 }
