@@ -59,6 +59,8 @@ pub struct Outcome {
     pub notes: Listing<(PathBuf, Note)>,
     /// What was not saved, and which the run removed or replaced.
     pub lost: Listing<NotSaved>,
+    /// Whether some note is of a path that has changed since the run, even one that was not kept.
+    has_conflicts: bool,
 }
 
 /// Why a path was not undone.
@@ -223,10 +225,8 @@ impl Undo {
             Ok(recording)
         })?;
 
-        let is_conflict = |(_, note): &(_, Note)| matches!(note, Note::CopiedTo(_) | Note::Kept);
-        let left_conflicts = outcome.notes.items().iter().any(is_conflict);
-        recording.record.kind =
-            kind(outcome.left.is_empty() && !left_conflicts && !self.is_partial);
+        let is_complete = outcome.left.is_empty() && !outcome.has_conflicts && !self.is_partial;
+        recording.record.kind = kind(is_complete);
         let number = Some(recording.number());
         let not_stored = match recording.finish() {
             Ok(finished) => finished.not_stored,
@@ -246,6 +246,7 @@ impl Outcome {
     }
 
     fn note(&mut self, path: &[u8], note: Note) {
+        self.has_conflicts |= matches!(note, Note::CopiedTo(_) | Note::Kept);
         self.notes.push(path, || (tree::to_path(path), note));
     }
 
