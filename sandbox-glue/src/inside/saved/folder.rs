@@ -111,7 +111,7 @@ impl Entry<'_> {
 }
 
 /// Gives `None` if nothing is at `path`.
-fn look(path: &Path) -> io::Result<Option<Metadata>> {
+pub(super) fn look(path: &Path) -> io::Result<Option<Metadata>> {
     match path.symlink_metadata() {
         Ok(metadata) => Ok(Some(metadata)),
         Err(error) => match error.kind() {

@@ -47,7 +47,7 @@ impl SavedPaths {
     pub(super) fn save(instructions: &Instructions, report: Report<'_>) -> Result<Self, Error> {
         let mut store = None;
         if let Some(folder) = &instructions.save_folder
-            && (!instructions.files.to_save.protected.is_empty() || folder.exists())
+            && (!instructions.files.to_save.protected.is_empty() || may_exist(folder))
         {
             let action = format_args!("keep the protected paths in {folder:?}");
             store = Store::open(folder).during(Stage::Files, action)?;
@@ -184,5 +184,47 @@ impl SavedPath {
         if let Some(record) = self.record {
             record.release();
         }
+    }
+}
+
+/// A killed run's command may have closed the way to the store, so that nothing is put back.
+fn may_exist(store: &Path) -> bool {
+    !matches!(folder::look(store), Ok(None))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::os::unix::fs::PermissionsExt;
+
+    use rustix::thread::CapabilitySet;
+
+    use super::*;
+    use crate::inside::capabilities;
+    use crate::supervision::Supervision;
+    use crate::{CheckedPlan, Kernel, Level, Rules};
+
+    #[test]
+    fn a_store_that_cannot_be_reached_is_not_taken_for_absent() {
+        // This thread loses root's power over modes.
+        capabilities::set(CapabilitySet::empty(), CapabilitySet::empty()).unwrap();
+        let state = tempfile::tempdir().unwrap();
+        let rules = Rules {
+            save_folder: Some(state.path().join("saved")),
+            ..Rules::default()
+        };
+        let kernel = Kernel {
+            landlock_abi: 2,
+            enclosing: None,
+            supervision: Supervision::Possible,
+        };
+        let plan = CheckedPlan::at(Level::Landlock, Vec::new(), rules, kernel).unwrap();
+        assert!(plan.instructions.files.to_save.protected.is_empty());
+        let can_save = |mode| {
+            fs::set_permissions(&state, PermissionsExt::from_mode(mode)).unwrap();
+            SavedPaths::save(&plan.instructions, &|_| ()).is_ok()
+        };
+        assert!(!can_save(0o000));
+        assert!(can_save(0o700));
     }
 }
