@@ -115,6 +115,13 @@ impl Channel {
         (&self.0).write_all(&frame[sent..])
     }
 
+    /// Makes another channel and sends its far end to the launcher, to which this one must lead.
+    pub(crate) fn open_another(&self, purpose: SocketUse) -> io::Result<Self> {
+        let (ours, theirs) = Self::pair()?;
+        self.send_with(&Event::Socket(purpose), Some(theirs.as_fd()))?;
+        Ok(ours)
+    }
+
     /// The other end then hears no more, as if this one had closed.
     pub(crate) fn hang_up(&self) -> io::Result<()> {
         self.0.shutdown(std::net::Shutdown::Write)

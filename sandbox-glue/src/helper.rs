@@ -1,8 +1,12 @@
-//! How a process knows that it can start a helper, or that it runs under one.
+//! The helper is this same program, started again under another name.
+//!
+//! This module starts one, and tells whether a process runs under one. `inside` is what it does.
 
 use std::ffi::OsStr;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustix::process::Pid;
@@ -12,15 +16,22 @@ use crate::Level;
 /// The name under which the helper is started, and by which it knows what it is.
 pub(crate) const HELPER_NAME: &str = "outgate-init";
 
+/// Whether this program calls [`enter_if_helper`](crate::enter_if_helper) when it starts.
 static CAN_BECOME_HELPER: AtomicBool = AtomicBool::new(false);
 
 pub(crate) fn note_that_it_can_become_helper() {
     CAN_BECOME_HELPER.store(true, Ordering::Relaxed);
 }
 
-/// Whether this program calls [`enter_if_helper`](crate::enter_if_helper) when it starts.
-pub(crate) fn can_become_helper() -> bool {
-    CAN_BECOME_HELPER.load(Ordering::Relaxed)
+/// This same program, set to start as a helper. Its `role` is a level's word, or asks for upkeep.
+pub(crate) fn command(role: &str) -> io::Result<Command> {
+    // Otherwise the new process would run the whole program again, and start another in turn.
+    if !CAN_BECOME_HELPER.load(Ordering::Relaxed) {
+        return Err(io::Error::other("`main` must call `enter_if_helper` first"));
+    }
+    let mut helper = Command::new("/proc/self/exe");
+    helper.arg0(HELPER_NAME).arg(role).env_clear();
+    Ok(helper)
 }
 
 /// Whether this process is in a sandbox of outgate's, at any level.
@@ -39,8 +50,9 @@ fn is_helper(process: Pid) -> bool {
     arguments.is_ok_and(|all| all.split(|&byte| byte == 0).next() == Some(HELPER_NAME.as_bytes()))
 }
 
-/// The answer comes from the kernel, because a variable can be stray. Only whoever makes a PID
-/// namespace chooses its first process.
+/// The level of the sandbox whose PID namespace this process is in, if there is one.
+///
+/// Any program could set a variable, but only whoever makes a PID namespace chooses its first process.
 pub(crate) fn enclosing_level() -> Option<Level> {
     let arguments = std::fs::read("/proc/1/cmdline").ok()?;
     let mut arguments = arguments.split(|&byte| byte == 0).map(OsStr::from_bytes);

@@ -3,8 +3,7 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::process::CommandExt;
-use std::process::{Child, Command};
+use std::process::Child;
 use std::sync::Arc;
 
 use rustix::event::{PollFd, PollFlags, poll};
@@ -12,11 +11,10 @@ use rustix::process::Pid;
 
 use crate::channel::{Attachment, Channel, Event, Order};
 use crate::error::During;
-use crate::helper::{HELPER_NAME, can_become_helper};
 use crate::job::Job;
 use crate::{
     CacheUse, CheckedPlan, Error, Kernel, Level, Listeners, PrivateTerminal, Restoration, Rules,
-    Signals, Stage, Stopper, Streams,
+    Servers, Signals, Stage, Stopper, Streams, helper,
 };
 
 /// A sandbox: begin it, apply a plan, and run its command.
@@ -123,8 +121,8 @@ impl Sandbox {
     }
 
     /// The command's servers, once the sandbox is built.
-    pub fn servers(&self) -> Option<crate::Servers> {
-        self.group.map(|init| crate::Servers { init })
+    pub fn servers(&self) -> Option<Servers> {
+        self.group.map(|init| Servers { init })
     }
 
     /// What did not go as planned, without making the sandbox any more open.
@@ -217,10 +215,7 @@ impl Sandbox {
         streams: &Streams,
         terminal: Option<Arc<PrivateTerminal>>,
     ) -> io::Result<Self> {
-        // Otherwise the new process would run the whole program again, and start another in turn.
-        if !can_become_helper() {
-            return Err(io::Error::other("`main` must call `enter_if_helper` first"));
-        }
+        let mut helper = helper::command(level.word())?;
         let choose = |chosen: &Option<OwnedFd>, own: BorrowedFd<'_>| {
             let stream = chosen.as_ref().map_or(own, AsFd::as_fd);
             match &terminal {
@@ -232,8 +227,6 @@ impl Sandbox {
         let input = choose(&streams.input, rustix::stdio::stdin())?;
         channel.send_with(&(), Some(input.as_fd()))?;
 
-        let mut helper = Command::new("/proc/self/exe");
-        helper.arg0(HELPER_NAME).arg(level.word()).env_clear();
         helper.stdin(OwnedFd::from(theirs));
         helper.stdout(choose(&streams.output, rustix::stdio::stdout())?);
         helper.stderr(choose(&streams.errors, rustix::stdio::stderr())?);

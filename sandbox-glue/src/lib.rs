@@ -28,6 +28,7 @@ mod attempts;
 mod caches;
 mod channel;
 mod deprecated;
+mod descriptors;
 mod diagnosis;
 mod error;
 mod helper;

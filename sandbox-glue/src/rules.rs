@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::wire;
 
+pub(crate) const DNS_PORT: u16 = 53;
+
 /// Everything that a sandbox is to allow. [`CheckedPlan`](crate::CheckedPlan) lowers it.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use super::store::Locked;
 use super::tree::{self, Beneath, Pace};
-use super::{entries, if_found, lock_if_idle, make_folders, names};
+use super::{entries, if_found, lock_if_idle, make_private_folders, names};
 
 /// Above this height, generations that are held are replaced by a copy of them all.
 const HIGH_STACK: usize = 8;
@@ -70,7 +70,7 @@ impl Locked<'_> {
     pub(super) fn add_generation(&self, folder: &Path) -> io::Result<PathBuf> {
         let current = self.list()?.current;
         let number = current.last().map_or(1, |newest| newest.last + 1);
-        make_folders(&self.store.generations())?;
+        make_private_folders(&self.store.generations())?;
         let path = self.path_of(number, number);
         fs::rename(folder, &path)?;
         Ok(path)
@@ -131,7 +131,7 @@ impl Locked<'_> {
         let unfinished = self.store.generations().join(UNFINISHED);
         let whole = unfinished.join("whole");
         let part = unfinished.join("part");
-        make_folders(&whole)?;
+        make_private_folders(&whole)?;
         for generation in originals {
             tree::copy_by_links(&generation.path, &part, pace)?;
             merge_generation(&part, &whole, beneath, pace)?;
@@ -145,7 +145,7 @@ impl Locked<'_> {
     /// The kernel must have refused an overlay of them, so that none is mounted.
     pub(crate) fn make_plain(&self, name: &Path) -> io::Result<PathBuf> {
         let plain = self.store.plain_layers().join(name);
-        make_folders(&plain)?;
+        make_private_folders(&plain)?;
         for generation in self.list()?.current {
             let layer = generation.path.join(name);
             if if_found(layer.symlink_metadata())?.is_some() {

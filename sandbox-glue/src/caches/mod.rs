@@ -42,7 +42,7 @@ fn if_found<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-pub(crate) fn make_folders(path: &Path) -> io::Result<()> {
+pub(crate) fn make_private_folders(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
 

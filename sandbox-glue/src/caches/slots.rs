@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use super::store::{Locked, is_being_tidied};
 use super::tree::{self, Beneath, Pace};
-use super::{Stack, entries, if_found, lock_if_idle, make_folders, names};
+use super::{Stack, entries, if_found, lock_if_idle, make_private_folders, names};
 
 const MAX_SLOTS: usize = 256;
 // These names are part of the stored format. All else in a slot is a layer.
@@ -32,7 +32,7 @@ impl Slot {
         let mut failure = io::Error::other("too many runs at once");
         for number in 0..MAX_SLOTS {
             let path = store.join(number.to_string());
-            match make_folders(&path) {
+            match make_private_folders(&path) {
                 Ok(()) => {}
                 Err(error) if is_being_tidied(&error) => {
                     failure = error;
@@ -143,7 +143,7 @@ impl Locked<'_> {
         let plain_layers = self.store.plain_layers();
         for front in entries(&slot.join(FRONTS))? {
             let plain = plain_layers.join(front.file_name().unwrap_or_default());
-            make_folders(&plain_layers)?;
+            make_private_folders(&plain_layers)?;
             tree::remove_links_into(&front, &plain, pace)?;
             tree::merge(&front, &plain, &Beneath::Only(Vec::new()), pace)?;
         }

@@ -10,7 +10,7 @@ use std::time::SystemTime;
 use rustix::fs::{Timespec, Timestamps, UTIME_NOW, futimens};
 
 use super::tree::{self, Pace};
-use super::{entries, if_found, is_still_at, make_folders, open_or_create, try_lock};
+use super::{entries, if_found, is_still_at, make_private_folders, open_or_create, try_lock};
 
 // These names are part of the stored format. Slots lie beside them, and have numbers for names.
 /// Holds the project's path. Its time is that of the last use, and it is the store's lock.
@@ -72,7 +72,7 @@ impl Store {
     }
 
     fn wait_for_lock(&self) -> io::Result<Option<Locked<'_>>> {
-        make_folders(&self.0)?;
+        make_private_folders(&self.0)?;
         let record = open_or_create(&self.0.join(RECORD))?;
         if !try_lock(&record)? {
             let waiting = self.waiting()?;

@@ -7,9 +7,8 @@ use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::FileExt;
-use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
@@ -17,11 +16,10 @@ use serde::{Deserialize, Serialize};
 use super::store::Store;
 use super::tree::Pace;
 use super::{CacheUse, Caches, Cleaning, if_found, open_or_create, try_lock};
-use crate::helper::{HELPER_NAME, can_become_helper};
-use crate::{sys, wire};
+use crate::{helper, sys, wire};
 
 /// The helper's argument that asks for upkeep.
-pub(crate) const WORD: &str = "cache-upkeep";
+pub(crate) const ROLE: &str = "cache-upkeep";
 /// Whoever does the upkeep locks this file. It holds the limits of the last one, and has its time.
 const STAMP: &str = ".upkeep";
 /// Holds the evictions that no run has told of yet.
@@ -172,14 +170,10 @@ impl Caches {
     }
 
     fn start_in_background(&self, limits: CacheLimits) -> io::Result<()> {
-        if !can_become_helper() {
-            return Err(io::Error::other("`main` must call `enter_if_helper` first"));
-        }
-        let mut helper = Command::new("/proc/self/exe");
-        helper.arg0(HELPER_NAME).arg(WORD);
+        let mut helper = helper::command(ROLE)?;
         helper.arg(std::path::absolute(&self.0)?);
         helper.args(limits.words());
-        helper.env_clear().current_dir("/");
+        helper.current_dir("/");
         helper.stdin(Stdio::null());
         helper.stdout(Stdio::null()).stderr(Stdio::null());
         helper.status().map(drop)

@@ -10,8 +10,9 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
 use landlock::{ABI, Access, AccessFs, BitFlags, RulesetCreated, make_bitflags};
-use rustix::fs::{FileType, Mode, OFlags};
+use rustix::fs::{Mode, OFlags};
 
+use crate::descriptors::{is_folder, standard_streams};
 use crate::error::During;
 use crate::kernel::deny_everything;
 use crate::lower::grants::Grants;
@@ -64,11 +65,7 @@ fn build(grants: &Grants, abi: ABI) -> io::Result<RulesetCreated> {
             builder.allow(socket, AccessFs::ResolveUnix.into())?;
         }
     }
-    for stream in [
-        rustix::stdio::stdin(),
-        rustix::stdio::stdout(),
-        rustix::stdio::stderr(),
-    ] {
+    for stream in standard_streams() {
         builder.allow_reopening(stream);
     }
     Ok(ruleset)
@@ -129,7 +126,7 @@ impl RulesetBuilder<'_> {
     fn allow_opened(&self, opened: BorrowedFd<'_>, rights: Rights) -> io::Result<()> {
         // The kernel refuses a rule that gives a file a right which only folders can have.
         let for_files = AccessFs::from_file(self.abi);
-        let possible = if for_files.contains(rights) || !is_folder(opened) {
+        let possible = if for_files.contains(rights) || is_folder(opened) != Ok(true) {
             for_files
         } else {
             AccessFs::from_all(self.abi)
@@ -151,8 +148,4 @@ impl RulesetBuilder<'_> {
         // Pipes and sockets take no rule, and need none.
         let _ = self.allow_opened(stream, rights);
     }
-}
-
-fn is_folder(opened: BorrowedFd<'_>) -> bool {
-    rustix::fs::fstat(opened).is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode).is_dir())
 }

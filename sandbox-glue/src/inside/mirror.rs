@@ -19,7 +19,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{AtFlags, Mode, OFlags, mkdirat, openat, symlinkat, unlinkat};
 
 use super::layers::Layers;
-use crate::caches::make_folders;
+use crate::caches::make_private_folders;
 use crate::caches::names::layer_name;
 use crate::caches::tree::{self, Cursor, Need, Pace, is_folder};
 use crate::error::During;
@@ -86,13 +86,13 @@ impl<'a> BuiltMirror<'a> {
     fn fill(&mut self, plan: &'a Mirror) -> io::Result<()> {
         tree::remove(&self.mirror, &mut Pace::unlimited())?;
         for folder in &plan.private_folders {
-            make_folders(&under(&self.private, folder))?;
+            make_private_folders(&under(&self.private, folder))?;
         }
         for (path, node) in &plan.trees {
             let path = Path::new(path);
             let place = under(&self.mirror, path);
             let parent = place.parent().unwrap_or(&place);
-            make_folders(parent)?;
+            make_private_folders(parent)?;
             note_files(node, &place, &mut self.files);
             let name = place.file_name().unwrap_or_default();
             self.make(node, path, &mut Cursor::open(parent, Need::Change)?, name)?;
@@ -147,7 +147,7 @@ impl<'a> BuiltMirror<'a> {
     /// Gives the folder that stands for the `cache`.
     fn make_layer(&mut self, entries: &'a Entries, cache: &Path) -> io::Result<PathBuf> {
         let layer = self.layers.join(layer_name(cache));
-        make_folders(&layer)?;
+        make_private_folders(&layer)?;
         // An earlier command may have locked itself out.
         if !Mode::from_raw_mode(layer.metadata()?.permissions().mode()).contains(Mode::RWXU) {
             fs::set_permissions(&layer, PermissionsExt::from_mode(0o700))?;
@@ -159,7 +159,7 @@ impl<'a> BuiltMirror<'a> {
         let mut folder = layer.clone();
         if let Some(fronts) = &self.fronts {
             folder = fronts.join(layer_name(cache));
-            make_folders(&folder)?;
+            make_private_folders(&folder)?;
             self.writable.push(folder.clone());
         }
         self.filled.push((folder.clone(), entries));

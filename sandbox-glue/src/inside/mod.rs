@@ -37,8 +37,8 @@ pub fn enter_if_helper() {
         helper::note_that_it_can_become_helper();
         return;
     }
-    let word = arguments.next().unwrap_or_default();
-    if word == upkeep::WORD {
+    let role = arguments.next().unwrap_or_default();
+    if role == upkeep::ROLE {
         let outcome = upkeep::run_in_background(&arguments.collect::<Vec<_>>());
         std::process::exit(outcome.map_or(FAILED, |()| 0));
     }
@@ -49,7 +49,7 @@ pub fn enter_if_helper() {
             std::process::exit(FAILED)
         }
     };
-    let outcome = match Level::from_word(&word) {
+    let outcome = match Level::from_word(&role) {
         Some(Level::Landlock) => keeper_without_namespaces::run(&channel),
         _ => keeper::run(&channel),
     };

@@ -1,9 +1,8 @@
 //! What init does before the command starts: it applies the plan, step by step.
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 
 use ::landlock::RulesetCreated;
-use rustix::fs::FileType;
 use rustix::process::{self, DumpableBehavior};
 use rustix::thread::CapabilitySet;
 
@@ -12,6 +11,7 @@ use super::layers::Layers;
 use super::supervisor::{self, Supervisor};
 use super::{capabilities, command, init, landlock, mounts};
 use crate::channel::{Channel, Event, SocketUse};
+use crate::descriptors::{is_folder, standard_streams};
 use crate::error::During;
 use crate::kernel::SocketGuard;
 use crate::plan::Instructions;
@@ -121,19 +121,13 @@ fn close_to_tracing() -> Result<(), Error> {
 /// Any path under an inherited folder would lead back into the machine's own mounts, and most
 /// sockets into its network.
 fn reject_ways_out_as_streams() -> Result<(), Error> {
-    for stream in [
-        rustix::stdio::stdin(),
-        rustix::stdio::stdout(),
-        rustix::stdio::stderr(),
-    ] {
+    for stream in standard_streams() {
         let action = "pass the standard streams in";
         if Streams::could_reach_others(stream) {
             let cause = "one of them is a socket that could be connected to anything; use a pipe";
             return Err(Error::new(Stage::Launch, action, cause));
         }
-        if let Ok(stat) = rustix::fs::fstat(stream)
-            && FileType::from_raw_mode(stat.st_mode).is_dir()
-        {
+        if is_folder(stream) == Ok(true) {
             return Err(Error::new(Stage::Launch, action, "one of them is a folder"));
         }
     }
@@ -176,11 +170,7 @@ fn confine_files(
 
 /// Gives the channel on which the launcher will ask for sockets.
 fn report_ready(launcher: &Channel, group: i32) -> std::io::Result<Channel> {
-    let (ours, theirs) = Channel::pair()?;
-    launcher.send_with(
-        &Event::Socket(SocketUse::SocketRequests),
-        Some(theirs.as_fd()),
-    )?;
+    let requests = launcher.open_another(SocketUse::SocketRequests)?;
     launcher.send(&Event::Ready { group })?;
-    Ok(ours)
+    Ok(requests)
 }

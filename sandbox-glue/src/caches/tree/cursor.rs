@@ -2,7 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -10,6 +10,8 @@ use rustix::fs::{
     self, AtFlags, CWD, Dir, FileType, Mode, OFlags, ResolveFlags, Stat, Timespec, Timestamps,
 };
 use rustix::io::Errno;
+
+use crate::descriptors::path_to;
 
 const FOLDER: OFlags = OFlags::DIRECTORY
     .union(OFlags::NOFOLLOW)
@@ -163,8 +165,7 @@ fn open_up(
             // A mode cannot be changed by name without following a link, so the folder is pinned.
             let pinned = open(FOLDER | OFlags::PATH)?;
             let found = fs::fstat(&pinned)?;
-            let name = format!("/proc/self/fd/{}", pinned.as_raw_fd());
-            fs::chmod(name, mode_of(&found) | need.rights())?;
+            fs::chmod(path_to(&pinned), mode_of(&found) | need.rights())?;
             Ok((fs::openat(&pinned, ".", FOLDER, Mode::empty())?, found))
         }
         Err(error) => Err(error.into()),

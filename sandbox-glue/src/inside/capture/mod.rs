@@ -16,10 +16,10 @@ use self::nftables::Step::{
     Accept, Discard, FromPort, NoTracking, Redirect, Tcp, ToPort, ToV4, ToV6Loopback, Udp,
 };
 use crate::Network;
+use crate::rules::DNS_PORT;
 
 /// Loopback is the first interface of every network namespace.
 pub(super) const LOOPBACK_INDEX: u32 = 1;
-const DNS_PORT: u16 = 53;
 const LOCALHOST: &[u8] = &[127, 0, 0, 1];
 const ANY_LOOPBACK: &[u8] = &[127];
 

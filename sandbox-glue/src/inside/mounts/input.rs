@@ -5,12 +5,12 @@
 
 use std::fs::File;
 use std::io::{self, Seek, SeekFrom};
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 
 use rustix::fs::{Access, OFlags, StatVfsMountFlags};
 
 use super::calls::{READ_ONLY, copy_restricted, open};
+use crate::descriptors::path_to;
 
 const LINK: &str = "/proc/self/fd/0";
 
@@ -67,7 +67,7 @@ fn could_gain_writing(input: &File) -> io::Result<bool> {
 fn reopen(input: &File) -> io::Result<File> {
     let mount = copy_restricted(&open(&std::fs::read_link(LINK)?)?, READ_ONLY)?;
     let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK;
-    let path = format!("/proc/self/fd/{}", mount.as_raw_fd());
+    let path = path_to(&mount);
     let reopened = File::from(rustix::fs::open(path, flags, rustix::fs::Mode::empty())?);
     let wanted = input.metadata()?;
     let found = reopened.metadata()?;

@@ -8,6 +8,7 @@ use rustix::fs::{self, FileType, Mode};
 use rustix::io::Errno;
 
 use super::calls::open;
+use crate::descriptors::is_folder;
 use crate::lower::mounts::{Enclosing, Mount, Source};
 use crate::view::Found;
 
@@ -79,10 +80,6 @@ fn needs_folder(mount: &Mount, tree: &OwnedFd) -> io::Result<bool> {
     match mount.source {
         // The machine's tree is not asked, since it may be a mount whose server does not answer.
         Source::Machine { found, .. } => Ok(found == Found::Folder),
-        _ => is_folder(tree),
+        _ => Ok(is_folder(tree)?),
     }
-}
-
-fn is_folder(opened: &OwnedFd) -> io::Result<bool> {
-    Ok(FileType::from_raw_mode(fs::fstat(opened)?.st_mode).is_dir())
 }

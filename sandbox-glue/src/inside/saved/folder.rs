@@ -5,12 +5,13 @@
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File, Metadata, Permissions};
 use std::io;
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
+
+use crate::descriptors::path_to;
 
 const OWNERS_RIGHTS: u32 = 0o700;
 const AS_A_FOLDER: OFlags = OFlags::PATH
@@ -73,7 +74,7 @@ impl Folder {
     }
 
     fn held_path(&self) -> PathBuf {
-        format!("/proc/self/fd/{}", self.opened.as_raw_fd()).into()
+        path_to(&self.opened)
     }
 }
 

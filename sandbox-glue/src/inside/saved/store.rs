@@ -4,16 +4,18 @@
 //! has one record, which the first run writes and the last removes. Each run holds a shared lock on it.
 
 use std::ffi::OsString;
-use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
+use std::fs::{self, File, Permissions, TryLockError};
+use std::hash::Hasher;
 use std::io::{self, Read, Seek, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
 use super::folder::open_up;
 use super::tree::Tree;
+use crate::caches::make_private_folders;
 
 /// A record starts with this line.
 const FORMAT: &[u8] = b"outgate saved path, version 1\n";
@@ -52,7 +54,7 @@ struct Content {
 impl Store {
     /// Gives `None` if the user has no place for it, as in a container with a read-only home.
     pub(super) fn open(folder: &Path) -> io::Result<Option<Self>> {
-        match DirBuilder::new().recursive(true).mode(0o700).create(folder) {
+        match make_private_folders(folder) {
             Err(error) if error.kind() == io::ErrorKind::ReadOnlyFilesystem => return Ok(None),
             // A folder of the user's own may have lost its mode to an earlier command.
             Err(_) if !has_a_folder_of_the_user(folder) => return Ok(None),
@@ -173,12 +175,12 @@ fn open_or_create(path: &Path) -> io::Result<File> {
 fn has_a_folder_of_the_user(path: &Path) -> bool {
     let closest = path.ancestors().find_map(|folder| folder.metadata().ok());
     let user = rustix::process::geteuid().as_raw();
-    closest.is_some_and(|found| std::os::unix::fs::MetadataExt::uid(&found) == user)
+    closest.is_some_and(|found| found.uid() == user)
 }
 
 /// The path's 64-bit FNV-1a hash, in hexadecimal. A record holds its path, so a clash is noticed.
 fn record_name(path: &Path) -> String {
     let mut hasher = fnv::FnvHasher::default();
-    std::hash::Hasher::write(&mut hasher, path.as_os_str().as_bytes());
-    format!("{:016x}", std::hash::Hasher::finish(&hasher))
+    hasher.write(path.as_os_str().as_bytes());
+    format!("{:016x}", hasher.finish())
 }

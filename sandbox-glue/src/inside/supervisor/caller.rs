@@ -5,7 +5,7 @@
 
 use std::ffi::OsStr;
 use std::io::{self, IoSlice, IoSliceMut};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
@@ -14,6 +14,8 @@ use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
+
+use crate::descriptors::path_to;
 
 /// Programs get around the length limit of a socket's path through these.
 const DESCRIPTOR_FOLDERS: [&str; 3] = ["/proc/self/fd", "/proc/thread-self/fd", "/dev/fd"];
@@ -138,8 +140,8 @@ impl Caller {
         // The path leaves its folder, and an absolute link in it would start at init's root. In a
         // sandbox of the command's own, that would lead to sockets which the caller cannot see.
         let root = self.follow("root")?;
-        let start = path_of(&start)?;
-        let Ok(folder) = start.strip_prefix(path_of(&root)?) else {
+        let start = location_of(&start)?;
+        let Ok(folder) = start.strip_prefix(location_of(&root)?) else {
             return Err(Errno::ACCESS.into());
         };
         Ok(look_up(&root, &folder.join(path), ResolveFlags::IN_ROOT)?)
@@ -164,8 +166,8 @@ fn look_up(start: &OwnedFd, path: &Path, scope: ResolveFlags) -> rustix::io::Res
 }
 
 /// Where `opened` is, from the top of the mount namespace that it is in.
-fn path_of(opened: &OwnedFd) -> io::Result<PathBuf> {
-    std::fs::read_link(format!("/proc/self/fd/{}", opened.as_raw_fd()))
+fn location_of(opened: &OwnedFd) -> io::Result<PathBuf> {
+    std::fs::read_link(path_to(opened))
 }
 
 /// Reads the link that /proc shows for a socket, such as `socket:[123]`.

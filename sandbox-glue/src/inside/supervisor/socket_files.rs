@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -16,6 +16,7 @@ use rustix::io::Errno;
 use rustix::net::SocketAddrUnix;
 
 use super::caller::Caller;
+use crate::descriptors::path_to;
 
 /// Past this many socket files that still exist, the oldest can no longer be reached.
 const MAX_OWN: usize = 1000;
@@ -87,11 +88,7 @@ impl SocketFile {
 
     /// An address that leads to this very file, while it is held.
     pub(super) fn address(&self) -> io::Result<SocketAddrUnix> {
-        Ok(SocketAddrUnix::new(self.path())?)
-    }
-
-    fn path(&self) -> String {
-        format!("/proc/self/fd/{}", self.opened.as_raw_fd())
+        Ok(SocketAddrUnix::new(path_to(&self.opened))?)
     }
 
     fn is_same_as(&self, other: &Self) -> bool {
@@ -106,7 +103,7 @@ impl SocketFile {
     ///
     /// Connecting a datagram socket shows whether anything is bound to the file, and reaches nothing.
     fn is_stale(&self) -> bool {
-        let probed = UnixDatagram::unbound().and_then(|probe| probe.connect(self.path()));
+        let probed = UnixDatagram::unbound().and_then(|probe| probe.connect(path_to(&self.opened)));
         probed.is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
     }
 }

@@ -15,7 +15,7 @@ use socket2::Socket;
 
 use super::{ipv4_localhost_for, is_under_way, loopback, new_tcp_socket};
 use crate::Destination;
-use crate::channel::{Channel, Event, SocketUse};
+use crate::channel::{Channel, SocketUse};
 
 const BACKLOG: i32 = 1024;
 /// On loopback a connection nearly always arrives before `connect` returns.
@@ -35,12 +35,11 @@ impl Handover {
         let listener = new_tcp_socket()?;
         listener.bind(&SocketAddr::from((Ipv4Addr::LOCALHOST, 0)).into())?;
         listener.listen(BACKLOG)?;
-        let (ours, theirs) = Channel::pair()?;
-        launcher.send_with(&Event::Socket(SocketUse::Connections), Some(theirs.as_fd()))?;
+        let connections = launcher.open_another(SocketUse::Connections)?;
         Ok(Self {
             port: own_address(&listener)?.port(),
             listener,
-            launcher: Mutex::new(ours),
+            launcher: Mutex::new(connections),
         })
     }
 

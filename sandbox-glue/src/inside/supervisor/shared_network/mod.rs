@@ -25,10 +25,10 @@ use super::call::{Call, Reply};
 use super::caller::{Caller, socket_path, unix_name};
 use crate::channel::Channel;
 use crate::plan::Instructions;
+use crate::rules::DNS_PORT;
 use crate::sys::notify;
 use crate::{Destination, Network};
 
-const DNS_PORT: u16 = 53;
 const SOCKET_FLAGS: i32 = libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC;
 
 pub(super) struct SharedNetwork {

@@ -10,7 +10,6 @@ use std::collections::VecDeque;
 use std::ffi::OsString;
 use std::io;
 use std::net::SocketAddr;
-use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
@@ -24,9 +23,10 @@ use self::paths::Paths;
 use super::call::Call;
 use super::caller::{Caller, socket_path, unix_name};
 use super::shared_network::inet_address;
-use crate::channel::{Channel, Event, SocketUse};
+use crate::channel::{Channel, SocketUse};
 use crate::paths::MAX_PATH_BYTES;
 use crate::plan::{Instructions, Watch};
+use crate::rules::DNS_PORT;
 use crate::{Attempt, Purpose};
 
 /// Past this many, the attempts that were sent are forgotten, and may be sent again.
@@ -35,7 +35,6 @@ const MAX_REMEMBERED: usize = 4096;
 const MAX_BOUND: usize = 256;
 /// A path is read in pieces of this size, none of which can cross into a page that is not mapped.
 const PIECE_BYTES: usize = 256;
-const DNS_PORT: u16 = 53;
 
 pub(super) struct Watcher {
     paths: Paths,
@@ -58,8 +57,7 @@ impl Watcher {
         instructions: &Instructions,
         launcher: &Channel,
     ) -> io::Result<Self> {
-        let (ours, theirs) = Channel::pair()?;
-        launcher.send_with(&Event::Socket(SocketUse::Attempts), Some(theirs.as_fd()))?;
+        let attempts = launcher.open_another(SocketUse::Attempts)?;
         let network = &instructions.network;
         let mut served_ports = vec![network.proxy_port, DNS_PORT];
         served_ports.extend(network.capture_port);
@@ -69,7 +67,7 @@ impl Watcher {
             served_ports,
             bound: Mutex::default(),
             outbox: Mutex::new(Outbox {
-                launcher: ours,
+                launcher: attempts,
                 sent: HashSet::default(),
             }),
         })
