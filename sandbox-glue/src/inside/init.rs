@@ -1,6 +1,5 @@
 //! Init: starts the command, reaps orphans, passes signals on, and ends everything at the end.
 
-use std::convert::Infallible;
 use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
@@ -11,9 +10,10 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{self, Pid, WaitOptions};
 use socket2::{Domain, Socket, Type};
 
+use super::command::PreparedCommand;
 use super::family::Family;
 use super::supervisor::Supervisor;
-use crate::channel::{Attachment, Channel, Event, IpVersion, Order};
+use crate::channel::{Channel, Event, IpVersion, Order};
 use crate::error::During;
 use crate::{Error, Stage, sys};
 
@@ -21,14 +21,12 @@ use crate::{Error, Stage, sys};
 const SIGNALLED: i32 = 128;
 
 /// Gives the command's status, if it has one, once every process has ended.
-///
-/// `exec` runs in the command's process, and returns only if it fails.
 pub(super) fn run(
     family: Family,
     launcher: &Channel,
     socket_requests: Channel,
     supervisor: Option<Supervisor>,
-    exec: impl FnOnce(Attachment, Option<&Supervisor>) -> Result<Infallible, Error>,
+    prepared: PreparedCommand<'_>,
 ) -> Result<Option<u8>, Error> {
     let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
     let signals =
@@ -37,7 +35,7 @@ pub(super) fn run(
         return Ok(None);
     };
     let Some(command) = sys::fork().during(Stage::Launch, "start the command")? else {
-        let Err(error) = exec(attachment, supervisor.as_ref());
+        let Err(error) = prepared.exec(attachment, supervisor.as_ref());
         return Err(error);
     };
     let_go_of_streams();
@@ -47,7 +45,7 @@ pub(super) fn run(
             .during(Stage::Seccomp, "start the supervisor")?;
     }
 
-    let status = attend(command, family, launcher, &signals, socket_requests);
+    let status = wait_for_command(command, family, launcher, &signals, socket_requests);
     // In a namespace the kernel would end them too, but only after init had let go of its lock on
     // the layers.
     family.end_all();
@@ -62,8 +60,10 @@ fn let_go_of_streams() {
     }
 }
 
+/// Serves the launcher until the command ends.
+///
 /// Gives the command's status, or `None` if the launcher goes away or cannot be heard.
-fn attend(
+fn wait_for_command(
     command: Pid,
     family: Family,
     launcher: &Channel,

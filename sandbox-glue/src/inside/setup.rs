@@ -6,10 +6,11 @@ use ::landlock::RulesetCreated;
 use rustix::process::{self, DumpableBehavior};
 use rustix::thread::CapabilitySet;
 
+use super::command::PreparedCommand;
 use super::family::Family;
 use super::layers::Layers;
 use super::supervisor::{self, Supervisor};
-use super::{capabilities, command, init, landlock, mounts};
+use super::{capabilities, init, landlock, mounts};
 use crate::channel::{Channel, Event, SocketUse};
 use crate::descriptors::{is_folder, standard_streams};
 use crate::error::During;
@@ -17,7 +18,7 @@ use crate::kernel::SocketGuard;
 use crate::plan::Instructions;
 use crate::{Error, Stage, Streams};
 
-/// `terminal` is the command's private terminal.
+/// Builds the sandbox in its namespaces, and runs the command. `terminal` is the command's own.
 pub(super) fn run(
     instructions: &Instructions,
     launcher: &Channel,
@@ -49,20 +50,17 @@ pub(super) fn run(
     let socket_requests =
         report_ready(launcher, group).during(Stage::Launch, "reach the launcher")?;
 
+    let command = PreparedCommand {
+        instructions,
+        ruleset: files.ruleset,
+        terminal,
+    };
     let status = init::run(
         Family::Namespace,
         launcher,
         socket_requests,
         supervisor,
-        |attachment, supervisor| {
-            command::exec(
-                instructions,
-                files.ruleset,
-                terminal,
-                attachment,
-                supervisor,
-            )
-        },
+        command,
     )?;
     if let Some(input) = files.input {
         input.pass_position_back();
@@ -94,21 +92,12 @@ pub(super) fn run_without_namespaces(
     let socket_requests =
         report_ready(launcher, group).during(Stage::Launch, "reach the launcher")?;
 
-    let status = init::run(
-        family,
-        launcher,
-        socket_requests,
-        Some(supervisor),
-        |attachment, supervisor| {
-            command::exec(
-                instructions,
-                files.ruleset,
-                terminal,
-                attachment,
-                supervisor,
-            )
-        },
-    )?;
+    let command = PreparedCommand {
+        instructions,
+        ruleset: files.ruleset,
+        terminal,
+    };
+    let status = init::run(family, launcher, socket_requests, Some(supervisor), command)?;
     let _ = keeper.send(&status);
     Ok(())
 }
