@@ -90,7 +90,7 @@ impl CheckedPlan {
         let mut files = lower(&view, kernel, level)?;
         let mirror = match level {
             Level::Landlock => {
-                files.to_save.add_dangerous(&view, &rules.kept_absent);
+                files.to_save.keep_absent(&view, &rules.kept_absent);
                 Some(plan_mirror(&view, &mut rules)?)
             }
             Level::Full | Level::Namespaces => {

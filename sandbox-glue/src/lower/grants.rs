@@ -39,11 +39,13 @@ pub(crate) struct Grants {
 /// The grants for a sandbox whose mounts already show `view`.
 pub(super) fn behind_mounts(view: &View) -> Grants {
     let mut grants = Grants::starting_from(view);
-    walk(view, &mut |path, location| match location.shown {
-        Shown::Hidden if location.found == Found::Nothing => grants.close(path),
-        Shown::Hidden | Shown::Redacted(_) => grants.mask(path),
-        _ => grants.allow_what_is_shown(path, location),
-    });
+    for (path, location) in view.differences() {
+        match location.shown {
+            Shown::Hidden if location.found == Found::Nothing => grants.close(&path),
+            Shown::Hidden | Shown::Redacted(_) => grants.mask(&path),
+            _ => grants.allow_what_is_shown(&path, location),
+        }
+    }
     grants
 }
 
@@ -77,39 +79,6 @@ impl Grants {
 
     pub(super) fn mask(&mut self, secret: &Path) {
         self.masked.insert(secret.to_owned());
-    }
-}
-
-/// Visits each location that differs from its folder. A folder comes before what is in it.
-pub(super) fn walk(view: &View, visit: &mut impl FnMut(&Path, &Location)) {
-    let root = Shown::Machine {
-        writable: view.root_is_writable(),
-    };
-    walk_children(&view.root, Path::new("/"), &root, visit);
-}
-
-fn walk_children(
-    folder: &Location,
-    path: &Path,
-    around: &Shown,
-    visit: &mut impl FnMut(&Path, &Location),
-) {
-    for (name, child) in &folder.children {
-        let path = path.join(name);
-        let differs = match child.shown {
-            Shown::Inherited => false,
-            Shown::Machine { .. } => child.shown != *around,
-            _ => true,
-        };
-        if differs {
-            visit(&path, child);
-        }
-        walk_children(
-            child,
-            &path,
-            if differs { &child.shown } else { around },
-            visit,
-        );
     }
 }
 

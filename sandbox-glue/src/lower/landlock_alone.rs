@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::content::has_content;
-use super::grants::{self, Grants};
+use super::grants::Grants;
 use crate::view::{Fixture, Found, Location, Shown};
 use crate::{Access, Error, PathRules, Rank, Sharing, Stage, View, resolve, wire};
 
@@ -27,7 +27,8 @@ pub(crate) struct PathsToSave {
     pub(crate) open: Vec<PathBuf>,
 }
 
-/// The view must show the machine's own folder there, or it would take what is in it for hidden.
+/// Lets the command write the machine's `/dev/shm`. By default a view has a private folder there,
+/// which this level could only close.
 pub(crate) fn share_memory(paths: &mut PathRules) {
     paths.access(SHARED_MEMORY, Access::Write, Rank::Default);
 }
@@ -40,22 +41,15 @@ pub(super) fn lower(view: &View) -> Result<(Grants, PathsToSave), Error> {
     }
     let mut grants = Grants::starting_from(view);
     let mut to_save = PathsToSave::default();
-    let mut outcome = Ok(());
-    grants::walk(view, &mut |path, location| {
+    for (path, location) in view.differences() {
         if let Shown::StandIn(folder) = &location.shown {
             grants.writable.push(folder.clone());
         }
-        if outcome.is_ok() {
-            outcome = match writable_folder_above(&grants, path) {
-                Some(folder) => to_save.add(path, location, folder),
-                None => {
-                    grant(&mut grants, path, location);
-                    Ok(())
-                }
-            };
+        match writable_folder_above(&grants, &path) {
+            Some(folder) => to_save.add(&path, location, folder)?,
+            None => grant(&mut grants, &path, location),
         }
-    });
-    outcome?;
+    }
     to_save.add_links(view, &view.root, Path::new("/"));
     to_save.add_absent(view, &grants);
     Ok((grants, to_save))
@@ -122,8 +116,9 @@ impl PathsToSave {
         }
     }
 
-    /// At the top of a writable folder, a protected name may appear at any level, as `.git` does
-    /// after `git init`. The caller reports that. One that lies deeper is kept absent.
+    /// Protects the paths that do not exist yet, apart from those directly in a writable folder.
+    ///
+    /// Every level lets the command create such a one, as `git init` does, and the caller reports it.
     fn add_absent(&mut self, view: &View, grants: &Grants) {
         for path in view.exposed() {
             let is_at_the_top = path.parent() == writable_folder_above(grants, path);
@@ -134,7 +129,7 @@ impl PathsToSave {
     }
 
     /// Keeps each of the `paths` as it is, even if it is absent and at the top.
-    pub(crate) fn add_dangerous(&mut self, view: &View, paths: &[PathBuf]) {
+    pub(crate) fn keep_absent(&mut self, view: &View, paths: &[PathBuf]) {
         for path in paths {
             if view.exposed().contains(path) {
                 self.protect(path);
@@ -142,14 +137,17 @@ impl PathsToSave {
         }
     }
 
+    /// Adds `path`, unless a protected folder above it already covers it.
     fn protect(&mut self, path: &Path) {
-        let is_among = |paths: &[PathBuf], step: &Path| paths.iter().any(|known| known == step);
-        let mut steps = path.ancestors();
-        let closest =
-            steps.find(|step| is_among(&self.protected, step) || is_among(&self.open, step));
-        if !closest.is_some_and(|step| is_among(&self.protected, step)) {
-            self.protected.push(path.to_owned());
+        for step in path.ancestors() {
+            if self.protected.iter().any(|protected| protected == step) {
+                return;
+            }
+            if self.open.iter().any(|open| open == step) {
+                break;
+            }
         }
+        self.protected.push(path.to_owned());
     }
 }
 

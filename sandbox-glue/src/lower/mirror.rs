@@ -19,13 +19,14 @@ use crate::{Error, Rules, Stage, View, resolve, wire};
 pub(crate) struct Mirror {
     /// The trees to build, by their paths on the machine. None lies in another.
     pub(crate) trees: BTreeMap<OsString, Node>,
+    /// The variables that are pointed at a place that has moved.
     pub(crate) variables: Vec<(OsString, Place)>,
     /// Where the command starts, if that has moved.
     pub(crate) directory: Option<Place>,
     /// The private folders that some place lies in.
     #[serde(with = "wire::Paths")]
     pub(crate) private_folders: Vec<PathBuf>,
-    /// They are made in this one, because a Unix socket's path must be short.
+    /// The private folders are made in this one, because a Unix socket's path must be short.
     #[serde(with = "wire::OnePath")]
     pub(crate) temporary_folder: PathBuf,
     pub(crate) notices: Vec<String>,
@@ -40,6 +41,7 @@ pub(crate) enum Place {
     Private(#[serde(with = "wire::OnePath")] PathBuf),
 }
 
+/// One entry of the mirror.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Node {
     Folder(BTreeMap<OsString, Node>),
@@ -69,15 +71,10 @@ pub(crate) fn lower(view: &View, rules: &Rules, temporary_folder: &Path) -> Resu
         private_folders: Vec::new(),
     };
     let mut mirror = Mirror {
-        directory: lowering.place_of(&rules.directory),
+        directory: lowering.moved_directory(&rules.directory),
         temporary_folder: resolve(temporary_folder).path,
         ..Mirror::default()
     };
-    // A project that holds a cache is the machine's own all the same.
-    mirror
-        .directory
-        .take_if(|place| !matches!(place, Place::Private(_)));
-    lowering.wanted.clear();
     for name in &rules.place_variables {
         if let Some(value) = rules.variables.get(name)
             && let Some(place) = lowering.place_of(Path::new(value))
@@ -85,30 +82,56 @@ pub(crate) fn lower(view: &View, rules: &Rules, temporary_folder: &Path) -> Resu
             mirror.variables.push((name.clone(), place));
         }
     }
-
-    let mut trees = BTreeMap::new();
-    while let Some(path) = lowering.wanted.pop() {
-        if !trees.contains_key(&path)
-            && let Some(node) = lowering.node(view.closest(&path).1, &path)?
-        {
-            trees.insert(path, node);
-        }
-    }
-    for (path, node) in &trees {
-        let is_covered = trees.iter().any(|(other, tree)| {
-            let rest = path.strip_prefix(other);
-            other != path && rest.is_ok_and(|rest| tree.includes(rest))
-        });
-        if !is_covered {
-            mirror.trees.insert(path.into(), node.clone());
-        }
-    }
+    mirror.trees = outermost(&lowering.make_wanted_trees()?);
     mirror.private_folders = lowering.private_folders;
     mirror.note_settings_out_of_reach(view);
     Ok(mirror)
 }
 
+/// Leaves out each tree that is part of another.
+fn outermost(trees: &BTreeMap<PathBuf, Node>) -> BTreeMap<OsString, Node> {
+    let mut kept = BTreeMap::new();
+    for (path, node) in trees {
+        let is_covered = trees.iter().any(|(other, tree)| {
+            let rest = path.strip_prefix(other);
+            other != path && rest.is_ok_and(|rest| tree.includes(rest))
+        });
+        if !is_covered {
+            kept.insert(path.into(), node.clone());
+        }
+    }
+    kept
+}
+
 impl Lowering<'_> {
+    /// The command's directory moves only if it lies in a private folder.
+    fn moved_directory(&mut self, directory: &Path) -> Option<Place> {
+        match self.place_of(directory)? {
+            private @ Place::Private(_) => Some(private),
+            // The command works in the machine's own project, even if that holds a cache.
+            Place::Mirrored(_) => {
+                self.wanted.pop();
+                None
+            }
+        }
+    }
+
+    /// A link in one tree can make another wanted.
+    fn make_wanted_trees(&mut self) -> Result<BTreeMap<PathBuf, Node>, Error> {
+        let mut trees = BTreeMap::new();
+        while let Some(path) = self.wanted.pop() {
+            let (_, location) = self.view.closest(&path);
+            if !trees.contains_key(&path)
+                && let Some(node) = self.node(location, &path)?
+            {
+                trees.insert(path, node);
+            }
+        }
+        Ok(trees)
+    }
+
+    /// Says where `path` moves to, and notes the tree or the private folder that it then needs.
+    ///
     /// Gives `None` if the machine's own `path` serves as it is.
     fn place_of(&mut self, path: &Path) -> Option<Place> {
         if !path.is_absolute() {
@@ -215,30 +238,33 @@ impl Node {
     /// Whether this tree has a node at the `relative` path, or a link on the way there.
     fn includes(&self, relative: &Path) -> bool {
         let mut steps = relative.iter();
-        match (self, steps.next()) {
-            (Self::Folder(entries) | Self::Layer(entries), Some(name)) => entries
-                .get(name)
-                .map_or(matches!(self, Self::Layer(_)), |entry| {
-                    entry.includes(steps.as_path())
-                }),
-            _ => true,
+        let (Self::Folder(entries) | Self::Layer(entries)) = self else {
+            return true;
+        };
+        let Some(name) = steps.next() else {
+            return true;
+        };
+        match entries.get(name) {
+            Some(entry) => entry.includes(steps.as_path()),
+            // The command can make anything in a layer.
+            None => matches!(self, Self::Layer(_)),
         }
     }
 }
 
 impl Mirror {
     fn note_settings_out_of_reach(&mut self, view: &View) {
-        super::grants::walk(view, &mut |path, location| {
+        for (path, location) in view.differences() {
             if let Shown::Redacted(content) = &location.shown
                 && !self.trees.keys().any(|tree| path.starts_with(tree))
-                && !has_content(path, content)
+                && !has_content(&path, content)
             {
                 self.notices.push(format!(
                     "{path:?} is closed to the command, because it holds a secret or a proxy and \
                      no variable can lead to a copy without them"
                 ));
             }
-        });
+        }
     }
 }
 
@@ -252,10 +278,10 @@ mod tests {
     fn mirrored_home(rules: &[(&str, Effect)]) -> (Folder, BTreeMap<OsString, Node>) {
         let folder = Folder::new();
         let home = folder.root.join("a").into_os_string();
-        let mut wishes = Rules::default();
-        wishes.variables.insert("HOME".into(), home.clone());
-        wishes.place_variables.push("HOME".into());
-        let mut mirror = lower(&folder.view(rules), &wishes, Path::new("/tmp")).unwrap();
+        let mut with_home = Rules::default();
+        with_home.variables.insert("HOME".into(), home.clone());
+        with_home.place_variables.push("HOME".into());
+        let mut mirror = lower(&folder.view(rules), &with_home, Path::new("/tmp")).unwrap();
         let Some(Node::Folder(entries)) = mirror.trees.remove(&home) else {
             panic!("the home has not moved: {mirror:?}");
         };

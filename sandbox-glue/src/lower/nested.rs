@@ -9,19 +9,16 @@ use std::path::Path;
 use rustix::fs::{AtFlags, CWD, StatVfsMountFlags, StatxAttributes, StatxFlags};
 
 use super::content::has_content;
-use super::grants::{self, Grants};
+use super::grants::Grants;
 use crate::view::{Found, Location, Shown};
 use crate::{Error, Stage, View};
 
 pub(super) fn lower(view: &View) -> Result<Grants, Error> {
     let mut grants = Grants::starting_from(view);
-    let mut outcome = Ok(());
-    grants::walk(view, &mut |path, location| {
-        if outcome.is_ok() {
-            outcome = add(&mut grants, path, location);
-        }
-    });
-    outcome.map(|()| grants)
+    for (path, location) in view.differences() {
+        add(&mut grants, &path, location)?;
+    }
+    Ok(grants)
 }
 
 fn add(grants: &mut Grants, path: &Path, location: &Location) -> Result<(), Error> {

@@ -126,13 +126,8 @@ impl View {
 
     /// Whether the command can change the machine's own folder at `path`, which must be resolved.
     pub fn is_writable(&self, path: &Path) -> bool {
-        let mut location = &self.root;
         let mut writable = self.root_is_writable();
-        for name in path.iter().skip(1) {
-            let Some(child) = location.children.get(name) else {
-                break;
-            };
-            location = child;
+        for location in self.locations_to(path) {
             writable = match location.shown {
                 Shown::Inherited => writable,
                 // The command could still create what is not there yet.
@@ -148,12 +143,7 @@ impl View {
     pub(crate) fn closest(&self, path: &Path) -> (PathBuf, &Location) {
         let mut closest = (PathBuf::from("/"), &self.root);
         let mut so_far = PathBuf::from("/");
-        let mut location = &self.root;
-        for name in path.iter().skip(1) {
-            let Some(child) = location.children.get(name) else {
-                break;
-            };
-            location = child;
+        for (name, location) in path.iter().skip(1).zip(self.locations_to(path)) {
             so_far.push(name);
             // A folder that is absent inherits nothing, and may be on the way to a cache.
             let is_in_machines_folder = matches!(closest.1.shown, Shown::Machine { .. });
@@ -164,7 +154,52 @@ impl View {
         closest
     }
 
+    /// Each location that shows something other than its folder does. A folder comes before what is
+    /// in it.
+    pub(crate) fn differences(&self) -> Vec<(PathBuf, &Location)> {
+        let around = Shown::Machine {
+            writable: self.root_is_writable(),
+        };
+        let mut found = Vec::new();
+        self.root
+            .find_differences(Path::new("/"), &around, &mut found);
+        found
+    }
+
     pub(crate) fn root_is_writable(&self) -> bool {
         self.root.shown == Shown::Machine { writable: true }
+    }
+
+    /// The locations on the way to `path`, without the root, as far as rules name any.
+    fn locations_to<'a>(&'a self, path: &Path) -> impl Iterator<Item = &'a Location> {
+        path.iter().skip(1).scan(&self.root, |location, name| {
+            *location = location.children.get(name)?;
+            Some(*location)
+        })
+    }
+}
+
+impl Location {
+    /// This location is at `path`, and `around` is what is shown there.
+    fn find_differences<'a>(
+        &'a self,
+        path: &Path,
+        around: &Shown,
+        found: &mut Vec<(PathBuf, &'a Self)>,
+    ) {
+        for (name, child) in &self.children {
+            let path = path.join(name);
+            let differs = match child.shown {
+                Shown::Inherited => false,
+                Shown::Machine { .. } => child.shown != *around,
+                _ => true,
+            };
+            if differs {
+                found.push((path.clone(), child));
+                child.find_differences(&path, &child.shown, found);
+            } else {
+                child.find_differences(&path, around, found);
+            }
+        }
     }
 }

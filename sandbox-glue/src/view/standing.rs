@@ -84,14 +84,6 @@ impl View {
         let location = self.locations_to(path).nth(depth);
         location.is_some_and(|location| location.pinned)
     }
-
-    /// The locations on the way to `path`, without the root, as far as rules name any.
-    fn locations_to<'a>(&'a self, path: &Path) -> impl Iterator<Item = &'a Location> {
-        path.iter().skip(1).scan(&self.root, |location, name| {
-            *location = location.children.get(name)?;
-            Some(*location)
-        })
-    }
 }
 
 impl Location {
