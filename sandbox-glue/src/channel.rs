@@ -1,4 +1,4 @@
-//! The messages between the launcher and the sandbox's init. The command never holds this socket.
+//! The messages between the launcher, the keeper and init. The command never holds these sockets.
 
 use std::io::{self, IoSlice, IoSliceMut, Read, Write};
 use std::mem::MaybeUninit;
@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{CacheUse, Error, Restoration};
 
-/// What the launcher sends after the plan.
+/// What the launcher sends to init, after the plan.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Order {
     Start(Attachment),

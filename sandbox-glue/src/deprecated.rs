@@ -1,4 +1,6 @@
-//! The released way to describe a sandbox, in terms of the present one.
+//! [`Plan`] and [`Layout`], which programs written for the first release use.
+//!
+//! Both are thin wrappers around [`CheckedPlan`] and the tree of rules.
 #![allow(deprecated, reason = "this module defines them")]
 
 use std::ffi::OsString;

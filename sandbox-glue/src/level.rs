@@ -1,4 +1,4 @@
-//! The ways to confine a command, and what each needs of the kernel.
+//! The ways to confine a command. [`Kernel::check`](crate::Kernel::check) says what each needs.
 
 use std::ffi::OsStr;
 

@@ -22,6 +22,10 @@
 //!
 //! At [`Level::Landlock`] there is no namespace. Init then makes the command's sockets for it and
 //! ends its processes itself, and the keeper puts the protected paths back afterwards.
+//!
+//! The source follows the same steps. `view/` settles the rules, and `lower/` has a back end for each
+//! of the kernel's mechanisms. `launch.rs` is the launcher's side, and `inside/` is the keeper's and
+//! init's. `caches/` stores what commands write to their caches.
 #![cfg(target_os = "linux")]
 
 mod attempts;

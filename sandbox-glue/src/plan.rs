@@ -162,11 +162,11 @@ fn plan_mirror(view: &View, rules: &mut Rules) -> Result<Mirror, Error> {
     if !Path::new(chosen).is_absolute() || !Path::new(chosen).is_dir() {
         *chosen = "/tmp".into();
     }
-    let machines_folder = PathBuf::from(&chosen);
+    let temporary_folder = PathBuf::from(&chosen);
     redirect_temporary_files(&mut rules.variables, view, &rules.directory);
     let names = TEMPORARY_FOLDER_VARIABLES.map(OsString::from);
     rules.place_variables.extend(names);
-    mirror::lower(view, rules, &machines_folder)
+    mirror::lower(view, rules, &temporary_folder)
 }
 
 /// A variable that names a temporary folder which the command cannot write gets `/tmp` instead.

@@ -42,6 +42,8 @@ pub(crate) struct Stack {
 }
 
 impl Locked<'_> {
+    /// Locks the generations for a new run to stack.
+    ///
     /// Also gives the reason if there were too many, and some had to be left out.
     pub(crate) fn hold_generations(&self) -> io::Result<(Stack, Option<io::Error>)> {
         let mut current = self.list()?.current;
@@ -100,6 +102,7 @@ impl Locked<'_> {
         Ok(())
     }
 
+    /// Merges each row of neighbours that no run holds into the oldest of them.
     fn merge_idle(&self, pace: &mut Pace) -> io::Result<()> {
         let Listing { current, replaced } = self.list()?;
         let mut target: Option<(&Generation, File)> = None;
@@ -122,6 +125,7 @@ impl Locked<'_> {
         Ok(())
     }
 
+    /// Adds one generation that stands for all the `current` ones but the oldest.
     fn replace_with_copy(&self, current: &[Generation], pace: &mut Pace) -> io::Result<()> {
         let (beneath, originals) = current.split_at(1);
         let [oldest, .., newest] = originals else {
@@ -174,6 +178,8 @@ impl Locked<'_> {
     }
 }
 
+/// Merges each layer of `upper` into its namesake in `lower`.
+///
 /// The `older` generations are all those under `lower`.
 fn merge_generation(
     upper: &Path,

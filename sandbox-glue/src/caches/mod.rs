@@ -6,6 +6,13 @@
 //! that no run holds are merged.
 //!
 //! Where there is no overlay, a layer is a plain folder that all the project's runs write.
+//!
+//! ```text
+//! STORE/project             the project's path, and the store's lock      store.rs
+//! STORE/NUMBER/LAYER        a slot, with one layer for each cache         slots.rs, names.rs
+//! STORE/kept/FIRST-LAST     a generation, which holds layers too          generations.rs
+//! STORE/plain/LAYER         a layer that takes no overlay
+//! ```
 
 mod generations;
 mod inventory;

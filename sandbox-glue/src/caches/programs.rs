@@ -89,10 +89,11 @@ impl Search {
                 }
             }
             [step, rest @ .., last] => {
-                let mut choices = vec![step.to_os_string()];
-                if *step == ANY_NAME {
-                    choices = names(folder, MAX_FOLDERS);
-                }
+                let choices = if *step == ANY_NAME {
+                    names(folder, MAX_FOLDERS)
+                } else {
+                    vec![step.to_os_string()]
+                };
                 // The steps up to the next `*` are taken in one call.
                 let fixed = rest.iter().take_while(|step| **step != ANY_NAME).count();
                 let steps_left = [&rest[fixed..], &[*last]].concat();

@@ -63,6 +63,7 @@ impl Slot {
         self.path.join(FRONTS)
     }
 
+    /// Notes the generations that this run stacks. Sealing needs them, even after a kill.
     pub(crate) fn note_seen(&self, stack: &Stack) -> io::Result<()> {
         if stack.folders.is_empty() {
             return Ok(());
@@ -124,6 +125,7 @@ impl Locked<'_> {
         let text = if_found(fs::read_to_string(slot.join(SEEN)))?.unwrap_or_default();
         let generations = self.store.generations();
         let seen: Vec<_> = text.lines().map(|name| generations.join(name)).collect();
+        // If another run has ended meanwhile, its writes will lie beneath this slot's.
         if self.current_generations()? != seen {
             for layer in layers(slot)? {
                 let name = layer.file_name().unwrap_or_default();

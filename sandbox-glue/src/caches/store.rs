@@ -90,6 +90,7 @@ impl Store {
         }
     }
 
+    /// Gives `None` if the store was removed before its `record` could be locked.
     fn proof(&self, record: File) -> io::Result<Option<Locked<'_>>> {
         let is_current = is_still_at(&record, &self.0.join(RECORD))?;
         Ok(is_current.then_some(Locked {
@@ -127,7 +128,10 @@ impl Store {
         for slot in self.slots()? {
             latest = latest.max(Some(slot.metadata()?.modified()?));
         }
-        latest.map_or_else(|| self.0.metadata()?.modified(), Ok)
+        match latest {
+            Some(time) => Ok(time),
+            None => self.0.metadata()?.modified(),
+        }
     }
 
     /// The size when it was last measured, unless a run may have changed it since.

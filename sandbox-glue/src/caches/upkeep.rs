@@ -1,7 +1,7 @@
 //! Merges generations, and removes the stores that are too old or over the cap.
 //!
 //! This happens after a run that wrote to its caches, and otherwise once an hour. A run waits only
-//! for the first few steps. A process in the background does the rest, and a later run tells of it.
+//! for the first few steps. A process in the background does the rest, and a later run reports it.
 
 use std::ffi::OsString;
 use std::fs::{self, File};
@@ -22,9 +22,9 @@ use crate::{helper, sys, wire};
 pub(crate) const ROLE: &str = "cache-upkeep";
 /// Whoever does the upkeep locks this file. It holds the limits of the last one, and has its time.
 const STAMP: &str = ".upkeep";
-/// Holds the evictions that no run has told of yet.
-const UNTOLD: &str = ".evicted";
-const MAX_UNTOLD: usize = 1000;
+/// Holds the evictions that no run has reported yet.
+const UNREPORTED: &str = ".evicted";
+const MAX_UNREPORTED: usize = 1000;
 const INTERVAL: Duration = Duration::from_secs(60 * 60);
 /// These take a few milliseconds.
 const STEPS_WORTH_WAITING_FOR: u64 = 1000;
@@ -79,7 +79,7 @@ impl Caches {
         if !try_lock(&stamp)? {
             return Ok(Vec::new());
         }
-        let mut evictions = self.take_untold();
+        let mut evictions = self.take_unreported();
         let mut pace = Pace::at_most(STEPS_WORTH_WAITING_FOR);
         let mut outcome = Ok(());
         if run.has_written || self.is_due(&stamp, limits) {
@@ -90,6 +90,7 @@ impl Caches {
         if pace.is_spent() {
             outcome = self.start_in_background(limits);
         }
+        // An error would lose the evictions, which have been taken out of their file.
         if evictions.is_empty() {
             outcome?;
         }
@@ -160,8 +161,8 @@ impl Caches {
     }
 
     /// A note that cannot be read is not worth failing for.
-    fn take_untold(&self) -> Vec<Eviction> {
-        let path = self.0.join(UNTOLD);
+    fn take_unreported(&self) -> Vec<Eviction> {
+        let path = self.0.join(UNREPORTED);
         let Ok(bytes) = fs::read(&path) else {
             return Vec::new();
         };
@@ -201,16 +202,18 @@ pub(crate) fn run_in_background(arguments: &[OsString]) -> io::Result<()> {
     nix::sys::signal::SigSet::all().thread_unblock()?;
     let _ = rustix::process::setpriority_process(None, LOWEST_PRIORITY);
 
-    let mut evictions = caches.take_untold();
+    let mut evictions = caches.take_unreported();
     let outcome = caches.do_upkeep(limits, &mut evictions, &mut Pace::unlimited());
     if !evictions.is_empty() {
-        evictions.truncate(MAX_UNTOLD);
+        evictions.truncate(MAX_UNREPORTED);
         let bytes = postcard::to_stdvec(&evictions).map_err(io::Error::other)?;
-        fs::write(caches.0.join(UNTOLD), bytes)?;
+        fs::write(caches.0.join(UNREPORTED), bytes)?;
     }
     outcome
 }
 
+/// Notes the time and the `limits` of this upkeep.
+///
 /// On a full disk this fails, and the upkeep is needed all the more.
 fn renew(stamp: &File, limits: CacheLimits) {
     let text = limits.words().join(" ");

@@ -11,7 +11,7 @@ use crate::channel::Recipient;
 use crate::error::During;
 use crate::helper::parent_of;
 use crate::signals::OWN_GROUP;
-use crate::sys::notify::send_signal;
+use crate::sys::send_signal;
 use crate::{Error, Stage};
 
 /// To `kill`, this is every other process in the PID namespace.
@@ -21,9 +21,11 @@ const MAX_STEPS_UP: usize = 100_000;
 /// The wait for killed processes to end.
 const PAUSE: Duration = Duration::from_micros(200);
 /// After this long, the search for processes goes below the children.
-const SHORT_WAIT: Duration = Duration::from_millis(20);
+const CHILDREN_ONLY_TIME: Duration = Duration::from_millis(20);
+/// Reaping stops after this long, so that the next kill comes.
+const MAX_REAPING_TIME: Duration = Duration::from_millis(20);
 /// Processes that trace each other can stay half dead for ever. They run no more code by then.
-const LONG_WAIT: Duration = Duration::from_secs(3);
+const GIVE_UP_AFTER: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy)]
 pub(super) enum Family {
@@ -54,7 +56,7 @@ impl Family {
             let _ = send_signal(command, signal);
             return;
         };
-        // The command could change its group in order to dodge this.
+        // A kill goes to every process, because the command could change its group to dodge it.
         let group = (signal != libc::SIGKILL).then_some(group);
         match self {
             Self::Namespace => {
@@ -92,22 +94,22 @@ impl Family {
 fn end_descendants() {
     let start = Instant::now();
     let mut last_change = start;
-    let mut left = Vec::new();
-    while last_change.elapsed() < LONG_WAIT {
+    let mut last_killed = Vec::new();
+    while last_change.elapsed() < GIVE_UP_AFTER {
         for child in children_of(process::getpid()) {
             let _ = send_signal(child, libc::SIGKILL);
         }
         // A process that traces its parent can keep that from ending, and so never becomes a child.
-        if start.elapsed() > SHORT_WAIT {
-            let found = kill_descendants();
-            if found != left || found.is_empty() {
+        if start.elapsed() > CHILDREN_ONLY_TIME {
+            let killed = kill_descendants();
+            if killed != last_killed || killed.is_empty() {
                 last_change = Instant::now();
             }
-            left = found;
+            last_killed = killed;
         }
         let mut has_reaped = false;
         // Such a process can also make orphans without end.
-        let deadline = Instant::now() + SHORT_WAIT;
+        let deadline = Instant::now() + MAX_REAPING_TIME;
         while Instant::now() < deadline {
             match process::wait(WaitOptions::NOHANG) {
                 Ok(Some(_)) => has_reaped = true,

@@ -63,6 +63,7 @@ pub(super) fn run(launcher: &Channel) -> Result<(), Error> {
     // The two share a network namespace, so the keeper sets that up while init makes the mounts.
     let mut netlink = NetlinkSocket::new();
     let network_outcome = network::set_up(&mut netlink, &instructions.network, launcher);
+    // Init cannot see the number that it has outside, and the launcher needs that for job control.
     let _ = to_init.send(&network_outcome.map(|()| init.as_raw_pid()));
     drop(netlink);
 

@@ -31,12 +31,16 @@ type Entries = BTreeMap<OsString, Node>;
 
 /// Dropping it removes the run's settings and its temporary files.
 pub(super) struct BuiltMirror<'a> {
+    /// The run's own folder among the machine's temporary files.
     temporary: PathBuf,
+    /// Holds what stands for the private folders, such as `/tmp`.
     private: PathBuf,
     mirror: PathBuf,
+    /// Holds a plain layer for each cache.
     layers: PathBuf,
     /// Where fronts are made, if this run needs them.
     fronts: Option<PathBuf>,
+    /// The layers and fronts, which Landlock must let the command write.
     writable: Vec<PathBuf>,
     /// The files in the mirror itself.
     files: Vec<PathBuf>,
@@ -292,6 +296,7 @@ fn holds_folder(cursor: &Cursor, name: &OsStr) -> io::Result<bool> {
     Ok(cursor.look(name)?.is_some_and(|found| is_folder(&found)))
 }
 
+/// Where `absolute` would be if `folder` were the root.
 fn under(folder: &Path, absolute: &Path) -> PathBuf {
     folder.join(absolute.strip_prefix("/").unwrap_or(absolute))
 }

@@ -1,4 +1,11 @@
-//! The helper process. The keeper makes the namespaces, and their init builds the sandbox.
+//! The helper's processes. The keeper makes the namespaces, and their init builds the sandbox.
+//!
+//! To follow a run, read these modules in order:
+//!
+//! 1. `keeper`, or `keeper_without_namespaces` at the `landlock` level, reads the plan and forks init.
+//! 2. `setup` applies the plan in init.
+//! 3. `init` forks the command and waits for it. Its threads are the `supervisor`, if there is one.
+//! 4. `command` takes on Landlock and seccomp, and runs the program.
 
 mod capabilities;
 mod capture;
@@ -26,6 +33,7 @@ use crate::channel::{Channel, Event};
 use crate::helper::{self, HELPER_NAME};
 use crate::{Error, Level, sys};
 
+/// The status of a helper that has failed.
 const FAILED: i32 = 125;
 
 /// If this process was started as a sandbox's helper, becomes that and never returns.

@@ -2,9 +2,10 @@
 #![allow(unsafe_code)]
 
 pub(crate) mod notify;
+pub(crate) mod sockets;
 
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 use nix::sys::signal::{SigHandler, Signal};
 use rustix::mount::MountAttrFlags;
@@ -18,7 +19,7 @@ pub(crate) enum Reach {
     WholeTree,
 }
 
-/// Forks, and gives the parent the child's pid. Only the helper calls it, which starts no thread.
+/// Forks, and gives the parent the child's pid. Only a helper that has started no thread may call it.
 pub(crate) fn fork() -> io::Result<Option<Pid>> {
     // SAFETY: with one thread, no lock can be held by a thread that the child lacks.
     let pid = unsafe { libc::fork() };
@@ -47,6 +48,12 @@ pub(crate) fn restore_default_action(signal: Signal) -> io::Result<()> {
     // SAFETY: the default disposition runs no code of ours.
     unsafe { nix::sys::signal::signal(signal, SigHandler::SigDfl) }?;
     Ok(())
+}
+
+/// Sends any signal, real-time ones and 0 included, to one process.
+pub(crate) fn send_signal(process: Pid, signal: i32) -> io::Result<()> {
+    // SAFETY: this call touches no memory.
+    check(unsafe { libc::kill(process.as_raw_pid(), signal) }.into())
 }
 
 /// Adds `attributes` to the mount that `mount` refers to.
@@ -151,4 +158,12 @@ fn check(result: libc::c_long) -> io::Result<()> {
         return Err(io::Error::last_os_error());
     }
     Ok(())
+}
+
+/// `result` must come from a call that gives a new descriptor.
+fn new_descriptor(result: libc::c_long) -> io::Result<OwnedFd> {
+    check(result)?;
+    let number = result.try_into().map_err(io::Error::other)?;
+    // SAFETY: the kernel has just made this descriptor, so nothing else owns it.
+    Ok(unsafe { OwnedFd::from_raw_fd(number) })
 }

@@ -1,11 +1,11 @@
-//! seccomp's user notification, and the calls that a supervisor makes on a command's behalf.
+//! seccomp's user notification, by which a supervisor receives and answers a command's calls.
 
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 
 use seccompiler::sock_filter;
 
-use super::check;
+use super::{check, new_descriptor};
 
 /// Loads a filter for this thread, and gives the descriptor on which its notifications arrive.
 pub(crate) fn load_with_listener(filter: &[sock_filter]) -> io::Result<OwnedFd> {
@@ -99,37 +99,4 @@ fn copy_to_caller(
     let number = unsafe { libc::ioctl(listener.as_raw_fd(), request, &addition) };
     check(number.into())?;
     Ok(number)
-}
-
-/// Sends any signal, real-time ones and 0 included, to one process.
-pub(crate) fn send_signal(process: rustix::process::Pid, signal: i32) -> io::Result<()> {
-    // SAFETY: this call touches no memory.
-    check(unsafe { libc::kill(process.as_raw_pid(), signal) }.into())
-}
-
-/// Connects to an address of any family, given as the bytes that a program passed to `connect`.
-pub(crate) fn connect(socket: BorrowedFd<'_>, address: &[u8]) -> io::Result<()> {
-    let length = libc::socklen_t::try_from(address.len()).map_err(io::Error::other)?;
-    // SAFETY: the kernel only copies these bytes, and needs no alignment.
-    check(unsafe { libc::connect(socket.as_raw_fd(), address.as_ptr().cast(), length) }.into())
-}
-
-/// Opens, with `O_PATH`, the file that a Unix socket is bound to.
-///
-/// It takes `CAP_NET_ADMIN` over the network namespace in which the socket was made.
-pub(crate) fn bound_file(socket: BorrowedFd<'_>) -> io::Result<OwnedFd> {
-    const SIOCUNIXFILE: libc::Ioctl = 0x89e0;
-    if rustix::net::sockopt::socket_domain(socket)? != rustix::net::AddressFamily::UNIX {
-        return Err(io::ErrorKind::InvalidInput.into());
-    }
-    // SAFETY: for a Unix socket, this request takes no argument.
-    new_descriptor(unsafe { libc::ioctl(socket.as_raw_fd(), SIOCUNIXFILE) }.into())
-}
-
-/// `result` must come from a call that gives a new descriptor.
-fn new_descriptor(result: libc::c_long) -> io::Result<OwnedFd> {
-    check(result)?;
-    let number = result.try_into().map_err(io::Error::other)?;
-    // SAFETY: the kernel has just made this descriptor, so nothing else owns it.
-    Ok(unsafe { OwnedFd::from_raw_fd(number) })
 }

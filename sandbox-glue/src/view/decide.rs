@@ -45,7 +45,7 @@ struct Walk<'a> {
 
 pub(super) fn view(root: RuleNode, survey: &mut Survey) -> Result<View, Error> {
     let writable = allows(root.write);
-    let heritage = PassedDown {
+    let parent = PassedDown {
         contents: Contents::Machine,
         writable,
         always_hidden: false,
@@ -55,7 +55,7 @@ pub(super) fn view(root: RuleNode, survey: &mut Survey) -> Result<View, Error> {
         survey,
         exposed: Vec::new(),
     };
-    let children = walk.children(root.children, Path::new("/"), heritage)?;
+    let children = walk.children(root.children, Path::new("/"), parent)?;
     Ok(View {
         root: Location {
             shown: Shown::Machine { writable },
@@ -73,11 +73,11 @@ impl Walk<'_> {
         &mut self,
         nodes: BTreeMap<OsString, RuleNode>,
         folder: &Path,
-        heritage: PassedDown,
+        parent: PassedDown,
     ) -> Result<BTreeMap<OsString, Location>, Error> {
         let mut locations = BTreeMap::new();
         for (name, node) in nodes {
-            let location = self.location(node, &folder.join(&name), heritage)?;
+            let location = self.location(node, &folder.join(&name), parent)?;
             locations.insert(name, location);
         }
         Ok(locations)

@@ -110,7 +110,7 @@ impl Cursor {
     }
 
     /// Gives the present folder the mode and the time with which `other` found its own.
-    pub(super) fn take_after(&mut self, other: &Self) -> io::Result<()> {
+    pub(super) fn copy_mode_and_time_of(&mut self, other: &Self) -> io::Result<()> {
         let model = &other.found;
         if self.found.st_mode != model.st_mode {
             fs::fchmod(&self.folder, mode_of(model) | self.need.rights())?;
@@ -149,6 +149,7 @@ impl Drop for Cursor {
     }
 }
 
+/// Opens a folder, and widens its mode if that lacks what the job needs. Gives it as it was found.
 fn open_up(
     need: Need,
     open: impl Fn(OFlags) -> rustix::io::Result<OwnedFd>,

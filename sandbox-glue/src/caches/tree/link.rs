@@ -6,7 +6,7 @@ use std::path::Path;
 
 use rustix::fs::{self, AtFlags, FileType, Mode, Stat};
 
-use super::walk::{Job, Next, walk};
+use super::walk::{Next, Visitor, walk};
 use super::{Cursor, Need, Pace, is_folder, marks};
 
 /// Nothing may be at `copy`.
@@ -24,7 +24,7 @@ struct Copying {
     copy: Cursor,
 }
 
-impl Job for Copying {
+impl Visitor for Copying {
     fn cursor(&self) -> &Cursor {
         &self.original
     }
@@ -56,7 +56,7 @@ impl Job for Copying {
     }
 
     fn leave(&mut self) -> io::Result<()> {
-        self.copy.take_after(&self.original)?;
+        self.copy.copy_mode_and_time_of(&self.original)?;
         self.copy.leave()?;
         self.original.leave().map(drop)
     }

@@ -8,7 +8,7 @@ use std::path::Path;
 use rustix::fs::Stat;
 use rustix::io::Errno;
 
-use super::walk::{Job, Next, walk};
+use super::walk::{Next, Visitor, walk};
 use super::{Cursor, Need, Pace, is_folder};
 
 /// The unit of `st_blocks`.
@@ -36,7 +36,7 @@ struct Measuring {
     linked: HashSet<u64>,
 }
 
-impl Job for Measuring {
+impl Visitor for Measuring {
     fn cursor(&self) -> &Cursor {
         &self.cursor
     }

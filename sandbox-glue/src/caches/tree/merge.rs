@@ -12,7 +12,7 @@ use rustix::fs::{self, AtFlags, CWD, Mode, OFlags, ResolveFlags, Stat};
 use rustix::io::Errno;
 
 use super::cursor::{allows, is_same_file, mode_of};
-use super::walk::{Job, Next, walk};
+use super::walk::{Next, Visitor, walk};
 use super::{Cursor, Need, Pace, is_folder, marks, remove_entry};
 
 /// What an overlay has under the lower of the two layers.
@@ -49,7 +49,7 @@ struct Merging<'a> {
     beneath: &'a Beneath,
 }
 
-impl Job for Merging<'_> {
+impl Visitor for Merging<'_> {
     fn cursor(&self) -> &Cursor {
         &self.upper
     }
@@ -78,7 +78,7 @@ impl Job for Merging<'_> {
     }
 
     fn leave(&mut self) -> io::Result<()> {
-        self.lower.take_after(&self.upper)?;
+        self.lower.copy_mode_and_time_of(&self.upper)?;
         self.lower.leave()?;
         let name = self.upper.leave()?;
         Ok(fs::unlinkat(&self.upper, name, AtFlags::REMOVEDIR)?)

@@ -11,31 +11,31 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{self, Mode, OFlags, ResolveFlags, Stat};
 use rustix::io::Errno;
 
-use super::walk::{Job, Next, walk};
+use super::walk::{Next, Visitor, walk};
 use super::{Cursor, Need, Pace, is_folder, marks};
 
 /// Leaves a folder of `upper` opaque only if it replaced something in `seen`, whose top comes first.
 pub(crate) fn hide_only_what_was_seen(upper: &Path, seen: &[PathBuf]) -> io::Result<()> {
-    let mut opening = Opening {
+    let mut unhiding = Unhiding {
         upper: Cursor::open(upper, Need::Change)?,
         seen: Vec::new(),
     };
     for layer in seen {
         match fs::open(layer, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()) {
-            Ok(opened) => opening.seen.push(opened),
+            Ok(opened) => unhiding.seen.push(opened),
             Err(Errno::NOENT | Errno::NOTDIR | Errno::ACCESS) => {}
             Err(error) => return Err(error.into()),
         }
     }
-    walk(&mut opening, &mut Pace::unlimited())
+    walk(&mut unhiding, &mut Pace::unlimited())
 }
 
-struct Opening {
+struct Unhiding {
     upper: Cursor,
     seen: Vec<OwnedFd>,
 }
 
-impl Job for Opening {
+impl Visitor for Unhiding {
     fn cursor(&self) -> &Cursor {
         &self.upper
     }
@@ -56,7 +56,7 @@ impl Job for Opening {
     }
 }
 
-impl Opening {
+impl Unhiding {
     fn may_have_been_seen(&self) -> bool {
         let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
         for layer in &self.seen {

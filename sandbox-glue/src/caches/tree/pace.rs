@@ -6,6 +6,8 @@ use std::io;
 /// A waiting run is noticed within about a millisecond.
 const STEPS_BETWEEN_LOOKS: u64 = 64;
 
+/// Counts a job's steps, and fails the next one once there are too many or a run is waiting.
+///
 /// A step is the work on one entry of a folder.
 #[derive(Default)]
 pub(crate) struct Pace {
@@ -27,6 +29,7 @@ impl Pace {
         }
     }
 
+    /// From now on, the job stops if a run locks the `waiting` file.
     pub(crate) fn give_way_to(&mut self, waiting: Option<File>) {
         self.waiting = waiting;
     }

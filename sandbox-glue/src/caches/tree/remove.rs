@@ -7,7 +7,7 @@ use std::path::Path;
 use rustix::fs::{self, AtFlags, FileType, Stat};
 use rustix::io::Errno;
 
-use super::walk::{Job, Next, walk};
+use super::walk::{Next, Visitor, walk};
 use super::{Cursor, Need, Pace, is_folder};
 
 /// Removes whatever is at `path`. The way there must be out of every command's reach.
@@ -37,7 +37,7 @@ pub(crate) fn remove_entry(cursor: &mut Cursor, name: &OsStr, pace: &mut Pace) -
 
 struct Removal<'a>(&'a mut Cursor);
 
-impl Job for Removal<'_> {
+impl Visitor for Removal<'_> {
     fn cursor(&self) -> &Cursor {
         self.0
     }
@@ -68,7 +68,7 @@ struct LinkRemoval<'a> {
     other: &'a Path,
 }
 
-impl Job for LinkRemoval<'_> {
+impl Visitor for LinkRemoval<'_> {
     fn cursor(&self) -> &Cursor {
         &self.cursor
     }

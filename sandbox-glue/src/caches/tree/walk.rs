@@ -7,13 +7,15 @@ use rustix::fs::Stat;
 
 use super::{Cursor, Pace};
 
+/// Where a walk goes after an entry.
 pub(super) enum Next {
-    /// The job has entered the folder, and its entries come next.
+    /// The visitor has entered the folder, and its entries come next.
     Inside,
+    /// The next entry of the same folder comes next.
     Beside,
 }
 
-pub(super) trait Job {
+pub(super) trait Visitor {
     /// The position in the tree that is gone through.
     fn cursor(&self) -> &Cursor;
 
@@ -23,9 +25,9 @@ pub(super) trait Job {
     fn leave(&mut self) -> io::Result<()>;
 }
 
-/// Shows `job` everything under its present folder.
-pub(super) fn walk(job: &mut impl Job, pace: &mut Pace) -> io::Result<()> {
-    let mut names = job.cursor().names()?;
+/// Shows `visitor` everything under its present folder.
+pub(super) fn walk(visitor: &mut impl Visitor, pace: &mut Pace) -> io::Result<()> {
+    let mut names = visitor.cursor().names()?;
     let mut names_above = Vec::new();
     loop {
         let Some(name) = names.pop() else {
@@ -33,16 +35,16 @@ pub(super) fn walk(job: &mut impl Job, pace: &mut Pace) -> io::Result<()> {
                 return Ok(());
             };
             names = rest;
-            job.leave()?;
+            visitor.leave()?;
             continue;
         };
         pace.step()?;
-        let Some(found) = job.cursor().look(&name)? else {
+        let Some(found) = visitor.cursor().look(&name)? else {
             continue;
         };
-        if let Next::Inside = job.visit(&name, &found, pace)? {
+        if let Next::Inside = visitor.visit(&name, &found, pace)? {
             names_above.push(names);
-            names = job.cursor().names()?;
+            names = visitor.cursor().names()?;
         }
     }
 }

@@ -21,15 +21,15 @@ pub(super) struct LayerSource<'a> {
 }
 
 impl LayerSource<'_> {
-    /// The run's layer for `cache`, over what earlier runs kept, over the `machines` folder.
-    pub(super) fn mount(&self, cache: &Path, machines: Option<&OwnedFd>) -> io::Result<OwnedFd> {
+    /// The run's layer for `cache`, over what earlier runs kept, over the machine's `original`.
+    pub(super) fn mount(&self, cache: &Path, original: Option<&OwnedFd>) -> io::Result<OwnedFd> {
         let name = PathBuf::from(layer_name(cache));
         let upper = make_and_open(&self.slot.join(&name))?;
         let mut earlier = self.earlier_layers(&name)?;
         let scratch = slots::scratch(&self.slot);
 
-        if let Some(machines) = machines {
-            let lowers = earlier.iter().chain([machines]);
+        if let Some(original) = original {
+            let lowers = earlier.iter().chain([original]);
             match overlay(lowers, &upper, &scratch.join(&name)) {
                 Ok(overlay) => return Ok(overlay),
                 // This happens in most containers, where the store is on an overlay itself.
@@ -40,11 +40,12 @@ impl LayerSource<'_> {
                 }
             }
         }
+        // From here on, the cache starts without what the machine has in it.
         let Some(Kept { store, .. }) = self.kept else {
             return copy_restricted(&upper, INERT);
         };
         if earlier.is_empty() {
-            if machines.is_none() && !store.plain_layers().join(&name).exists() {
+            if original.is_none() && !store.plain_layers().join(&name).exists() {
                 return copy_restricted(&upper, INERT);
             }
             // Only an attempt tells whether the plain layer is the one to use.

@@ -39,7 +39,7 @@ struct Assembly<'a> {
     staging: Staging,
     /// The sandbox's own folders above the present mount. They stay writable while mount points
     /// are made in them.
-    unsealed: Vec<OwnFolder<'a>>,
+    still_writable: Vec<OwnFolder<'a>>,
 }
 
 struct OwnFolder<'a> {
@@ -66,7 +66,7 @@ pub(super) fn apply(
     // The staging folder covers the machine's /dev, so what comes from the machine is taken first.
     let mut taken = Taken::new();
     for mount in &mounts.list {
-        if let Some(original) = explain(take_early(mount), mount)? {
+        if let Some(original) = during_mount(take_early(mount), mount)? {
             taken.insert(&mount.path, original);
         }
     }
@@ -80,7 +80,7 @@ pub(super) fn apply(
     for mount in &mounts.list {
         if let Source::Layer { .. } = mount.source {
             let lower = taken.get(mount.path.as_path());
-            let layer = explain(layer_source.mount(&mount.path, lower), mount)?;
+            let layer = during_mount(layer_source.mount(&mount.path, lower), mount)?;
             taken.insert(&mount.path, layer);
         }
     }
@@ -89,13 +89,13 @@ pub(super) fn apply(
     let mut assembly = Assembly {
         taken,
         staging,
-        unsealed: Vec::new(),
+        still_writable: Vec::new(),
     };
     for mount in &mounts.list {
-        assembly.seal_folders_not_above(&mount.path)?;
-        explain(assembly.add(mount), mount)?;
+        assembly.finish_folders_not_above(&mount.path)?;
+        during_mount(assembly.add(mount), mount)?;
     }
-    assembly.seal_folders_not_above(Path::new("/"))?;
+    assembly.finish_folders_not_above(Path::new("/"))?;
     if mounts.backing == Backing::Nothing {
         move_onto_a_copy().during(Stage::Files, "anchor the mounts")?;
     }
@@ -126,8 +126,8 @@ fn take_early(mount: &Mount) -> io::Result<Option<OwnedFd>> {
             },
             Enclosing::Rebuilt,
         ) => return Ok(None),
-        (Source::Machine { writable, .. }, _) => copy_of_machines(&open(&mount.path)?, *writable)?,
-        (Source::StandIn(folder), _) => copy_of_machines(&open(folder)?, true)?,
+        (Source::Machine { writable, .. }, _) => copy_from_machine(&open(&mount.path)?, *writable)?,
+        (Source::StandIn(folder), _) => copy_from_machine(&open(folder)?, true)?,
         // A device works on a read-only mount, and its mode and owner cannot be changed there.
         (Source::Fixture(Fixture::Device(device)), _) => {
             copy_restricted(&open(device)?, READ_ONLY)?
@@ -138,7 +138,7 @@ fn take_early(mount: &Mount) -> io::Result<Option<OwnedFd>> {
     Ok(Some(taken))
 }
 
-fn copy_of_machines(original: &OwnedFd, writable: bool) -> io::Result<OwnedFd> {
+fn copy_from_machine(original: &OwnedFd, writable: bool) -> io::Result<OwnedFd> {
     copy_restricted(original, if writable { INERT } else { INERT | READ_ONLY })
 }
 
@@ -150,7 +150,7 @@ fn restrict_machine(mounts: &Mounts, staging: &Staging) -> io::Result<()> {
     };
     let root = open(Path::new("/"))?;
     sys::restrict_mount(root.as_fd(), attributes, Reach::WholeTree)?;
-    staging.reopen()
+    staging.make_writable_again()
 }
 
 impl<'a> Assembly<'a> {
@@ -167,11 +167,11 @@ impl<'a> Assembly<'a> {
                 let Ok(original) = self.open_beneath_rebuilt(&mount.path) else {
                     return Ok(());
                 };
-                copy_of_machines(&original, false)?
+                copy_from_machine(&original, false)?
             }
             Source::Machine { writable, .. } => match self.taken.remove(mount.path.as_path()) {
                 Some(tree) => tree,
-                None => copy_of_machines(&open(&mount.path)?, *writable)?,
+                None => copy_from_machine(&open(&mount.path)?, *writable)?,
             },
             Source::Layer { .. } | Source::StandIn(_) | Source::Fixture(Fixture::Device(_)) => self
                 .taken
@@ -195,7 +195,7 @@ impl<'a> Assembly<'a> {
             mount.source,
             Source::Rebuilt | Source::Fixture(Fixture::Folder)
         ) {
-            self.unsealed.push(OwnFolder { mount, tree });
+            self.still_writable.push(OwnFolder { mount, tree });
         }
         Ok(())
     }
@@ -208,19 +208,20 @@ impl<'a> Assembly<'a> {
     }
 
     /// Makes read-only the folders in which no later mount can lie.
-    fn seal_folders_not_above(&mut self, next: &Path) -> Result<(), Error> {
+    fn finish_folders_not_above(&mut self, next: &Path) -> Result<(), Error> {
         while let Some(folder) = self
-            .unsealed
+            .still_writable
             .pop_if(|folder| !next.starts_with(&folder.mount.path))
         {
             let outcome = sys::restrict_mount(folder.tree.as_fd(), READ_ONLY, Reach::OneMount);
-            explain(outcome, folder.mount)?;
+            during_mount(outcome, folder.mount)?;
         }
         Ok(())
     }
 }
 
-fn explain<T>(outcome: io::Result<T>, mount: &Mount) -> Result<T, Error> {
+/// Names the `mount` in a failure.
+fn during_mount<T>(outcome: io::Result<T>, mount: &Mount) -> Result<T, Error> {
     let stage = match mount.source {
         Source::Fixture(Fixture::Proc) => Stage::Proc,
         _ => Stage::Files,

@@ -31,7 +31,7 @@ impl Staging {
     }
 
     /// Making the whole machine read-only has done the same to the staging folder.
-    pub(super) fn reopen(&self) -> io::Result<()> {
+    pub(super) fn make_writable_again(&self) -> io::Result<()> {
         sys::make_mount_writable(self.tmpfs.as_fd())
     }
 

@@ -59,7 +59,7 @@ fn clear_the_way(path: &Path, tree: &Tree, report: Report<'_>) -> io::Result<Opt
         match step.look()? {
             Some(found) if found.is_dir() => {
                 folder = step.open_folder()?;
-                if found.mode() & 0o100 == 0 {
+                if found.mode() & libc::S_IXUSR == 0 {
                     folder.open_up()?;
                 }
                 continue;

@@ -139,6 +139,7 @@ impl Record {
         }
     }
 
+    /// Stores the `tree`, and gives it back.
     pub(super) fn write(&mut self, path: &Path, tree: Tree) -> io::Result<Tree> {
         let content = Content {
             path: path.into(),

@@ -61,7 +61,7 @@ impl Caller {
     }
 
     /// The inode's number of one of the caller's sockets.
-    pub(super) fn socket_number(&self, descriptor: i32) -> io::Result<u64> {
+    pub(super) fn socket_inode(&self, descriptor: i32) -> io::Result<u64> {
         let link = format!("/proc/{}/fd/{descriptor}", self.thread.as_raw_pid());
         match std::fs::read_link(link) {
             Ok(target) => Ok(socket_in_link(&target).ok_or(Errno::NOTSOCK)?),
@@ -119,17 +119,17 @@ impl Caller {
     }
 
     /// Opens what `path` leads to for the caller, with `O_PATH`.
-    pub(super) fn pin(&self, path: &Path) -> io::Result<OwnedFd> {
+    pub(super) fn open_path(&self, path: &Path) -> io::Result<OwnedFd> {
         if let Some((number, rest)) = split_descriptor_path(path) {
-            return self.pin_from(self.descriptor(number)?, rest);
+            return self.open_path_from(self.descriptor(number)?, rest);
         }
         if path.is_absolute() {
             return Ok(look_up(&self.follow("root")?, path, ResolveFlags::IN_ROOT)?);
         }
-        self.pin_from(self.follow("cwd")?, path)
+        self.open_path_from(self.follow("cwd")?, path)
     }
 
-    fn pin_from(&self, start: OwnedFd, path: &Path) -> io::Result<OwnedFd> {
+    fn open_path_from(&self, start: OwnedFd, path: &Path) -> io::Result<OwnedFd> {
         if path.as_os_str().is_empty() {
             return Ok(start);
         }

@@ -24,14 +24,15 @@ pub(super) struct Shift {
     /// This grows by one when a task begins and when it ends, so it is odd during a task.
     progress: AtomicU64,
     is_relieved: AtomicBool,
-    watcher: Thread,
+    /// The thread that starts the next shift if a task of this one blocks.
+    overseer: Thread,
 }
 
 impl Shift {
     /// Says that the wait for a task is over.
     pub(super) fn begin_task(&self) {
         self.progress.fetch_add(1, SeqCst);
-        self.watcher.unpark();
+        self.overseer.unpark();
     }
 
     fn work(&self, step: &impl Fn(&Self) -> Next) {
@@ -41,7 +42,7 @@ impl Shift {
     }
 
     /// Returns once a task has blocked. While there are no tasks, this thread sleeps.
-    fn watch(&self) {
+    fn wait_until_blocked(&self) {
         loop {
             let before = self.progress.load(SeqCst);
             thread::sleep(PATIENCE);
@@ -56,14 +57,14 @@ impl Shift {
     }
 }
 
-/// Repeats `step`, which waits for a task and does it. The calling thread watches, for ever.
+/// Repeats `step`, which waits for a task and does it. The calling thread oversees that, for ever.
 pub(super) fn run(step: impl Fn(&Shift) -> Next + Send + Sync + 'static) {
     let step = Arc::new(step);
     loop {
         let shift = Arc::new(Shift {
             progress: AtomicU64::new(0),
             is_relieved: AtomicBool::new(false),
-            watcher: thread::current(),
+            overseer: thread::current(),
         });
         let work = {
             let shift = shift.clone();
@@ -73,7 +74,7 @@ pub(super) fn run(step: impl Fn(&Shift) -> Next + Send + Sync + 'static) {
         // Each thread holds one reference to the step.
         let has_room = Arc::strong_count(&step) <= MAX_THREADS;
         if has_room && thread::Builder::new().spawn(work).is_ok() {
-            shift.watch();
+            shift.wait_until_blocked();
             shift.is_relieved.store(true, SeqCst);
         } else {
             thread::sleep(PATIENCE);

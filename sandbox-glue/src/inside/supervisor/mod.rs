@@ -138,6 +138,7 @@ fn next_call(listener: BorrowedFd<'_>) -> Option<Call<'_>> {
         if let Ok(call) = Call::receive(listener) {
             return Some(call);
         }
+        // Receiving also fails if just that one caller has been killed or interrupted.
         let mut watched = [PollFd::new(&listener, PollFlags::IN)];
         let _ = poll(&mut watched, Some(&Timespec::default()));
         if watched[0].revents().contains(PollFlags::HUP) {

@@ -16,9 +16,9 @@ use rustix::thread::CapabilitySet;
 use super::call::{Call, Reply};
 use super::caller::{Caller, socket_path};
 use super::pairs;
-use super::socket_files::{Reachable, SocketFile};
+use super::socket_files::{ReachableFiles, SocketFile};
 use crate::inside::capabilities;
-use crate::sys::notify;
+use crate::sys::sockets;
 
 /// What init keeps, in its own user namespace. The first reaches into processes that have closed
 /// themselves to tracing, as ssh-agent does. The second finds the file of a socket.
@@ -27,7 +27,7 @@ pub(in crate::inside) const CAPABILITIES: CapabilitySet =
 const MAX_REMEMBERED: usize = 64;
 
 pub(super) struct OwnNetwork {
-    reachable: Reachable,
+    reachable: ReachableFiles,
     /// A signal can make the kernel repeat a call that was already made. These are the last calls
     /// that succeeded.
     succeeded: Mutex<VecDeque<Connect>>,
@@ -44,7 +44,7 @@ impl OwnNetwork {
     /// `passed_in` are the machine's sockets that the command may connect to.
     pub(super) fn new(passed_in: &[PathBuf]) -> Self {
         Self {
-            reachable: Reachable::new(passed_in),
+            reachable: ReachableFiles::new(passed_in),
             succeeded: Mutex::default(),
         }
     }
@@ -73,7 +73,7 @@ impl OwnNetwork {
             Some(_) if address.len() > size_of::<libc::sockaddr_un>() => Err(Errno::INVAL.into()),
             Some(path) => self.reachable.connect(socket.as_fd(), caller, path),
             // The network namespace confines every other address, abstract ones included.
-            None => notify::connect(socket.as_fd(), &address),
+            None => sockets::connect(socket.as_fd(), &address),
         };
         let connect = Connect {
             thread: caller.thread,
@@ -104,7 +104,7 @@ impl OwnNetwork {
 fn bound_file(caller: &Caller, descriptor: i32) -> io::Result<SocketFile> {
     let socket = caller.descriptor(descriptor)?;
     capabilities::set(CAPABILITIES, CAPABILITIES)?;
-    let opened = notify::bound_file(socket.as_fd());
+    let opened = sockets::bound_file(socket.as_fd());
     reach_into_processes()?;
     SocketFile::new(opened?)
 }

@@ -21,7 +21,7 @@ use crate::descriptors::path_to;
 /// Past this many socket files that still exist, the oldest can no longer be reached.
 const MAX_OWN: usize = 1000;
 
-pub(super) struct Reachable {
+pub(super) struct ReachableFiles {
     passed_in: Vec<Arc<SocketFile>>,
     own: Mutex<VecDeque<Arc<SocketFile>>>,
 }
@@ -32,7 +32,7 @@ pub(super) struct SocketFile {
     inode: u64,
 }
 
-impl Reachable {
+impl ReachableFiles {
     /// A socket that cannot be opened stays closed.
     pub(super) fn new(passed_in: &[PathBuf]) -> Self {
         let flags = OFlags::PATH | OFlags::CLOEXEC | OFlags::NOFOLLOW;
@@ -60,7 +60,7 @@ impl Reachable {
         caller: &Caller,
         path: &Path,
     ) -> io::Result<()> {
-        let wanted = SocketFile::new(caller.pin(path)?)?;
+        let wanted = SocketFile::new(caller.open_path(path)?)?;
         match self.find(&wanted) {
             Some(held) => Ok(rustix::net::connect(socket, &held.address()?)?),
             None if wanted.is_stale() || is_about_to_listen(path) => Err(Errno::CONNREFUSED.into()),

@@ -16,12 +16,13 @@ use socket2::{Domain, Socket, Type};
 use super::loopback;
 use super::port_table::listeners_on;
 use crate::inside::supervisor::caller::Caller;
-use crate::inside::supervisor::socket_files::{Reachable, SocketFile};
+use crate::inside::supervisor::socket_files::{ReachableFiles, SocketFile};
 
 const MAX_LISTENERS: usize = 4000;
 
 pub(super) struct Listening {
-    pub(super) files: Reachable,
+    pub(super) files: ReachableFiles,
+    /// The epoll set, which holds the listeners that are still open.
     open: OwnedFd,
     /// Each by its inode's number. Some may have been closed.
     listeners: Mutex<HashMap<u64, Name>>,
@@ -38,23 +39,23 @@ enum Name {
 impl Listening {
     pub(super) fn new(passed_in: &[PathBuf]) -> io::Result<Self> {
         Ok(Self {
-            files: Reachable::new(passed_in),
+            files: ReachableFiles::new(passed_in),
             open: epoll::create(CreateFlags::CLOEXEC)?,
             listeners: Mutex::default(),
         })
     }
 
-    /// `number` is that of the socket's inode.
+    /// Makes `socket`, which has this `inode`, listen.
     pub(super) fn start(
         &self,
         socket: &Socket,
-        number: u64,
+        inode: u64,
         backlog: i32,
         caller: &Caller,
     ) -> io::Result<()> {
         let mut listeners = self.listeners.lock();
         let open = self.still_open()?;
-        listeners.retain(|number, _| open.contains(number));
+        listeners.retain(|inode, _| open.contains(inode));
         if listeners.len() >= MAX_LISTENERS {
             return Err(Errno::NOBUFS.into());
         }
@@ -65,8 +66,8 @@ impl Listening {
             socket.listen(backlog)?;
             Name::Abstract(name.to_vec(), socket.r#type()?)
         } else {
-            let pinned = caller.pin(address.as_pathname().ok_or(Errno::INVAL)?);
-            if let Some(file) = listen_on_file(socket, pinned.ok(), backlog)? {
+            let opened = caller.open_path(address.as_pathname().ok_or(Errno::INVAL)?);
+            if let Some(file) = listen_on_file(socket, opened.ok(), backlog)? {
                 self.files.add_own(file);
             }
             Name::File
@@ -74,26 +75,26 @@ impl Listening {
         epoll::add(
             &self.open,
             socket,
-            EventData::new_u64(number),
+            EventData::new_u64(inode),
             EventFlags::empty(),
         )?;
-        listeners.insert(number, name);
+        listeners.insert(inode, name);
         Ok(())
     }
 
-    pub(super) fn includes(&self, number: u64) -> bool {
-        self.listeners.lock().contains_key(&number)
+    pub(super) fn includes(&self, inode: u64) -> bool {
+        self.listeners.lock().contains_key(&inode)
     }
 
     /// While the command's listener is open, no other can have its name.
     pub(super) fn has_abstract(&self, name: &[u8], kind: Type) -> io::Result<bool> {
-        let own = self.numbers_of(&Name::Abstract(name.to_vec(), kind));
+        let own = self.inodes_of(&Name::Abstract(name.to_vec(), kind));
         Ok(!own.is_disjoint(&self.still_open()?))
     }
 
     /// Whether the command listens on `port`, and nothing else does on any address.
     pub(super) fn has_port_to_itself(&self, port: u16) -> io::Result<bool> {
-        let own = self.numbers_of(&Name::Port(port));
+        let own = self.inodes_of(&Name::Port(port));
         if own.is_empty() {
             return Ok(false);
         }
@@ -101,20 +102,20 @@ impl Listening {
         Ok(!all.is_empty() && all.is_subset(&own))
     }
 
-    fn numbers_of(&self, wanted: &Name) -> HashSet<u64> {
+    fn inodes_of(&self, wanted: &Name) -> HashSet<u64> {
         let listeners = self.listeners.lock();
         let matching = listeners.iter().filter(|(_, name)| *name == wanted);
-        matching.map(|(&number, _)| number).collect()
+        matching.map(|(&inode, _)| inode).collect()
     }
 
     fn still_open(&self) -> io::Result<HashSet<u64>> {
         let path = format!("/proc/self/fdinfo/{}", self.open.as_raw_fd());
         let details = std::fs::read_to_string(path)?;
-        let number = |line: &str| {
+        let inode = |line: &str| {
             let data = line.split_once("data:")?.1.split_whitespace().next()?;
             u64::from_str_radix(data, 16).ok()
         };
-        Ok(details.lines().filter_map(number).collect())
+        Ok(details.lines().filter_map(inode).collect())
     }
 }
 
@@ -129,19 +130,19 @@ fn listen_on_loopback(socket: &Socket, backlog: i32, own: &HashSet<u64>) -> io::
     Ok(bound.port())
 }
 
-/// Gives the `pinned` file back if it is the socket's own. The command may have put one of the
+/// Gives the `opened` file back if it is the socket's own. The command may have put one of the
 /// machine's sockets at that path, and only a capability would make the kernel tell.
 ///
 /// It is the socket's own if nothing listened there before, and this process does afterwards.
 fn listen_on_file(
     socket: &Socket,
-    pinned: Option<OwnedFd>,
+    opened: Option<OwnedFd>,
     backlog: i32,
 ) -> io::Result<Option<SocketFile>> {
     let kind = socket.r#type()?.nonblocking();
     let mut candidate = None;
-    if let Some(pinned) = pinned {
-        let file = SocketFile::new(pinned)?;
+    if let Some(opened) = opened {
+        let file = SocketFile::new(opened)?;
         // A socket that is connected already reaches nobody, but learns whether anybody listens.
         let (connected, _peer) = Socket::pair(Domain::UNIX, kind, None)?;
         if rustix::net::connect(&connected, &file.address()?) == Err(Errno::CONNREFUSED) {

@@ -20,20 +20,20 @@ use socket2::{Domain, Socket, Type};
 
 use self::handover::Handover;
 use self::listening::Listening;
-use self::unused::Unused;
+use self::unused::UnusedSockets;
 use super::call::{Call, Reply};
 use super::caller::{Caller, socket_path, unix_name};
 use crate::channel::Channel;
 use crate::plan::Instructions;
 use crate::rules::DNS_PORT;
-use crate::sys::notify;
+use crate::sys::sockets;
 use crate::{Destination, Network};
 
 const SOCKET_FLAGS: i32 = libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC;
 
 pub(super) struct SharedNetwork {
     ports: Network,
-    unused: Unused,
+    unused: UnusedSockets,
     listening: Listening,
     handover: Arc<Handover>,
 }
@@ -42,7 +42,7 @@ impl SharedNetwork {
     pub(super) fn new(instructions: &Instructions, launcher: &Channel) -> io::Result<Self> {
         Ok(Self {
             ports: instructions.network.clone(),
-            unused: Unused::default(),
+            unused: UnusedSockets::default(),
             listening: Listening::new(&instructions.sockets)?,
             handover: Arc::new(Handover::new(launcher)?),
         })
@@ -91,15 +91,14 @@ impl SharedNetwork {
 
     pub(super) fn listen(&self, call: &Call<'_>) -> io::Result<Reply> {
         let caller = call.caller()?;
-        let number = caller.socket_number(call.int(0))?;
-        match self.unused.get(number)? {
+        let inode = caller.socket_inode(call.int(0))?;
+        match self.unused.borrow_alone(inode)? {
             Some(socket) => {
-                self.listening
-                    .start(&socket, number, call.int(1), &caller)?;
-                self.unused.remove(number);
+                self.listening.start(&socket, inode, call.int(1), &caller)?;
+                self.unused.mark_used(inode);
             }
             // A second call would only change the backlog.
-            None if self.listening.includes(number) => {}
+            None if self.listening.includes(inode) => {}
             None => return Err(Errno::INVAL.into()),
         }
         Ok(Reply::Done)
@@ -107,10 +106,10 @@ impl SharedNetwork {
 
     pub(super) fn connect(&self, call: &Call<'_>) -> io::Result<Reply> {
         let caller = call.caller()?;
-        let number = caller.socket_number(call.int(0))?;
-        let Some(socket) = self.unused.get(number)? else {
+        let inode = caller.socket_inode(call.int(0))?;
+        let Some(socket) = self.unused.borrow_alone(inode)? else {
             // Programs repeat a call to learn how it went, and a signal can make the kernel do so.
-            if self.unused.was_recently_used(number) {
+            if self.unused.was_recently_used(inode) {
                 return Ok(Reply::Done);
             }
             return Err(Errno::ISCONN.into());
@@ -121,7 +120,7 @@ impl SharedNetwork {
             _ => self.connect_tcp(&socket, inet_address(&address).ok_or(Errno::AFNOSUPPORT)?),
         };
         if is_under_way(&outcome) {
-            self.unused.remove(number);
+            self.unused.mark_used(inode);
         }
         outcome.map(|()| Reply::Done)
     }
@@ -131,13 +130,11 @@ impl SharedNetwork {
             return self.listening.files.connect(socket.as_fd(), caller, path);
         }
         let name = unix_name(address).and_then(|name| name.strip_prefix(&[0]));
-        if !self
-            .listening
-            .has_abstract(name.ok_or(Errno::INVAL)?, socket.r#type()?)?
-        {
+        let name = name.ok_or(Errno::INVAL)?;
+        if !self.listening.has_abstract(name, socket.r#type()?)? {
             return Err(Errno::CONNREFUSED.into());
         }
-        notify::connect(socket.as_fd(), address)
+        sockets::connect(socket.as_fd(), address)
     }
 
     fn connect_tcp(&self, socket: &Socket, wanted: SocketAddr) -> io::Result<()> {

@@ -21,7 +21,7 @@ const SEARCH_INTERVAL: usize = 250;
 const MAX_RECENT: usize = 256;
 
 #[derive(Default)]
-pub(super) struct Unused(Mutex<Table>);
+pub(super) struct UnusedSockets(Mutex<Table>);
 
 #[derive(Default)]
 struct Table {
@@ -31,14 +31,14 @@ struct Table {
     recently_used: VecDeque<u64>,
 }
 
-impl Unused {
+impl UnusedSockets {
     /// `give` passes the socket to the command. No search can miss it in between.
     pub(super) fn add<T>(
         &self,
         socket: Socket,
         give: impl FnOnce(&Socket) -> io::Result<T>,
     ) -> io::Result<T> {
-        let number = rustix::fs::fstat(&socket)?.st_ino;
+        let inode = rustix::fs::fstat(&socket)?.st_ino;
         let mut table = self.0.lock();
         if table.sockets.len() >= (table.searched + SEARCH_INTERVAL).min(MAX_UNUSED) {
             table.drop_closed();
@@ -47,27 +47,27 @@ impl Unused {
             return Err(Errno::NOBUFS.into());
         }
         let given = give(&socket)?;
-        table.sockets.insert(number, Arc::new(socket));
+        table.sockets.insert(inode, Arc::new(socket));
         Ok(given)
     }
 
     /// Only one call at a time gets a socket, because one could undo what another has checked.
-    pub(super) fn get(&self, number: u64) -> io::Result<Option<Arc<Socket>>> {
-        match self.0.lock().sockets.get(&number) {
+    pub(super) fn borrow_alone(&self, inode: u64) -> io::Result<Option<Arc<Socket>>> {
+        match self.0.lock().sockets.get(&inode) {
             Some(socket) if Arc::strong_count(socket) > 1 => Err(Errno::ALREADY.into()),
             found => Ok(found.cloned()),
         }
     }
 
-    pub(super) fn remove(&self, number: u64) {
+    pub(super) fn mark_used(&self, inode: u64) {
         let mut table = self.0.lock();
-        table.sockets.remove(&number);
-        table.recently_used.push_front(number);
+        table.sockets.remove(&inode);
+        table.recently_used.push_front(inode);
         table.recently_used.truncate(MAX_RECENT);
     }
 
-    pub(super) fn was_recently_used(&self, number: u64) -> bool {
-        self.0.lock().recently_used.contains(&number)
+    pub(super) fn was_recently_used(&self, inode: u64) -> bool {
+        self.0.lock().recently_used.contains(&inode)
     }
 
     /// Drops those that the command has closed, if any socket's address `is_in_the_way`.
@@ -86,7 +86,7 @@ impl Unused {
 impl Table {
     fn drop_closed(&mut self) {
         let held = held_by_the_command();
-        self.sockets.retain(|number, _| held.contains(number));
+        self.sockets.retain(|inode, _| held.contains(inode));
         self.searched = self.sockets.len();
     }
 }

@@ -18,8 +18,8 @@ use parking_lot::Mutex;
 use rustix::io::Errno;
 
 pub(in crate::inside) use self::path_calls::path_calls;
-use self::path_calls::{PathArgument, Wish};
-use self::paths::Paths;
+use self::path_calls::{PathArgument, PathUse};
+use self::paths::PathFilter;
 use super::call::Call;
 use super::caller::{Caller, socket_path, unix_name};
 use super::shared_network::inet_address;
@@ -37,7 +37,7 @@ const MAX_BOUND: usize = 256;
 const PIECE_BYTES: usize = 256;
 
 pub(super) struct Watcher {
-    paths: Paths,
+    paths: PathFilter,
     /// The loopback ports on which outgate itself answers.
     served_ports: Vec<u16>,
     /// The latest sockets that were bound, each as its inode's number and its port.
@@ -63,7 +63,7 @@ impl Watcher {
         served_ports.extend(network.capture_port);
         served_ports.extend(&network.forwards);
         Ok(Self {
-            paths: Paths::new(watch, instructions),
+            paths: PathFilter::new(watch, instructions),
             served_ports,
             bound: Mutex::default(),
             outbox: Mutex::new(Outbox {
@@ -96,11 +96,17 @@ impl Watcher {
     ) -> io::Result<()> {
         let path = read_path(caller, call.pointer(argument.path))?;
         let folder = argument.folder.map(|position| call.int(position));
-        let wish = argument.wish(call, caller)?;
-        self.note_path(wish, &path, folder.unwrap_or(libc::AT_FDCWD), caller)
+        let path_use = argument.path_use(call, caller)?;
+        self.note_path(path_use, &path, folder.unwrap_or(libc::AT_FDCWD), caller)
     }
 
-    fn note_path(&self, wish: Wish, path: &Path, folder: i32, caller: &Caller) -> io::Result<()> {
+    fn note_path(
+        &self,
+        path_use: PathUse,
+        path: &Path,
+        folder: i32,
+        caller: &Caller,
+    ) -> io::Result<()> {
         // With an empty path, the call is about a descriptor.
         if path.as_os_str().is_empty() {
             return Ok(());
@@ -110,7 +116,7 @@ impl Watcher {
             absolute = place_of(caller, folder)?;
         }
         absolute.push(path);
-        match self.paths.judge(wish, &absolute) {
+        match self.paths.attempt_for(path_use, &absolute) {
             Some(Attempt::Path { path, .. }) if is_own_terminal(caller, &path) => Ok(()),
             Some(attempt) => self.send(attempt),
             None => Ok(()),
@@ -120,8 +126,8 @@ impl Watcher {
     fn note_connect(&self, call: &Call<'_>, caller: &Caller) -> io::Result<()> {
         let address = call.address(caller)?;
         if let Some(path) = socket_path(&address) {
-            let wish = Wish::Followed(Purpose::Connect);
-            return self.note_path(wish, path, libc::AT_FDCWD, caller);
+            let path_use = PathUse::Followed(Purpose::Connect);
+            return self.note_path(path_use, path, libc::AT_FDCWD, caller);
         }
         if let Some([0, name @ ..]) = unix_name(&address) {
             return self.send(Attempt::AbstractSocket(name.to_vec()));
@@ -135,11 +141,11 @@ impl Watcher {
     fn note_bind(&self, call: &Call<'_>, caller: &Caller) -> io::Result<()> {
         let address = call.address(caller)?;
         if let Some(path) = socket_path(&address) {
-            let wish = Wish::Entry(Purpose::Create);
-            return self.note_path(wish, path, libc::AT_FDCWD, caller);
+            let path_use = PathUse::Entry(Purpose::Create);
+            return self.note_path(path_use, path, libc::AT_FDCWD, caller);
         }
         if let Some(port) = local_tcp_port(&address, call, caller) {
-            let socket = caller.socket_number(call.int(0))?;
+            let socket = caller.socket_inode(call.int(0))?;
             let mut bound = self.bound.lock();
             bound.push_front((socket, port));
             bound.truncate(MAX_BOUND);
@@ -148,7 +154,7 @@ impl Watcher {
     }
 
     fn note_listen(&self, call: &Call<'_>, caller: &Caller) -> io::Result<()> {
-        let socket = caller.socket_number(call.int(0))?;
+        let socket = caller.socket_inode(call.int(0))?;
         let bound = self.bound.lock();
         let found = bound.iter().find(|(known, _)| *known == socket).copied();
         drop(bound);

@@ -18,16 +18,16 @@ pub(super) struct PathArgument {
     /// The position of the folder at which a relative path starts, if the call has one.
     pub(super) folder: Option<usize>,
     pub(super) path: usize,
-    intent: Intent,
+    decoding: Decoding,
 }
 
-/// Where the purpose is found. Each number is an argument's position.
+/// How a call's arguments tell its [`PathUse`]. Each number is an argument's position.
 #[derive(Clone, Copy)]
-enum Intent {
+enum Decoding {
     Always(Purpose),
     /// The call is about a link itself.
     OnLink(Purpose),
-    /// It is, if these flags have `AT_SYMLINK_NOFOLLOW`.
+    /// The call is about a link itself if these flags have `AT_SYMLINK_NOFOLLOW`.
     WithFlags(Purpose, usize),
     OpenFlags(usize),
     /// The flags are the first member of the structure here.
@@ -35,9 +35,9 @@ enum Intent {
     AccessMode(usize),
 }
 
-/// What one call wants.
+/// What one call wants of a path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Wish {
+pub(super) enum PathUse {
     /// It is about what the path leads to.
     Followed(Purpose),
     /// It is about the path's last name, even if that is a link.
@@ -46,41 +46,47 @@ pub(super) enum Wish {
     UnnamedFile,
 }
 
-const fn plain(call: c_long, path: usize, intent: Intent) -> PathArgument {
+/// A path at the position `path`, which starts at the current folder if it is relative.
+const fn plain(call: c_long, path: usize, decoding: Decoding) -> PathArgument {
     PathArgument {
         call,
         folder: None,
         path,
-        intent,
+        decoding,
     }
 }
 
-const fn at(call: c_long, folder: usize, intent: Intent) -> PathArgument {
+/// A folder's descriptor at the position `folder`, followed by a path.
+const fn at(call: c_long, folder: usize, decoding: Decoding) -> PathArgument {
     PathArgument {
         call,
         folder: Some(folder),
         path: folder + 1,
-        intent,
+        decoding,
     }
 }
 
-const LOOK: Intent = Intent::Always(Purpose::Look);
-const LOOK_AT_LINK: Intent = Intent::OnLink(Purpose::Look);
-const CREATE: Intent = Intent::OnLink(Purpose::Create);
-const REMOVE: Intent = Intent::OnLink(Purpose::Remove);
-const REPLACE: Intent = Intent::OnLink(Purpose::Replace);
-const CHANGE: Intent = Intent::Always(Purpose::ChangeAttributes);
+const LOOK: Decoding = Decoding::Always(Purpose::Look);
+const LOOK_AT_LINK: Decoding = Decoding::OnLink(Purpose::Look);
+const CREATE: Decoding = Decoding::OnLink(Purpose::Create);
+const REMOVE: Decoding = Decoding::OnLink(Purpose::Remove);
+const REPLACE: Decoding = Decoding::OnLink(Purpose::Replace);
+const CHANGE: Decoding = Decoding::Always(Purpose::ChangeAttributes);
 
 const COMMON: &[PathArgument] = &[
-    at(libc::SYS_openat, 0, Intent::OpenFlags(2)),
-    at(libc::SYS_openat2, 0, Intent::OpenHow(2)),
-    plain(libc::SYS_execve, 0, Intent::Always(Purpose::Read)),
+    at(libc::SYS_openat, 0, Decoding::OpenFlags(2)),
+    at(libc::SYS_openat2, 0, Decoding::OpenHow(2)),
+    plain(libc::SYS_execve, 0, Decoding::Always(Purpose::Read)),
     plain(libc::SYS_chdir, 0, LOOK),
-    at(libc::SYS_newfstatat, 0, Intent::WithFlags(Purpose::Look, 3)),
-    at(libc::SYS_statx, 0, Intent::WithFlags(Purpose::Look, 2)),
+    at(
+        libc::SYS_newfstatat,
+        0,
+        Decoding::WithFlags(Purpose::Look, 3),
+    ),
+    at(libc::SYS_statx, 0, Decoding::WithFlags(Purpose::Look, 2)),
     at(libc::SYS_readlinkat, 0, LOOK_AT_LINK),
-    at(libc::SYS_faccessat, 0, Intent::AccessMode(2)),
-    at(libc::SYS_faccessat2, 0, Intent::AccessMode(2)),
+    at(libc::SYS_faccessat, 0, Decoding::AccessMode(2)),
+    at(libc::SYS_faccessat2, 0, Decoding::AccessMode(2)),
     at(libc::SYS_mkdirat, 0, CREATE),
     at(libc::SYS_mknodat, 0, CREATE),
     at(libc::SYS_symlinkat, 1, CREATE),
@@ -90,22 +96,22 @@ const COMMON: &[PathArgument] = &[
     at(libc::SYS_renameat, 2, REPLACE),
     at(libc::SYS_renameat2, 0, REMOVE),
     at(libc::SYS_renameat2, 2, REPLACE),
-    plain(libc::SYS_truncate, 0, Intent::Always(Purpose::Modify)),
+    plain(libc::SYS_truncate, 0, Decoding::Always(Purpose::Modify)),
     at(libc::SYS_fchmodat, 0, CHANGE),
     at(
         SYS_FCHMODAT2,
         0,
-        Intent::WithFlags(Purpose::ChangeAttributes, 3),
+        Decoding::WithFlags(Purpose::ChangeAttributes, 3),
     ),
     at(
         libc::SYS_fchownat,
         0,
-        Intent::WithFlags(Purpose::ChangeAttributes, 4),
+        Decoding::WithFlags(Purpose::ChangeAttributes, 4),
     ),
     at(
         libc::SYS_utimensat,
         0,
-        Intent::WithFlags(Purpose::ChangeAttributes, 3),
+        Decoding::WithFlags(Purpose::ChangeAttributes, 3),
     ),
     plain(libc::SYS_setxattr, 0, CHANGE),
     plain(libc::SYS_removexattr, 0, CHANGE),
@@ -116,12 +122,16 @@ const COMMON: &[PathArgument] = &[
 const OLDER: &[PathArgument] = &[];
 #[cfg(target_arch = "x86_64")]
 const OLDER: &[PathArgument] = &[
-    plain(libc::SYS_open, 0, Intent::OpenFlags(1)),
-    plain(libc::SYS_creat, 0, Intent::Always(Purpose::ModifyOrCreate)),
+    plain(libc::SYS_open, 0, Decoding::OpenFlags(1)),
+    plain(
+        libc::SYS_creat,
+        0,
+        Decoding::Always(Purpose::ModifyOrCreate),
+    ),
     plain(libc::SYS_stat, 0, LOOK),
     plain(libc::SYS_lstat, 0, LOOK_AT_LINK),
     plain(libc::SYS_readlink, 0, LOOK_AT_LINK),
-    plain(libc::SYS_access, 0, Intent::AccessMode(1)),
+    plain(libc::SYS_access, 0, Decoding::AccessMode(1)),
     plain(libc::SYS_mkdir, 0, CREATE),
     plain(libc::SYS_mknod, 0, CREATE),
     plain(libc::SYS_symlink, 1, CREATE),
@@ -135,7 +145,7 @@ const OLDER: &[PathArgument] = &[
     plain(
         libc::SYS_lchown,
         0,
-        Intent::OnLink(Purpose::ChangeAttributes),
+        Decoding::OnLink(Purpose::ChangeAttributes),
     ),
 ];
 
@@ -150,39 +160,39 @@ pub(super) fn arguments_of(call: c_long) -> impl Iterator<Item = &'static PathAr
 }
 
 impl PathArgument {
-    pub(super) fn wish(&self, call: &Call<'_>, caller: &Caller) -> io::Result<Wish> {
-        Ok(match self.intent {
-            Intent::Always(purpose) => Wish::Followed(purpose),
-            Intent::OnLink(purpose) => Wish::Entry(purpose),
-            Intent::WithFlags(purpose, flags) => {
+    pub(super) fn path_use(&self, call: &Call<'_>, caller: &Caller) -> io::Result<PathUse> {
+        Ok(match self.decoding {
+            Decoding::Always(purpose) => PathUse::Followed(purpose),
+            Decoding::OnLink(purpose) => PathUse::Entry(purpose),
+            Decoding::WithFlags(purpose, flags) => {
                 match call.int(flags) & libc::AT_SYMLINK_NOFOLLOW {
-                    0 => Wish::Followed(purpose),
-                    _ => Wish::Entry(purpose),
+                    0 => PathUse::Followed(purpose),
+                    _ => PathUse::Entry(purpose),
                 }
             }
-            Intent::OpenFlags(flags) => wish_of_open(call.int(flags)),
-            Intent::OpenHow(how) => {
+            Decoding::OpenFlags(flags) => use_by_open(call.int(flags)),
+            Decoding::OpenHow(how) => {
                 let mut flags = [0; size_of::<u64>()];
                 caller.read(call.pointer(how), &mut flags)?;
-                wish_of_open(u64::from_ne_bytes(flags) as i32)
+                use_by_open(u64::from_ne_bytes(flags) as i32)
             }
-            Intent::AccessMode(mode) => match call.int(mode) & libc::W_OK {
-                0 => Wish::Followed(Purpose::Look),
-                _ => Wish::Followed(Purpose::AskToWrite),
+            Decoding::AccessMode(mode) => match call.int(mode) & libc::W_OK {
+                0 => PathUse::Followed(Purpose::Look),
+                _ => PathUse::Followed(Purpose::AskToWrite),
             },
         })
     }
 }
 
-fn wish_of_open(flags: i32) -> Wish {
+fn use_by_open(flags: i32) -> PathUse {
     let has = |wanted: i32| flags & wanted == wanted;
     let writes = flags & libc::O_ACCMODE != libc::O_RDONLY || has(libc::O_TRUNC);
     let purpose = if has(libc::O_PATH) {
         Purpose::Look
     } else if has(libc::O_TMPFILE) {
-        return Wish::UnnamedFile;
+        return PathUse::UnnamedFile;
     } else if has(libc::O_CREAT | libc::O_EXCL) {
-        return Wish::Entry(Purpose::Create);
+        return PathUse::Entry(Purpose::Create);
     } else if has(libc::O_CREAT) && writes {
         Purpose::ModifyOrCreate
     } else if has(libc::O_CREAT) {
@@ -194,9 +204,9 @@ fn wish_of_open(flags: i32) -> Wish {
         Purpose::Read
     };
     if has(libc::O_NOFOLLOW) {
-        return Wish::Entry(purpose);
+        return PathUse::Entry(purpose);
     }
-    Wish::Followed(purpose)
+    PathUse::Followed(purpose)
 }
 
 #[cfg(test)]
@@ -207,16 +217,19 @@ mod tests {
 
     #[test]
     fn the_flags_of_open_say_what_it_wants() {
-        for (flags, wish) in [
-            (O_DIRECTORY, Wish::Followed(Purpose::Read)),
-            (O_PATH | O_NOFOLLOW, Wish::Entry(Purpose::Look)),
-            (O_RDWR, Wish::Followed(Purpose::Modify)),
-            (O_WRONLY | O_CREAT, Wish::Followed(Purpose::ModifyOrCreate)),
-            (O_WRONLY | O_CREAT | O_EXCL, Wish::Entry(Purpose::Create)),
-            (O_CREAT, Wish::Followed(Purpose::Create)),
-            (O_RDWR | O_TMPFILE, Wish::UnnamedFile),
+        for (flags, path_use) in [
+            (O_DIRECTORY, PathUse::Followed(Purpose::Read)),
+            (O_PATH | O_NOFOLLOW, PathUse::Entry(Purpose::Look)),
+            (O_RDWR, PathUse::Followed(Purpose::Modify)),
+            (
+                O_WRONLY | O_CREAT,
+                PathUse::Followed(Purpose::ModifyOrCreate),
+            ),
+            (O_WRONLY | O_CREAT | O_EXCL, PathUse::Entry(Purpose::Create)),
+            (O_CREAT, PathUse::Followed(Purpose::Create)),
+            (O_RDWR | O_TMPFILE, PathUse::UnnamedFile),
         ] {
-            assert_eq!(wish_of_open(flags), wish, "{flags:o}");
+            assert_eq!(use_by_open(flags), path_use, "{flags:o}");
         }
     }
 }

@@ -4,12 +4,12 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::FileType;
 
-use super::path_calls::{UNNAMED, Wish};
+use super::path_calls::{PathUse, UNNAMED};
 use crate::paths::{Sighting, is_too_long};
 use crate::plan::{Instructions, Watch};
 use crate::{Attempt, Level, Purpose, Standing, Survey, View};
 
-pub(super) struct Paths {
+pub(super) struct PathFilter {
     view: View,
     level: Level,
     mirror: Option<PathBuf>,
@@ -17,7 +17,7 @@ pub(super) struct Paths {
     substitutes: Vec<PathBuf>,
 }
 
-impl Paths {
+impl PathFilter {
     pub(super) fn new(watch: &Watch, instructions: &Instructions) -> Self {
         let mut substitutes = Vec::new();
         if instructions.level == Level::Landlock
@@ -34,25 +34,27 @@ impl Paths {
         }
     }
 
+    /// Gives `None` if the view allows this use.
+    ///
     /// `given` is absolute. Only the types of its steps are looked at, and nothing is opened.
-    pub(super) fn judge(&self, wish: Wish, given: &Path) -> Option<Attempt> {
+    pub(super) fn attempt_for(&self, path_use: PathUse, given: &Path) -> Option<Attempt> {
         let mut survey = Survey::default();
-        let (purpose, inside) = locate(wish, given, &mut survey)?;
+        let (purpose, inside) = locate(path_use, given, &mut survey)?;
         let sighting = survey.look(&inside);
         let exists = matches!(sighting, Sighting::Present(_));
         let has_mounts = self.level != Level::Landlock;
-        let is_no_refusal = match purpose {
+        let cannot_be_refused = match purpose {
             Purpose::Look | Purpose::Create => exists,
             // Landlock covers neither these nor the listing of a folder.
             Purpose::AskToWrite | Purpose::ChangeAttributes => !has_mounts,
             Purpose::Read => !has_mounts && sighting == Sighting::Present(FileType::Directory),
             _ => false,
         };
-        if is_no_refusal {
+        if cannot_be_refused {
             return None;
         }
 
-        let path = self.machines_name(purpose, given, &inside, exists)?;
+        let path = self.name_on_machine(purpose, given, &inside, exists)?;
         let settled = purpose.given(exists);
         if self.view.allows(settled, &path, self.level) {
             return None;
@@ -76,7 +78,7 @@ impl Paths {
     }
 
     /// Gives `None` for a place of the command's own.
-    fn machines_name(
+    fn name_on_machine(
         &self,
         purpose: Purpose,
         given: &Path,
@@ -103,13 +105,13 @@ impl Paths {
 }
 
 /// Follows the links that the call would follow.
-fn locate(wish: Wish, given: &Path, survey: &mut Survey) -> Option<(Purpose, PathBuf)> {
-    let (purpose, folder, name) = match wish {
-        Wish::UnnamedFile => (Purpose::Create, given, Some(UNNAMED.as_ref())),
-        Wish::Entry(purpose) if given.file_name().is_some() => {
+fn locate(path_use: PathUse, given: &Path, survey: &mut Survey) -> Option<(Purpose, PathBuf)> {
+    let (purpose, folder, name) = match path_use {
+        PathUse::UnnamedFile => (Purpose::Create, given, Some(UNNAMED.as_ref())),
+        PathUse::Entry(purpose) if given.file_name().is_some() => {
             (purpose, given.parent()?, given.file_name())
         }
-        Wish::Entry(purpose) | Wish::Followed(purpose) => (purpose, given, None),
+        PathUse::Entry(purpose) | PathUse::Followed(purpose) => (purpose, given, None),
     };
     let mut resolved = survey.resolve(folder);
     resolved.path.extend(name);
