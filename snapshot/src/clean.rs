@@ -13,8 +13,9 @@ use std::time::{Duration, SystemTime};
 use foldhash::{HashMap, HashSet};
 
 use crate::content::Hash;
+use crate::dir::SECTOR_BYTES;
 use crate::encoding::{self, Role};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, unless_absent};
 use crate::objects::Objects;
 use crate::project::{Project, RECORD, SIGN_OF_LIFE, is_locked, numbers_in};
 use crate::record::{Record, RunKind};
@@ -42,6 +43,7 @@ struct StoredRun {
     /// A record that is damaged has none.
     record: Option<Record>,
     started: SystemTime,
+    /// It is kept whatever its age and size.
     is_spared: bool,
 }
 
@@ -84,6 +86,7 @@ impl Project {
         spared.extend(ended.map(|number| self.file(number, RECORD)));
         let all_runs = store.stored_runs(&spared)?;
         let (expired, mut runs): (Vec<_>, Vec<_>) = all_runs.into_iter().partition(is_expired);
+        // The runs that are most worth keeping come first: the spared ones, and then the newest.
         runs.sort_by_key(|run| Reverse((run.is_spared, run.started)));
 
         let objects = Objects::in_folder(store.objects_folder());
@@ -189,7 +192,6 @@ impl Store {
 
 /// Lists the objects, and removes the temporary files that kills have left among them.
 fn list_objects(folder: &Path) -> io::Result<HashMap<Hash, Object>> {
-    const BLOCK_BYTES: u64 = 512;
     let mut found = HashMap::default();
     for subfolder in subfolders(folder)? {
         for entry in fs::read_dir(subfolder)? {
@@ -199,7 +201,7 @@ fn list_objects(folder: &Path) -> io::Result<HashMap<Hash, Object>> {
                 continue;
             };
             let object = Object {
-                bytes: entry.metadata()?.blocks() * BLOCK_BYTES,
+                bytes: entry.metadata()?.blocks() * SECTOR_BYTES,
                 needed_by: None,
             };
             found.insert(hash, object);
@@ -214,7 +216,7 @@ fn mark(
     runs: &[StoredRun],
     found: &mut HashMap<Hash, Object>,
 ) -> Result<Vec<u64>> {
-    let mut listings_seen = HashSet::default();
+    let mut parts_seen = HashSet::default();
     let mut sizes = Vec::new();
     for (position, run) in runs.iter().enumerate() {
         let mut size = 0;
@@ -225,7 +227,7 @@ fn mark(
                 object.needed_by = Some(position);
                 size += object.bytes;
             }
-            role == Role::Listing && listings_seen.insert(hash)
+            role == Role::Entries && parts_seen.insert(hash)
         };
         if let Some(record) = &run.record {
             for picture in [record.before].into_iter().chain(record.after) {
@@ -269,12 +271,4 @@ fn subfolders(folder: &Path) -> io::Result<Vec<PathBuf>> {
         }
     }
     Ok(paths)
-}
-
-fn unless_absent<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
-    match outcome {
-        Ok(value) => Ok(Some(value)),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        Err(error) => Err(error),
-    }
 }

@@ -131,7 +131,7 @@ impl Changes {
         };
         if let Some(reason) = after.unsaved() {
             self.not_saved.push(path, || item(after, reason));
-        } else if after.folder().is_some_and(|folder| folder.is_partial) {
+        } else if after.is_partial() {
             self.not_saved.push(path, || item(after, Reason::TooMany));
         }
     }
@@ -195,10 +195,9 @@ impl<'a> Pair<'a> {
     }
 
     pub(crate) fn children(self) -> Pairs<'a> {
-        let before = self.before.and_then(Entry::folder);
         // Nothing is known of what lies in a folder that was not looked into.
-        let is_opaque = |entry: &Entry| entry.is_folder() && entry.unsaved().is_some();
-        if self.before.is_some_and(is_opaque) || self.after.is_some_and(is_opaque) {
+        let is_unsaved = |entry: &Entry| entry.unsaved_folder().is_some();
+        if self.before.is_some_and(is_unsaved) || self.after.is_some_and(is_unsaved) {
             return Pairs {
                 before: &[],
                 after: &[],
@@ -208,7 +207,7 @@ impl<'a> Pair<'a> {
         Pairs {
             before: tree::children(self.before),
             after: tree::children(self.after),
-            before_is_partial: before.is_some_and(|folder| folder.is_partial),
+            before_is_partial: self.before.is_some_and(Entry::is_partial),
         }
     }
 }

@@ -9,12 +9,15 @@ use std::path::{Component, Path};
 use rustix::fs::{self, AtFlags, Mode, OFlags, RawDir, StatxAttributes, StatxFlags};
 use rustix::io::Errno;
 
+use crate::clock::nanoseconds;
 use crate::tree::{FileType, PERMISSIONS, Stat};
 
 /// The owner's rights that listing a folder takes.
 pub(crate) const TO_READ: u32 = 0o500;
 /// The owner's rights that changing a folder takes.
 pub(crate) const TO_CHANGE: u32 = 0o700;
+/// The unit in which the kernel says how much of the disk a file takes.
+pub(crate) const SECTOR_BYTES: u64 = 512;
 
 const NO_LINK: OFlags = OFlags::NOFOLLOW.union(OFlags::CLOEXEC);
 const LISTING_BUFFER_BYTES: usize = 32 << 10;
@@ -214,7 +217,6 @@ fn is_ours(stat: &Stat) -> bool {
 }
 
 fn look(folder: impl AsFd, name: &[u8], flags: AtFlags) -> Result<Found, Errno> {
-    const BLOCK_BYTES: u64 = 512;
     let wanted = StatxFlags::BASIC_STATS | StatxFlags::BTIME;
     let raw = fs::statx(folder, name, flags, wanted)?;
     let time = |time: fs::StatxTimestamp| nanoseconds(time.tv_sec, time.tv_nsec.into());
@@ -237,21 +239,8 @@ fn look(folder: impl AsFd, name: &[u8], flags: AtFlags) -> Result<Found, Errno> 
     }
     Ok(Found {
         stat,
-        allocated_bytes: raw.stx_blocks.saturating_mul(BLOCK_BYTES),
+        allocated_bytes: raw.stx_blocks.saturating_mul(SECTOR_BYTES),
         device: fs::makedev(raw.stx_rdev_major, raw.stx_rdev_minor),
         is_mount_point: raw.stx_attributes.contains(StatxAttributes::MOUNT_ROOT),
     })
-}
-
-pub(crate) const SECOND: i64 = 1_000_000_000;
-
-/// A command can set any mtime. Those are only compared for equality, so they may wrap.
-fn nanoseconds(seconds: i64, nanoseconds: i64) -> i64 {
-    seconds.wrapping_mul(SECOND).wrapping_add(nanoseconds)
-}
-
-/// The time by the clock that stamps files. No file that changes from now on gets an earlier stamp.
-pub(crate) fn file_clock() -> i64 {
-    let now = rustix::time::clock_gettime(rustix::time::ClockId::RealtimeCoarse);
-    nanoseconds(now.tv_sec, now.tv_nsec)
 }

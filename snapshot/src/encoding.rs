@@ -55,14 +55,14 @@ pub(crate) fn for_each_object(
     root: Hash,
     mut is_new: impl FnMut(Hash, Role) -> bool,
 ) -> Result<()> {
-    if !is_new(root, Role::Listing) {
+    if !is_new(root, Role::Entries) {
         return Ok(());
     }
     let mut waiting = vec![root];
     while let Some(hash) = waiting.pop() {
         let bytes = match objects.read(hash) {
             Ok(bytes) => bytes,
-            // Nothing can reach what lies under a damaged listing, but the rest is still needed.
+            // Nothing can reach what lies under a damaged part, but the rest is still needed.
             Err(Error::Damaged(_)) => continue,
             Err(error) => return Err(error),
         };
@@ -80,7 +80,7 @@ pub(crate) fn for_each_object(
                     take::<FolderHead>(&mut rest)?;
                 }
                 Body::Apart(hash) => {
-                    if is_new(hash, Role::Listing) {
+                    if is_new(hash, Role::Entries) {
                         waiting.push(hash);
                     }
                 }
@@ -90,11 +90,13 @@ pub(crate) fn for_each_object(
     Ok(())
 }
 
-/// A file can hold the very bytes of a listing, so one object can have both roles.
+/// What an object is for. A file can hold the very bytes of a picture, so one can have both roles.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Role {
+    /// It is a file's contents.
     Contents,
-    Listing,
+    /// It is a part of a picture.
+    Entries,
 }
 
 fn write_entry(objects: &Objects, entry: &Entry, out: &mut Vec<u8>) -> Result<()> {

@@ -51,3 +51,12 @@ impl From<io::Error> for Error {
         Self::Store(error)
     }
 }
+
+/// Gives `None` if the file does not exist. Any other error stays one.
+pub(crate) fn unless_absent<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
+    match outcome {
+        Ok(value) => Ok(Some(value)),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(error),
+    }
+}

@@ -11,7 +11,7 @@ use tempfile::NamedTempFile;
 
 use crate::content::{self, Failure, Hash};
 use crate::dir::look_at_open;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, unless_absent};
 
 /// Up to this many new objects are flushed one by one. For more, flushing the whole disk is quicker.
 const MAX_SINGLE_FLUSHES: usize = 64;
@@ -49,11 +49,8 @@ impl Objects {
 
     /// A crash of the machine can leave an object short, and then it is written again.
     pub(crate) fn has(&self, hash: Hash, length: u64) -> io::Result<bool> {
-        match fs::metadata(self.path(hash)) {
-            Ok(metadata) => Ok(metadata.len() == length),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
-            Err(error) => Err(error),
-        }
+        let metadata = unless_absent(fs::metadata(self.path(hash)))?;
+        Ok(metadata.is_some_and(|metadata| metadata.len() == length))
     }
 
     /// Copies `file`, whose hash was `expected` a moment ago. Gives the hash of what was copied.
@@ -118,12 +115,8 @@ impl Objects {
     }
 
     fn open(&self, hash: Hash) -> Result<File> {
-        match File::open(self.path(hash)) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                Err(damaged(hash, "is missing"))
-            }
-            outcome => Ok(outcome?),
-        }
+        let file = unless_absent(File::open(self.path(hash)))?;
+        file.ok_or_else(|| damaged(hash, "is missing"))
     }
 
     fn folder_for(&self, hash: Hash) -> PathBuf {

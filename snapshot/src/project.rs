@@ -7,12 +7,13 @@ use std::path::{Path, PathBuf};
 
 use crate::content::Hash;
 use crate::encoding;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, unless_absent};
 use crate::objects::{Objects, make_private_folder};
 use crate::record::{Record, RunKind, RunState, RunSummary};
 use crate::store::{Store, private_file};
 use crate::tree::Entry;
 
+/// The extensions of a run's two files, which [`crate::store`] describes.
 pub(crate) const RECORD: &str = "run";
 pub(crate) const SIGN_OF_LIFE: &str = "alive";
 const ID_DIGITS: usize = 32;
@@ -140,10 +141,8 @@ impl Project {
 
 /// The numbers of the runs in a project's folder, in order.
 pub(crate) fn numbers_in(folder: &Path) -> io::Result<Vec<u64>> {
-    let entries = match fs::read_dir(folder) {
-        Ok(entries) => entries,
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
-        Err(error) => return Err(error),
+    let Some(entries) = unless_absent(fs::read_dir(folder))? else {
+        return Ok(Vec::new());
     };
     let mut numbers = Vec::new();
     for entry in entries {
@@ -160,10 +159,8 @@ pub(crate) fn numbers_in(folder: &Path) -> io::Result<Vec<u64>> {
 
 /// Whether a running run holds this sign of life.
 pub(crate) fn is_locked(path: &Path) -> io::Result<bool> {
-    let file = match File::open(path) {
-        Ok(file) => file,
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(false),
-        Err(error) => return Err(error),
+    let Some(file) = unless_absent(File::open(path))? else {
+        return Ok(false);
     };
     match file.try_lock_shared() {
         Ok(()) => Ok(false),

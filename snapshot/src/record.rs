@@ -10,8 +10,8 @@ use tempfile::NamedTempFile;
 
 use crate::content::Hash;
 use crate::encoding;
-use crate::error::{Error, Result};
-use crate::rules::OuterFile;
+use crate::error::{Error, Result, unless_absent};
+use crate::gitignore::OuterFile;
 use crate::tree;
 
 const HEADING: &[u8] = b"outgate snapshot run, version 1\n";
@@ -80,10 +80,8 @@ pub struct RunSummary {
 impl Record {
     /// Gives `None` if there is no such file.
     pub(crate) fn read(path: &Path) -> Result<Option<Self>> {
-        let bytes = match fs::read(path) {
-            Ok(bytes) => bytes,
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-            Err(error) => return Err(error.into()),
+        let Some(bytes) = unless_absent(fs::read(path))? else {
+            return Ok(None);
         };
         let Some(mut rest) = bytes.strip_prefix(HEADING) else {
             return Err(Error::Damaged(format!("{path:?} is no record of a run")));

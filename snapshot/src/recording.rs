@@ -11,7 +11,7 @@ use crate::record::{Record, RunKind, Scope};
 use crate::tree::Entry;
 use crate::walk::Walk;
 use crate::witness::{self, Witness};
-use crate::{dir, encoding, rules, workers};
+use crate::{clock, encoding, gitignore, workers};
 
 /// What a command wrote may take this part of the store, so that it cannot push out all the rest.
 const COMMANDS_SHARE: u64 = 4;
@@ -59,7 +59,7 @@ impl Project {
             inside.collect()
         };
         let mut scope = Scope {
-            outer_rules: rules::outer_files(self.root(), &start.users_ignore_rules),
+            outer_rules: gitignore::outer_files(self.root(), &start.users_ignore_rules),
             excluded: relative(&start.excluded),
             hidden: relative(&start.hidden),
         };
@@ -99,7 +99,7 @@ impl Recording {
         objects.flush()?;
         let record = Record {
             kind,
-            started: dir::file_clock(),
+            started: clock::now(),
             scope,
             before: hash,
             after: None,

@@ -5,9 +5,9 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 use std::{fs, io, thread};
 
+use crate::clock::nanoseconds;
 use crate::compare::{self, Change, Changes};
-use crate::dir::SECOND;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, unless_absent};
 use crate::project::{Project, SIGN_OF_LIFE};
 use crate::record::{Record, RunState, RunSummary};
 use crate::store::InUse;
@@ -137,10 +137,10 @@ impl Run {
 
     /// The last moment at which an interrupted run is known to have been going on.
     pub(crate) fn last_sign_of_life(&self) -> io::Result<i64> {
-        match fs::metadata(self.project.file(self.summary.number, SIGN_OF_LIFE)) {
-            Ok(file) => Ok(file.mtime() * SECOND + file.mtime_nsec()),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(self.record.started),
-            Err(error) => Err(error),
-        }
+        let path = self.project.file(self.summary.number, SIGN_OF_LIFE);
+        Ok(match unless_absent(fs::metadata(path))? {
+            Some(file) => nanoseconds(file.mtime(), file.mtime_nsec()),
+            None => self.record.started,
+        })
     }
 }

@@ -128,6 +128,19 @@ impl Entry {
         self.stat.file_type() == FileType::Folder
     }
 
+    /// Whether it is a folder of which the picture holds only some entries.
+    pub(crate) fn is_partial(&self) -> bool {
+        self.folder().is_some_and(|folder| folder.is_partial)
+    }
+
+    /// Why it was not looked into, if it is such a folder.
+    pub(crate) fn unsaved_folder(&self) -> Option<Reason> {
+        if !self.is_folder() {
+            return None;
+        }
+        self.unsaved()
+    }
+
     /// Whether a user would see no difference. A folder's entries are not looked at.
     pub(crate) fn looks_like(&self, other: &Self) -> bool {
         if self.stat.mode != other.stat.mode {

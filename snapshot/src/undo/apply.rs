@@ -8,12 +8,13 @@ use rustix::fs::{self, AtFlags};
 use rustix::io::Errno;
 
 use super::make::{self, Draft};
-use super::plan::{Action, Step, Then};
-use super::{Left, Outcome};
+use super::outcome::{Left, Outcome};
+use super::step::{Action, Step, Then};
+use crate::content::{self, Hash};
 use crate::dir::{Dir, TO_CHANGE};
 use crate::objects::Objects;
 use crate::tree::{self, Entry, FileType, Leaf, Node};
-use crate::{content, witness};
+use crate::witness;
 
 struct Applier<'a> {
     objects: &'a Objects,
@@ -97,6 +98,7 @@ impl Applier<'_> {
                 }
             }
             Action::Enter { inside, then } => self.enter(dir, name, path, inside, then)?,
+            // `steps` has taken these apart.
             Action::Several(_) => {}
         }
         Ok(())
@@ -120,7 +122,7 @@ impl Applier<'_> {
         match then {
             Then::Keep => return Ok(()),
             Then::SetMode(mode) => folder.set_mode(*mode)?,
-            Then::Remove(None) => {
+            Then::Remove => {
                 match fs::unlinkat(dir, name, AtFlags::REMOVEDIR) {
                     // What is still in it has been named already.
                     Err(Errno::NOTEMPTY) if self.outcome.left.count() > left_before => {}
@@ -131,7 +133,7 @@ impl Applier<'_> {
                 }
                 return Ok(());
             }
-            Then::Remove(Some(wanted)) => {
+            Then::Replace(wanted) => {
                 let draft = Draft::of(wanted, dir, self.objects)?;
                 fs::unlinkat(dir, name, AtFlags::REMOVEDIR)?;
                 draft.add_as(name)?;
@@ -180,15 +182,7 @@ fn check_unchanged(dir: &Dir, name: &[u8], saved: &Entry) -> Attempt {
     let is_unchanged = match &saved.node {
         Node::Leaf(Leaf::File { is_settled, .. }) if *is_settled && stat == saved.stat => true,
         // Removing another of its hard links also changes a file's ctime.
-        Node::Leaf(Leaf::File { hash, .. }) => {
-            let (file, opened) = dir.open_file(name)?;
-            let current =
-                content::scan(&file, stat.size, |_, _| Ok(())).map_err(io::Error::from)?;
-            current == *hash
-                && dir
-                    .look_at(name)?
-                    .is_some_and(|last| last.stat == opened.stat)
-        }
+        Node::Leaf(Leaf::File { hash, .. }) => has_hash(dir, name, stat.size, *hash)?,
         Node::Leaf(Leaf::Link(target)) => dir.read_link(name)? == *target,
         Node::Leaf(Leaf::Special(device)) => found.device == *device,
         Node::Leaf(Leaf::Unsaved(_)) | Node::Folder(_) => {
@@ -199,6 +193,16 @@ fn check_unchanged(dir: &Dir, name: &[u8], saved: &Entry) -> Attempt {
         return Err(Left::ChangedSince);
     }
     Ok(())
+}
+
+/// Whether the file has this hash, and did not change while it was read.
+fn has_hash(dir: &Dir, name: &[u8], length: u64, hash: Hash) -> io::Result<bool> {
+    let (file, opened) = dir.open_file(name)?;
+    if content::scan(&file, length, |_, _| Ok(()))? != hash {
+        return Ok(false);
+    }
+    let afterwards = dir.look_at(name)?;
+    Ok(afterwards.is_some_and(|found| found.stat == opened.stat))
 }
 
 impl From<io::Error> for Left {

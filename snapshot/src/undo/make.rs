@@ -47,10 +47,11 @@ impl<'a> Draft<'a> {
             }
             Node::Leaf(Leaf::Special(device)) => {
                 let kind = fs::FileType::from_raw_mode(wanted.stat.mode);
-                let handle = draft.create_named(|name| {
+                let name = draft.create_named(|name| {
                     fs::mknodat(dir, name, kind, PRIVATE, *device)?;
-                    Ok(dir.pin(name))
-                })??;
+                    Ok(name.to_vec())
+                })?;
+                let handle = dir.pin(&name)?;
                 // Another run's command could have put a hard link in its place.
                 if handle.stat.links != 1 || fs::FileType::from_raw_mode(handle.stat.mode) != kind {
                     return Err(Errno::EXIST.into());

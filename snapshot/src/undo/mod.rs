@@ -5,21 +5,24 @@
 
 mod apply;
 mod make;
+mod outcome;
 mod plan;
+mod step;
 
-use std::fmt;
 use std::fs::{File, TryLockError};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use self::plan::{Planner, Step};
-use crate::compare::{self, NotSaved};
+pub use self::outcome::{Left, Note, Outcome};
+use self::plan::Planner;
+use self::step::Step;
+use crate::compare;
 use crate::error::{Error, Result};
 use crate::listing::Listing;
 use crate::record::{RunKind, RunState};
 use crate::recording::Recording;
 use crate::run::Run;
-use crate::tree::{self, Entry, Reason};
+use crate::tree::{self, Entry};
 use crate::workers;
 
 /// What to do where a path has changed since the run.
@@ -42,60 +45,8 @@ pub struct Undo {
     expected: Outcome,
     /// Whether the chosen paths leave some of the run's changes out.
     is_partial: bool,
-    _only_undo: File,
-}
-
-/// What an undo does, or did. Paths start at the project.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct Outcome {
-    /// The paths that get their old contents, mode or target back.
-    pub restored: Listing<PathBuf>,
-    /// The paths that the run added.
-    pub removed: Listing<PathBuf>,
-    /// The paths that stay as they are, though they should have been undone.
-    pub left: Listing<(PathBuf, Left)>,
-    /// The paths that need a word, but are no failure.
-    pub notes: Listing<(PathBuf, Note)>,
-    /// What was not saved, and which the run removed or replaced.
-    pub lost: Listing<NotSaved>,
-    /// Whether some note is of a path that has changed since the run, even one that was not kept.
-    has_conflicts: bool,
-}
-
-/// Why a path was not undone.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Left {
-    /// It has changed since the run.
-    ChangedSince,
-    /// A folder has its name, and holds something that is not to be removed.
-    FolderInTheWay,
-    /// It is older than the run, which moved it here from a place that was not saved.
-    MovedIn,
-    /// What is there now could not be saved, so replacing it could not be undone.
-    NoCopy(Reason),
-    /// It is not known well enough to be undone.
-    NotSaved(Reason),
-    /// It has changed since the run, and a copy of it would not be hidden from commands.
-    Hidden,
-    /// The system refused, in these words.
-    Failed(String),
-}
-
-/// Something to know about a path.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Note {
-    /// It has changed since the run, and the old one is at this path.
-    CopiedTo(PathBuf),
-    /// A folder was in the way, and is now at this path.
-    MovedTo(PathBuf),
-    /// The run added it, and it stays because it has changed since.
-    Kept,
-    /// The run added it, and it stays because it is a folder that is never saved.
-    Unsaved(Reason),
-    /// It is removed, and there is no copy.
-    Discarded,
+    /// This keeps other undos out of the project.
+    _lock: File,
 }
 
 /// An undo that has been carried out.
@@ -120,8 +71,8 @@ impl Run {
             RunState::Interrupted => Some(self.last_sign_of_life()?),
             RunState::Finished(_) => None,
         };
-        let only_undo = File::open(&self.project.folder)?;
-        match only_undo.try_lock() {
+        let lock = File::open(&self.project.folder)?;
+        match lock.try_lock() {
             Ok(()) => {}
             Err(TryLockError::WouldBlock) => return Err(Error::Busy),
             Err(TryLockError::Error(error)) => return Err(error.into()),
@@ -147,10 +98,12 @@ impl Run {
             step,
             expected,
             is_partial,
-            _only_undo: only_undo,
+            _lock: lock,
         })
     }
 
+    /// Whether the run has changes that are not at or under a `chosen` path.
+    ///
     /// It is an error to choose a path that has no change, because that is usually a slip.
     fn leaves_changes_out(&self, chosen: &[&[u8]]) -> Result<bool> {
         if chosen.is_empty() {
@@ -237,40 +190,5 @@ impl Undo {
             number,
             not_stored,
         })
-    }
-}
-
-impl Outcome {
-    fn leave(&mut self, path: &[u8], why: Left) {
-        self.left.push(path, || (tree::to_path(path), why));
-    }
-
-    fn note(&mut self, path: &[u8], note: Note) {
-        self.has_conflicts |= matches!(note, Note::CopiedTo(_) | Note::Kept);
-        self.notes.push(path, || (tree::to_path(path), note));
-    }
-
-    fn restore(&mut self, path: &[u8]) {
-        self.restored.push(path, || tree::to_path(path));
-    }
-
-    fn remove(&mut self, path: &[u8]) {
-        self.removed.push(path, || tree::to_path(path));
-    }
-}
-
-impl fmt::Display for Left {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::ChangedSince => f.write_str("changed since the run"),
-            Self::FolderInTheWay => f.write_str("a folder with other things in it is in the way"),
-            Self::MovedIn => {
-                f.write_str("older than the run, and moved here from a place that was not saved")
-            }
-            Self::NoCopy(reason) => write!(f, "no copy of it can be kept: {reason}"),
-            Self::NotSaved(reason) => write!(f, "not saved: {reason}"),
-            Self::Hidden => f.write_str("changed since the run, and commands could read a copy"),
-            Self::Failed(cause) => f.write_str(cause),
-        }
     }
 }

@@ -4,7 +4,9 @@ use std::convert::Infallible;
 
 use foldhash::HashSet;
 
-use super::{Conflicts, Left, Note, Outcome};
+use super::Conflicts;
+use super::outcome::{Left, Note, Outcome};
+use super::step::{Action, Step, Then};
 use crate::compare::{self, NotSaved, Pair};
 use crate::dir::TO_CHANGE;
 use crate::run::Run;
@@ -12,42 +14,6 @@ use crate::tree::{self, Entry, FileType, Reason};
 
 /// A name can have 255 bytes, and the rest is for what is added to it.
 const MAX_STEM_BYTES: usize = 200;
-
-/// What to do at one name.
-#[derive(Debug)]
-pub(super) struct Step {
-    pub(super) name: Box<[u8]>,
-    pub(super) action: Action,
-}
-
-#[derive(Debug)]
-pub(super) enum Action {
-    /// Puts `wanted` in the place of `found`. Neither is a folder.
-    Put { wanted: Entry, found: Option<Entry> },
-    /// Removes what is not a folder.
-    Remove(Entry),
-    /// Makes a folder like `wanted` in the place of `found`, which is none.
-    MakeFolder {
-        wanted: Entry,
-        found: Option<Entry>,
-        inside: Vec<Step>,
-    },
-    /// Works in a folder that exists.
-    Enter { inside: Vec<Step>, then: Then },
-    /// Takes these steps in the same folder.
-    Several(Vec<Step>),
-}
-
-/// What happens to a folder once the work in it is done.
-#[derive(Debug)]
-pub(super) enum Then {
-    Keep,
-    SetMode(u32),
-    /// It is removed, and this takes its place.
-    Remove(Option<Entry>),
-    /// It gets this name, and the entry takes its place.
-    MoveAside(Box<[u8]>, Entry),
-}
 
 pub(super) struct Planner<'a> {
     run: &'a Run,
@@ -128,12 +94,8 @@ impl<'a> Planner<'a> {
             let name = pair.name();
             let path = tree::join(spot.path, name);
             let is_chosen = spot.is_chosen || self.is_chosen(&path);
-            if is_chosen
-                || self
-                    .chosen
-                    .iter()
-                    .any(|choice| tree::is_within(choice, &path))
-            {
+            let lies_under_it = |choice: &&[u8]| tree::is_within(choice, &path);
+            if is_chosen || self.chosen.iter().any(lies_under_it) {
                 steps.extend(self.step(Spot {
                     path: &path,
                     name,
@@ -165,8 +127,10 @@ impl<'a> Planner<'a> {
             }
             spot.before = None;
         }
-        if let Some(reason) = opaque(spot.now).or(opaque(spot.after)) {
-            return self.at_opaque_folder(spot, reason);
+        let unsaved_now = spot.now.and_then(Entry::unsaved_folder);
+        let unsaved_after = spot.after.and_then(Entry::unsaved_folder);
+        if let Some(reason) = unsaved_now.or(unsaved_after) {
+            return self.at_unsaved_folder(spot, reason);
         }
         let was_folder = spot.before.is_some_and(Entry::is_folder);
         match (spot.before, spot.now) {
@@ -180,7 +144,7 @@ impl<'a> Planner<'a> {
     }
 
     /// The path is, or was left by the run as, a folder that was not looked into.
-    fn at_opaque_folder(&mut self, spot: Spot, reason: Reason) -> Option<Step> {
+    fn at_unsaved_folder(&mut self, spot: Spot, reason: Reason) -> Option<Step> {
         match spot.before {
             None if spot.now.is_none() => {}
             None if reason.is_routine() => self.expected.note(spot.path, Note::Unsaved(reason)),
@@ -190,24 +154,25 @@ impl<'a> Planner<'a> {
         None
     }
 
+    /// It was a folder, and still is. Only its entries and its mode can need undoing.
     fn in_lasting_folder(&mut self, spot: Spot, before: &Entry, now: &Entry) -> Option<Step> {
         let inside = self.steps_inside(spot);
         self.mention_if_partial(spot);
         let old = before.stat.permissions();
         let current = now.stat.permissions();
-        let runs = match spot.after {
+        let left_by_run = match spot.after {
             Some(after) if after.is_folder() => after.stat.permissions(),
             _ => old,
         };
         // An undo that was killed may have left the rights that it needed.
-        let was_widened = [old | TO_CHANGE, runs | TO_CHANGE].contains(&current);
-        let run_changed_it = runs != old || !spot.after.is_some_and(Entry::is_folder);
+        let was_widened = [old | TO_CHANGE, left_by_run | TO_CHANGE].contains(&current);
+        let run_changed_it = left_by_run != old || !spot.after.is_some_and(Entry::is_folder);
         let mut then = Then::Keep;
         if spot.is_chosen && run_changed_it && current != old {
-            if current == runs || was_widened || self.conflicts == Conflicts::Overwrite {
+            if current == left_by_run || was_widened || self.conflicts == Conflicts::Overwrite {
                 self.expected.restore(spot.path);
                 then = Then::SetMode(old);
-            } else if runs != old && self.conflicts == Conflicts::Leave {
+            } else if left_by_run != old && self.conflicts == Conflicts::Leave {
                 self.expected.leave(spot.path, Left::ChangedSince);
             }
         }
@@ -248,21 +213,22 @@ impl<'a> Planner<'a> {
         self.mention_if_partial(spot);
         let entries = tree::children(Some(now));
         let removals = inside.iter().filter(|step| step.frees_its_name()).count();
-        let is_partial = now.folder().is_some_and(|folder| folder.is_partial);
-        let ends_empty = removals == entries.len() && !is_partial;
+        let ends_empty = removals == entries.len() && !now.is_partial();
         let is_later = self.ended.is_some_and(|ended| now.stat.born > ended);
-        let is_the_runs = spot.after.is_some_and(Entry::is_folder) && !is_later;
+        let was_made_by_run = spot.after.is_some_and(Entry::is_folder) && !is_later;
         let overwrites = self.conflicts == Conflicts::Overwrite;
         if !spot.is_chosen {
             return spot.enter(inside, Then::Keep);
         }
-        if ends_empty && (is_the_runs || overwrites) {
-            if spot.before.is_some() {
+        if ends_empty && (was_made_by_run || overwrites) {
+            if let Some(before) = spot.before {
                 self.expected.restore(spot.path);
-            } else if entries.is_empty() {
+                return spot.enter(inside, Then::Replace(before.clone()));
+            }
+            if entries.is_empty() {
                 self.expected.remove(spot.path);
             }
-            return spot.enter(inside, Then::Remove(spot.before.cloned()));
+            return spot.enter(inside, Then::Remove);
         }
         let Some(before) = spot.before else {
             return spot.enter(inside, Then::Keep);
@@ -375,11 +341,7 @@ impl<'a> Planner<'a> {
     }
 
     fn mention_if_partial(&mut self, spot: Spot) {
-        let is_partial = |entry: Option<&Entry>| {
-            let folder = entry.and_then(Entry::folder);
-            folder.is_some_and(|folder| folder.is_partial)
-        };
-        if spot.is_chosen && is_partial(spot.after) {
+        if spot.is_chosen && spot.after.is_some_and(Entry::is_partial) {
             self.expected
                 .leave(spot.path, Left::NotSaved(Reason::TooMany));
         }
@@ -411,36 +373,6 @@ impl<'a> Spot<'a> {
     }
 }
 
-impl Step {
-    pub(super) fn frees_its_name(&self) -> bool {
-        match &self.action {
-            Action::Enter { then, .. } => matches!(then, Then::Remove(None)),
-            action => matches!(action, Action::Remove(_)),
-        }
-    }
-}
-
-/// Dropping deep steps by recursion would overflow the caller's stack.
-impl Drop for Step {
-    fn drop(&mut self) {
-        let mut waiting = self.action.take_steps();
-        while let Some(mut step) = waiting.pop() {
-            waiting.extend(step.action.take_steps());
-        }
-    }
-}
-
-impl Action {
-    fn take_steps(&mut self) -> Vec<Step> {
-        match self {
-            Self::MakeFolder { inside, .. }
-            | Self::Enter { inside, .. }
-            | Self::Several(inside) => std::mem::take(inside),
-            Self::Put { .. } | Self::Remove(_) => Vec::new(),
-        }
-    }
-}
-
 /// A name like `notes.txt.before-3` that nothing has, or whose entry `will_do`.
 fn free_name(
     spot: Spot,
@@ -458,11 +390,6 @@ fn free_name(
     });
     let name = names.find(|name| tree::child(spot.parent, name).is_none_or(&will_do))?;
     Some(name.into())
-}
-
-/// Why the entry was not looked into, if it is such a folder.
-fn opaque(entry: Option<&Entry>) -> Option<Reason> {
-    entry.filter(|entry| entry.is_folder())?.unsaved()
 }
 
 fn look_alike(ours: Option<&Entry>, theirs: Option<&Entry>) -> bool {

@@ -1,22 +1,23 @@
 //! Takes a picture of a project, and saves the contents that the store lacks.
 
-use std::fs::File;
-use std::io;
+mod leaves;
+mod trouble;
+
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use rayon::prelude::*;
-use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
 
-use crate::content::{self, Failure, Hash};
-use crate::dir::{self, Dir, Found, SECOND, TO_READ};
+use self::trouble::{Attempt, SHALLOW, Trouble, is_race, is_refusal, reason_for};
+use crate::clock;
+use crate::dir::{Dir, Found, TO_READ};
 use crate::error::{Error, Result};
+use crate::gitignore::{IGNORE_FILE, OuterRules, REPOSITORY, Rules};
 use crate::objects::Objects;
 use crate::record::Scope;
-use crate::rules::{IGNORE_FILE, OuterRules, REPOSITORY, Rules};
 use crate::tools::is_a_tools_folder;
 use crate::tree::{self, Entry, FileType, Folder, Leaf, Node, Reason, Stat};
 use crate::workers::Counters;
@@ -26,20 +27,14 @@ const MAX_DEPTH: usize = 4096;
 const MAX_PATH_BYTES: usize = 32 << 10;
 /// A thread that waits for a parallel loop takes up other work on the same stack.
 const MAX_PARALLEL_DEPTH: usize = 24;
-/// Above this depth, running out of descriptors is not the tree's doing.
-const SHALLOW: usize = 32;
-/// An entry takes about this much memory in each picture.
-const ENTRY_BYTES: usize = 150;
+/// A first picture of more entries fails.
 const MAX_ENTRIES: u64 = 4_000_000;
+/// A later picture leaves out the new entries beyond these.
 const MAX_NEW_ENTRIES: u64 = 1_000_000;
 /// One command can write the rules, and the next a great many folders to match against them.
 const MAX_MATCHING_TIME: Duration = Duration::from_secs(5);
 /// Someone who changes a path this often in a row is not going to stop.
 const MAX_ATTEMPTS: usize = 4;
-/// Two changes within one tick of the clock get the same ctime. This is many ticks.
-const SETTLING_TIME: i64 = SECOND / 10;
-/// The same for a file system that records only whole seconds, or even ones.
-const COARSE_SETTLING_TIME: i64 = 3 * SECOND;
 
 /// What a walk needs to know.
 pub(crate) struct Walk<'a> {
@@ -59,6 +54,7 @@ pub(crate) struct Walk<'a> {
     pub(crate) counters: &'a Counters,
 }
 
+/// A walk that is going on, with the counts that its threads share.
 struct Walker<'a> {
     walk: Walk<'a>,
     outer_rules: OuterRules,
@@ -82,14 +78,6 @@ struct Place<'a> {
     baseline: Option<&'a Entry>,
     rules: Option<&'a Rules<'a>>,
 }
-
-/// Why one name could not be taken into the picture.
-enum Trouble {
-    Project(io::Error),
-    Fatal(Error),
-}
-
-type Attempt<T> = std::result::Result<T, Trouble>;
 
 impl Walk<'_> {
     /// This must run on the workers.
@@ -125,7 +113,7 @@ impl<'w> Walker<'w> {
         Self {
             outer_rules: OuterRules::new(&walk.scope.outer_rules),
             walk,
-            started: dir::file_clock(),
+            started: clock::now(),
             new_entries: AtomicU64::new(0),
             total_bytes: AtomicU64::new(0),
             open_folders: AtomicU64::new(0),
@@ -208,7 +196,10 @@ impl<'w> Walker<'w> {
     }
 
     fn rules_from<'a>(&self, place: Place<'a>, file: Option<&Entry>) -> Result<Option<Rules<'a>>> {
-        let Some((file, hash)) = file.zip(file.and_then(Entry::hash)) else {
+        let Some(file) = file else {
+            return Ok(None);
+        };
+        let Some(hash) = file.hash() else {
             return Ok(None);
         };
         if Rules::has_room(place.rules, file.stat.size) {
@@ -326,101 +317,6 @@ impl<'w> Walker<'w> {
         self.matching_nanoseconds.fetch_add(nanoseconds, Relaxed);
         is_ignored
     }
-
-    /// A long target counts as several entries, because hard links repeat it at no cost on the disk.
-    fn link(&self, place: Place, name: &[u8]) -> Attempt<Leaf> {
-        let target = place.dir.read_link(name)?;
-        let weight = (target.len() / ENTRY_BYTES) as u64;
-        let link = Leaf::Link(target);
-        let known = tree::child(place.baseline, name).map(|entry| &entry.node);
-        if weight == 0 || matches!(known, Some(Node::Leaf(leaf)) if *leaf == link) {
-            return Ok(link);
-        }
-        let limit = self.max_new_entries();
-        if self.new_entries.fetch_add(weight, Relaxed) < limit {
-            return Ok(link);
-        }
-        match self.walk.baseline {
-            Some(_) => Ok(Leaf::Unsaved(Reason::NoRoom)),
-            None => Err(Error::TooMany(limit).into()),
-        }
-    }
-
-    fn file(&self, place: Place, name: &[u8], found: &mut Found) -> Attempt<Leaf> {
-        if self.walk.baseline.is_none() {
-            let bytes = found.allocated_bytes.min(found.stat.size);
-            if self.total_bytes.fetch_add(bytes, Relaxed) + bytes > self.walk.max_bytes {
-                return Err(Error::TooLarge(self.walk.max_bytes).into());
-            }
-        }
-        if let Some(known) = tree::child(place.index, name)
-            && known.stat == found.stat
-            && let Node::Leaf(leaf @ Leaf::File { is_settled, .. }) = &known.node
-            && *is_settled
-        {
-            return Ok(leaf.clone());
-        }
-
-        let (file, opened) = place.dir.open_file(name)?;
-        *found = opened;
-        let hash = match self.save(&file, found) {
-            Ok(hash) => hash,
-            Err(Failure::Reading(error)) => return Err(error.into()),
-            Err(Failure::Writing(error)) => return Ok(self.without_room(error)?),
-        };
-        let held_still = dir::look_at_open(&file)?.stat == found.stat;
-        let is_settled = held_still && is_settled(&found.stat, self.started);
-        Ok(Leaf::File { hash, is_settled })
-    }
-
-    fn save(&self, file: &File, found: &Found) -> std::result::Result<Hash, Failure> {
-        let Walk { objects, .. } = self.walk;
-        let length = found.stat.size;
-        let bytes = found.allocated_bytes.min(length);
-        if bytes > self.walk.max_bytes {
-            return Err(Failure::Writing(over_the_limit()));
-        }
-        // Hard links and sparse files can make a small disk hold any amount to read.
-        let max_bytes_read = self.walk.max_bytes.saturating_mul(2);
-        let hash = content::scan(file, length, |offset, block| {
-            let count = block.len() as u64;
-            let before = self.walk.counters.bytes_read.fetch_add(count, Relaxed);
-            if offset > 0 && before > max_bytes_read {
-                return Err(over_the_limit());
-            }
-            Ok(())
-        })?;
-        if objects.has(hash, length).map_err(Failure::Writing)? {
-            return Ok(hash);
-        }
-        if objects.added_bytes().saturating_add(bytes) > self.walk.max_added_bytes {
-            return Err(Failure::Writing(over_the_limit()));
-        }
-        objects.add_file(file, length, hash)
-    }
-
-    fn without_room(&self, error: io::Error) -> Result<Leaf> {
-        use io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
-        let lacks_room = matches!(error.kind(), FileTooLarge | QuotaExceeded | StorageFull);
-        if lacks_room && self.walk.baseline.is_some() {
-            return Ok(Leaf::Unsaved(Reason::NoRoom));
-        }
-        if error
-            .get_ref()
-            .is_some_and(|inner| inner.is::<OverTheLimit>())
-        {
-            return Err(Error::TooLarge(self.walk.max_bytes));
-        }
-        Err(Error::Store(error))
-    }
-}
-
-#[derive(Debug, thiserror::Error)]
-#[error("over the limit")]
-struct OverTheLimit;
-
-fn over_the_limit() -> io::Error {
-    io::Error::new(io::ErrorKind::QuotaExceeded, OverTheLimit)
 }
 
 /// Takes the index's own folder if nothing differs, which spares memory, writing and comparing.
@@ -439,14 +335,6 @@ fn share_or_keep(entries: Vec<Entry>, is_partial: bool, index: Option<&Entry>) -
     })
 }
 
-fn is_settled(stat: &Stat, read_after: i64) -> bool {
-    let time = match stat.changed % SECOND {
-        0 => COARSE_SETTLING_TIME,
-        _ => SETTLING_TIME,
-    };
-    stat.changed < read_after - time
-}
-
 fn unsaved(reason: Reason) -> Node {
     Node::Leaf(Leaf::Unsaved(reason))
 }
@@ -459,101 +347,4 @@ fn unknown(name: Box<[u8]>) -> Entry {
     };
     let node = unsaved(Reason::Unreadable);
     Entry { name, stat, node }
-}
-
-/// Whether the name was removed, or given to something else, between two calls.
-fn is_race(error: &io::Error) -> bool {
-    use Errno as E;
-    let races = [E::NOENT, E::NOTDIR, E::LOOP, E::INVAL, E::NXIO, E::STALE];
-    Errno::from_io_error(error).is_some_and(|errno| races.contains(&errno))
-}
-
-/// A lease gives `AGAIN`, and a FUSE mount whose server has gone gives `NOTCONN`.
-fn is_refusal(error: &io::Error) -> bool {
-    use Errno as E;
-    let refusals = [E::ACCESS, E::PERM, E::AGAIN, E::NOTCONN, E::ROFS];
-    Errno::from_io_error(error).is_some_and(|errno| refusals.contains(&errno))
-}
-
-/// Gives `None` for an error that is the machine's and not the tree's, such as a failing disk.
-fn reason_for(error: &io::Error, depth: usize) -> Option<Reason> {
-    if Errno::from_io_error(error) == Some(Errno::MFILE) && depth > SHALLOW {
-        return Some(Reason::TooDeep);
-    }
-    (is_race(error) || is_refusal(error)).then_some(Reason::Unreadable)
-}
-
-impl From<io::Error> for Trouble {
-    fn from(error: io::Error) -> Self {
-        Self::Project(error)
-    }
-}
-
-impl From<Error> for Trouble {
-    fn from(error: Error) -> Self {
-        Self::Fatal(error)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn changed_at(changed: i64) -> Stat {
-        Stat {
-            changed,
-            ..Stat::default()
-        }
-    }
-
-    #[test]
-    fn a_file_that_was_read_just_after_a_change_is_not_trusted() {
-        let stat = changed_at(9 * SECOND + 1);
-        assert!(!is_settled(&stat, 9 * SECOND + SECOND / 100));
-        assert!(is_settled(&stat, 10 * SECOND));
-    }
-
-    #[test]
-    fn whole_seconds_take_longer_to_settle() {
-        let stat = changed_at(9 * SECOND);
-        assert!(!is_settled(&stat, 11 * SECOND));
-        assert!(is_settled(&stat, 13 * SECOND));
-    }
-
-    #[test]
-    fn a_long_link_counts_as_several_entries() {
-        let folder = tempfile::tempdir().unwrap();
-        let root = folder.path().canonicalize().unwrap();
-        std::os::unix::fs::symlink("x".repeat(4000), root.join("link")).unwrap();
-        let baseline = unknown(Box::default());
-        let scope = Scope {
-            outer_rules: Vec::new(),
-            excluded: Vec::new(),
-            hidden: Vec::new(),
-        };
-        let objects = Objects::in_folder(root.join("objects"));
-        let counters = Counters::default();
-        let walker = Walker::new(Walk {
-            objects: &objects,
-            scope: &scope,
-            index: None,
-            baseline: Some(&baseline),
-            max_bytes: u64::MAX,
-            max_added_bytes: u64::MAX,
-            counters: &counters,
-        });
-        let dir = Dir::open_path(&root, TO_READ).unwrap();
-        let place = Place {
-            dir: &dir,
-            path: b"",
-            depth: 0,
-            index: None,
-            baseline: Some(&baseline),
-            rules: None,
-        };
-        walker.new_entries.store(MAX_NEW_ENTRIES - 10, Relaxed);
-        assert!(matches!(walker.link(place, b"link"), Ok(Leaf::Link(_))));
-        let second = walker.link(place, b"link");
-        assert!(matches!(second, Ok(Leaf::Unsaved(Reason::NoRoom))));
-    }
 }
