@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::ops::RangeInclusive;
 
 use ipnet::IpNet;
-use outgate_matcher::{Action, Class, Origin, Policy, Reason, Rule, Target, Verdict};
+use outgate_matcher::{Action, Class, Options, Origin, Policy, Reason, Rule, Target, Verdict};
 
 /// Picks a number below its argument.
 pub(crate) type Pick<'a> = &'a mut dyn FnMut(usize) -> usize;
@@ -42,7 +42,7 @@ struct Written {
 pub(crate) fn compare(pick: Pick<'_>) -> usize {
     let count = pick(MAX_RULES + 1);
     let written: Vec<_> = (0..count).map(|_| random_rule(pick)).collect();
-    let policy = compile(&written);
+    let policy = compile(&written, pick(count + 1));
 
     let mut allowed = 0;
     for _ in 0..TARGETS_PER_POLICY {
@@ -57,7 +57,8 @@ pub(crate) fn compare(pick: Pick<'_>) -> usize {
 }
 
 /// Each rule's line is its position in `written`, so that a verdict leads back to it.
-fn compile(written: &[Written]) -> Policy {
+/// The first `in_base` rules go into a base, which must change no verdict.
+fn compile(written: &[Written], in_base: usize) -> Policy {
     let mut rules = Vec::new();
     for (line, rule) in (0..).zip(written) {
         let text = format!("{}:{}-{}", rule.hosts, rule.ports.start(), rule.ports.end());
@@ -68,7 +69,13 @@ fn compile(written: &[Written]) -> Policy {
         };
         rules.push(Rule::new(rule.action, pattern, origin));
     }
-    Policy::from_rules(rules).expect("the rules compile")
+    let own = rules.split_off(in_base);
+    let mut options = Options::default();
+    if !rules.is_empty() {
+        let base = Policy::from_rules(rules).expect("the rules compile");
+        options.base = Some(base.into());
+    }
+    Policy::new(own, options).expect("the rules compile")
 }
 
 /// Checks the verdict on one target, and gives the reason if it is refused.
@@ -80,7 +87,7 @@ fn compare_one(policy: &Policy, written: &[Written], host: &str, port: u16) -> O
         Verdict::Ask(_) => unreachable!("this policy never asks"),
     };
     let expected = judge(written, host, port);
-    assert_eq!(refusal, expected, "{target} under {:#?}", policy.rules());
+    assert_eq!(refusal, expected, "{target} under {policy:#?}");
 
     assert_eq!(by.rule().is_none(), refusal == Some(Reason::Unlisted));
     if let Some(rule) = by.rule() {

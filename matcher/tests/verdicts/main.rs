@@ -1,6 +1,7 @@
 //! The policy's verdicts, through its public interface.
 #![allow(clippy::unwrap_used)]
 
+mod bases;
 mod globs;
 mod guard;
 mod lists;
