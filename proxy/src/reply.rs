@@ -143,7 +143,12 @@ fn explain(record: &Record, refusal: &Refusal) -> String {
     if let Some(host) = &record.host
         && let Some(fix) = refusal.fix(host, record.port)
     {
-        body.push_str(&format!("Whoever runs outgate can allow it with: {fix}\n"));
+        // A flag would open the target for every client.
+        let how = match &record.identity {
+            Some(client) => format!("in the policy of the client {client:?}."),
+            None => format!("with: {fix}"),
+        };
+        body.push_str(&format!("Whoever runs outgate can allow it {how}\n"));
     }
     body
 }

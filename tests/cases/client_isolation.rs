@@ -1,5 +1,11 @@
 //! Nothing of one named client's reaches another: not its token, its approvals or its load.
 
+use std::io::{Read, Write};
+use std::net::TcpListener;
+use std::sync::Arc;
+
+use rustls::{HandshakeKind, ServerConnection, StreamOwned};
+
 use crate::lab::client::{Client, get, status};
 use crate::lab::named::*;
 use crate::lab::tls::WITH_LAB_CA;
@@ -108,6 +114,32 @@ fn an_origin_connection_serves_one_client() {
         let first = fetch_as("a");
         assert_eq!(fetch_as("a"), first);
         assert_ne!(fetch_as("b"), first);
+    });
+}
+
+#[test]
+fn a_tls_session_with_an_origin_serves_one_client() {
+    test(|_| {
+        write_policies(TWO_CLIENTS);
+        let _proxy = serve("--allow www.example.com");
+        let origin = TcpListener::bind((PUBLIC, 7443)).unwrap();
+        let config = Arc::new(tls::server_config());
+        let is_resumed_for = |user| {
+            let url = "https://www.example.com:7443/";
+            let mut client = Client::to(PORT);
+            client.send(format!("GET {url} HTTP/1.1\r\n{}\r\n", login(user)));
+            let connection = ServerConnection::new(config.clone()).unwrap();
+            let mut served = StreamOwned::new(connection, Client::accept(&origin).0);
+            served.read_exact(&mut [0]).unwrap();
+            served
+                .write_all(b"HTTP/1.1 204 No Content\r\n\r\n")
+                .unwrap();
+            assert_eq!(status(&client.head()), 204);
+            served.conn.handshake_kind() == Some(HandshakeKind::Resumed)
+        };
+        assert!(!is_resumed_for("a"));
+        assert!(is_resumed_for("a"));
+        assert!(!is_resumed_for("b"));
     });
 }
 

@@ -247,3 +247,21 @@ fn the_printed_policy_keeps_its_clients() {
         assert_eq!(verdicts(flags, "a.example.com b.example.com"), "deny allow");
     });
 }
+
+#[test]
+fn a_clients_log_adds_no_rule_to_the_main_policy() {
+    test(|_| {
+        write_policies(ENTRIES);
+        let mut proxy = serve("--unlisted report");
+        tunnel_as("a", "wanted.example.com:7");
+        proxy.stop();
+        let printed = |file| {
+            sh(&format!(
+                "outgate policy --config {file} --from-log /srv/log"
+            ))
+        };
+        printed("/srv/a.toml").says(0, &["wanted.example.com"]);
+        printed(MAIN).says(0, &["left out what named clients"]);
+        printed(MAIN).never_says("wanted.example.com");
+    });
+}

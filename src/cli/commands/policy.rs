@@ -32,11 +32,15 @@ struct UnlistedTargets {
     ports: BTreeMap<Host, BTreeSet<u16>>,
     /// How many rules they would make.
     count: usize,
+    /// A rule in a policy that has clients would hold for all of them.
+    leaves_out_named_clients: bool,
+    has_left_one_out: bool,
 }
 
 /// The keys of a log's line that matter here.
 #[derive(Deserialize)]
 struct LoggedLine {
+    identity: Option<String>,
     host: Option<String>,
     port: Option<NonZeroU16>,
     reason: String,
@@ -50,10 +54,16 @@ pub(in crate::cli) fn main(arguments: &Print, context: &Context) -> Result<u8> {
         mut compiler,
         ..
     } = super::load(&sources, context)?;
-    let mut unlisted = UnlistedTargets::default();
+    let mut unlisted = UnlistedTargets {
+        leaves_out_named_clients: !settings.clients.entries.is_empty(),
+        ..UnlistedTargets::default()
+    };
     for path in &arguments.from_log {
         read_log(path, &mut unlisted)
             .with_context(|| format!("cannot read the log {}", path.display()))?;
+    }
+    if unlisted.has_left_one_out {
+        tracing::warn!("left out what named clients asked for; that belongs in their own policies");
     }
     if unlisted.count > 0 {
         let mut strict = settings.clone();
@@ -152,7 +162,12 @@ fn read_line(line: &str, unlisted: &mut UnlistedTargets) -> Result<()> {
         return Ok(());
     };
     let host: Host = host.parse()?;
-    if logged.reason == "unlisted" || logged.reason == "approved" {
+    if logged.reason != "unlisted" && logged.reason != "approved" {
+        return Ok(());
+    }
+    if logged.identity.is_some() && unlisted.leaves_out_named_clients {
+        unlisted.has_left_one_out = true;
+    } else {
         unlisted.add(host, logged.port);
     }
     Ok(())
