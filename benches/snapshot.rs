@@ -4,19 +4,16 @@
 //! replaces the 100,000 files of the larger one.
 #![allow(clippy::unwrap_used)]
 
+mod timing;
+
 use std::fs;
 use std::path::Path;
-use std::process::{Command, Stdio};
-use std::time::Instant;
+
+use self::timing::{OUTGATE, median, milliseconds, output_of, peak_megabytes};
 
 const FILES_PER_FOLDER: usize = 20;
 const FOLDERS_PER_FOLDER: usize = 50;
 const ROUNDS: usize = 11;
-const OUTGATE: &str = env!("CARGO_BIN_EXE_outgate");
-/// Prints the peak memory of the program in its arguments, in KiB.
-const PEAK_MEMORY: &str = "import resource, subprocess, sys
-subprocess.run(sys.argv[1:], check=True)
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)";
 
 const STATUS: &[&str] = &["git", "status", "--porcelain"];
 const PLAIN: &[&str] = &[OUTGATE, "run", "--", "true"];
@@ -64,8 +61,7 @@ fn measure(files: usize) -> f64 {
     }
     let [repeat, status, plain] = times.map(median);
     let one_change = median((0..ROUNDS).map(|_| milliseconds(top, ONE_CHANGE)).collect());
-    let kib = output_of(top, &[&["python3", "-c", PEAK_MEMORY], REPEAT].concat());
-    let megabytes = kib.trim().parse::<f64>().unwrap() * 1024.0 / 1e6;
+    let megabytes = peak_megabytes(top, REPEAT);
     println!(
         "| {files} | {first:.0} ms | {repeat:.0} ms | {status:.0} ms | {:.2} | {one_change:.0} ms \
          | {plain:.0} ms | {megabytes:.0} MB |",
@@ -94,30 +90,4 @@ fn make_project(top: &Path, files: usize) {
         top,
         &["sh", "-c", &format!("{commit} && sleep 1 && git status")],
     );
-}
-
-fn output_of(top: &Path, words: &[&str]) -> String {
-    let output = Command::new(words[0])
-        .args(&words[1..])
-        .current_dir(top.join("project"))
-        .env_clear()
-        .env("PATH", std::env::var_os("PATH").unwrap())
-        .env("HOME", top.join("home"))
-        .stdin(Stdio::null())
-        .output()
-        .unwrap();
-    let errors = String::from_utf8_lossy(&output.stderr);
-    assert!(output.status.success(), "{words:?} failed:\n{errors}");
-    String::from_utf8(output.stdout).unwrap()
-}
-
-fn milliseconds(top: &Path, words: &[&str]) -> f64 {
-    let start = Instant::now();
-    output_of(top, words);
-    start.elapsed().as_secs_f64() * 1e3
-}
-
-fn median(mut times: Vec<f64>) -> f64 {
-    times.sort_by(f64::total_cmp);
-    times[times.len() / 2]
 }
