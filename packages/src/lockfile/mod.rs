@@ -34,7 +34,9 @@ pub fn read(text: &str) -> Result<Lockfile, LockfileError> {
         return Err(LockfileError::MergeConflict { line: index + 1 });
     }
     let has_line = |start: &str| text.lines().any(|line| line.starts_with(start));
-    if text.trim_start().starts_with('{') {
+    if text.trim().is_empty() {
+        Err(LockfileError::Empty)
+    } else if text.trim_start().starts_with('{') {
         read_json(text)
     } else if has_line("bun-lockfile-format-") {
         Err(LockfileError::BinaryBun)

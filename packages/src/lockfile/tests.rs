@@ -383,7 +383,6 @@ fn a_newer_version_is_refused() {
 #[test]
 fn other_files_are_no_lockfiles() {
     for text in [
-        "",
         "[]",
         r#"{"name": "a", "workspaces": [], "dependencies": {"b": "^1.0.0"}}"#,
         "requests==2.32.0\n",
@@ -396,6 +395,7 @@ fn other_files_are_no_lockfiles() {
             "{text}"
         );
     }
+    assert_eq!(error("\n"), "it is empty");
     let binary = "#!/usr/bin/env bun\nbun-lockfile-format-v0\n\u{2}\0";
     assert!(error(binary).contains("--save-text-lockfile"));
 }

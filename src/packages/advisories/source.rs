@@ -9,6 +9,9 @@ use super::index::{Builder, Index};
 use super::survey::Survey;
 use super::{records, store};
 
+/// Reading more than this makes a pause that needs explaining.
+const MAX_QUIET_BYTES: u64 = 16 << 20;
+
 /// An OSV record's file, a zip file of records, or a folder of both.
 pub(super) struct Source {
     path: PathBuf,
@@ -78,6 +81,9 @@ impl Source {
     }
 
     fn build(&self, survey: &Survey) -> Result<Index> {
+        if survey.bytes > MAX_QUIET_BYTES {
+            tracing::info!("making an index of the advisories {:?}", self.path);
+        }
         survey.wait_for_next_tick();
         let mut builder = Builder::default();
         let tally = records::read_all(&self.path, &mut builder)?;

@@ -36,6 +36,7 @@ pub(super) struct Stamps {
 pub(super) struct Survey {
     pub(super) stamps: Stamps,
     pub(super) last_change: SystemTime,
+    pub(super) bytes: u64,
 }
 
 /// What a name under a path stands for.
@@ -80,6 +81,7 @@ impl Survey {
     pub(super) fn take(path: &Path) -> Result<Self> {
         let mut stamps = Stamps::default();
         let mut last_change = SystemTime::UNIX_EPOCH;
+        let mut bytes = 0;
         walk(path, &mut |file, metadata, kind| {
             stamps.files += 1;
             ensure!(
@@ -89,12 +91,14 @@ impl Survey {
             if kind != Kind::Other {
                 stamps.add(file, metadata);
                 last_change = last_change.max(changed_at(metadata));
+                bytes = metadata.size().saturating_add(bytes);
             }
             Ok(())
         })?;
         Ok(Self {
             stamps,
             last_change,
+            bytes,
         })
     }
 
