@@ -37,6 +37,8 @@ pub enum Format {
 pub enum LockfileError {
     #[error("it is larger than the limit of {} MiB", limit >> 20)]
     TooLarge { limit: usize },
+    #[error("it has too many values; the limit is room for some 100,000 packages or files")]
+    TooManyValues,
     #[error("it is empty")]
     Empty,
     #[error("line {line} is part of a merge conflict; resolve that first")]

@@ -5,6 +5,7 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Number;
 
 use super::error::LockfileError;
+use super::limits;
 
 pub(super) struct Document {
     text: String,
@@ -25,6 +26,7 @@ impl Document {
         if !text.contains("\"lockfileVersion\"") {
             return Err(LockfileError::Unrecognised);
         }
+        limits::check_marks(text, limits::JSON_MARKS)?;
         // bun ends each list with a comma.
         let mut text = text.to_owned();
         json_strip_comments::strip(&mut text).map_err(LockfileError::malformed)?;

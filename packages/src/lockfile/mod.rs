@@ -5,6 +5,7 @@ mod cargo;
 mod entries;
 mod error;
 mod json;
+mod limits;
 mod node;
 mod npm;
 mod pnpm;
@@ -20,9 +21,7 @@ mod yarn_classic;
 
 pub use entries::{LeftOut, LeftOutReason, Lockfile};
 pub use error::{Format, LockfileError};
-
-/// The size of the largest lockfile that is read.
-pub const MAX_BYTES: usize = 64 << 20;
+pub use limits::MAX_BYTES;
 
 /// Reads a lockfile of npm, pnpm, Yarn, bun, uv, Poetry or cargo, or a `pylock.toml`.
 pub fn read(text: &str) -> Result<Lockfile, LockfileError> {

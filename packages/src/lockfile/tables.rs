@@ -7,6 +7,7 @@ use toml::de::{DeTable, DeValue, Deserializer};
 
 use super::entries::is_web;
 use super::error::LockfileError;
+use super::limits;
 
 pub(super) struct Document<'a> {
     text: &'a str,
@@ -21,6 +22,7 @@ pub(super) struct Distribution {
 
 impl<'a> Document<'a> {
     pub(super) fn parse(text: &'a str) -> Result<Self, LockfileError> {
+        limits::check_toml(text)?;
         match DeTable::parse(text) {
             Ok(root) => Ok(Self { text, root }),
             Err(error) if text.contains("[[package") => Err(malformed(text, &error)),

@@ -435,6 +435,19 @@ fn deep_nesting_is_refused() {
 }
 
 #[test]
+fn a_flood_of_tiny_values_is_refused() {
+    let list = "1,".repeat(limits::MAX_MARKS);
+    for text in [
+        format!(r#"{{"lockfileVersion": 3, "a": [{list}1]}}"#),
+        format!("lockfileVersion: '9.0'\na: [{list}1]"),
+        format!("a = [{}]", "{},".repeat(limits::MAX_TOML_TABLES)),
+        yarn(&"a:\n".repeat(limits::MAX_MARKS)),
+    ] {
+        assert!(matches!(read(&text), Err(LockfileError::TooManyValues)));
+    }
+}
+
+#[test]
 fn a_huge_file_is_refused() {
     let text = NPM_3.to_owned() + &" ".repeat(MAX_BYTES);
     assert_eq!(error(&text), "it is larger than the limit of 64 MiB");

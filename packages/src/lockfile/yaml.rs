@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use saphyr_parser::{Event, Parser};
 
 use super::error::LockfileError;
+use super::limits;
 
 /// No lockfile comes near this, and a deeper tree could overflow the stack when it is dropped.
 const MAX_DEPTH: usize = 32;
@@ -25,6 +26,7 @@ struct Open<'a> {
 
 /// Gives each document in `text`.
 pub(super) fn parse(text: &str) -> Result<Vec<Node<'_>>, LockfileError> {
+    limits::check_marks(text, limits::YAML_MARKS)?;
     let mut documents = Vec::new();
     let mut open: Vec<Open<'_>> = Vec::new();
     for event in Parser::new_from_str(text) {

@@ -2,6 +2,7 @@
 
 use super::entries::{Entries, LeftOutReason, Lockfile};
 use super::error::{Format, LockfileError};
+use super::limits;
 use super::node::{self, Source};
 
 struct Block<'a> {
@@ -15,6 +16,7 @@ struct Block<'a> {
 }
 
 pub(super) fn read(text: &str) -> Result<Lockfile, LockfileError> {
+    limits::check_marks(text, b"\n")?;
     let mut entries = Entries::new(Format::YarnClassic);
     for block in blocks(text)? {
         add(&mut entries, &block)?;
