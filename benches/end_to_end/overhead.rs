@@ -63,7 +63,9 @@ fn seconds(way: Way, script: &str) -> f64 {
 /// curl makes one request for each number of a range in `path`.
 fn curl(port: u16, flags: &str, path: &str) -> String {
     let url = format!("https://{HOST}:{port}{path}");
-    format!("curl --fail --fail-early --no-progress-meter --http2 {flags} '{url}' >/dev/null")
+    // With this file, curl reads the same roots inside as outside, apart from the run's own.
+    let curl = "curl --cacert $SSL_CERT_FILE --fail --fail-early --no-progress-meter --http2";
+    format!("{curl} {flags} '{url}' >/dev/null")
 }
 
 fn handshakes(port: u16, count: usize) -> String {

@@ -12,6 +12,7 @@ mod globs;
 mod java_store;
 mod listings;
 mod network;
+mod own_roots;
 pub(crate) mod packages;
 mod planted;
 mod reach;

@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use super::java_store::{self, DEFAULT_PASSWORD};
 use crate::context::Context;
 use crate::files::read_bytes;
-use crate::registry::{Manager, Role, Roots, UserSettings};
+use crate::registry::{Manager, Role, Roots, Source, UserSettings};
 
 const MAX_BUNDLE_BYTES: u64 = 16 << 20;
 const MAX_FILES_IN_FOLDER: usize = 2000;
@@ -57,8 +57,7 @@ pub(super) fn stores_of(
 /// Without this, the user would see only that a certificate is not trusted.
 pub(super) fn warn_of_untrusted_settings(manager: &'static Manager, user_settings: &UserSettings) {
     for source in user_settings.untrusted_sources(manager) {
-        let mut roles = source.entries().map(|(_, role)| role);
-        if roles.any(|role| matches!(role, Role::Roots(_))) {
+        if are_named_by(source) {
             tracing::warn!(
                 "{}'s roots that {} names do not count: the project could have written that setting",
                 manager.name,
@@ -66,6 +65,11 @@ pub(super) fn warn_of_untrusted_settings(manager: &'static Manager, user_setting
             );
         }
     }
+}
+
+pub(super) fn are_named_by(source: &Source) -> bool {
+    let mut roles = source.entries().map(|(_, role)| role);
+    roles.any(|role| matches!(role, Role::Roots(_)))
 }
 
 /// The stores that the manager trusts because its runtime does.

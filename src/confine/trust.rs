@@ -3,7 +3,7 @@
 //! The sandbox, and only the sandbox, trusts this run's CA beside the user's own roots. The proxy
 //! verifies a manager's hosts against that manager's roots, as the manager would have.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::io::Write;
 use std::path::PathBuf;
@@ -13,9 +13,9 @@ use outgate_matcher::{Host, Policy, Target, Verdict};
 use outgate_proxy::Authority;
 use outgate_sandbox::{Effect, PathRules, Rules};
 
-use super::java_store;
 use super::reach::ProjectsReach;
 use super::roots::{self, RootStore};
+use super::{java_store, own_roots};
 use crate::context::Context;
 use crate::registry::{self, Manager, UserSettings};
 use crate::settings::Settings;
@@ -30,7 +30,7 @@ pub(super) const VARIABLES: &[&str] = &[
     "PIP_CERT",
     "CARGO_HTTP_CAINFO",
     "AWS_CA_BUNDLE",
-    "npm_config_cafile",
+    own_roots::NPM_VARIABLE,
 ];
 /// Debian's, Fedora's two, SUSE's and Alpine's.
 const SYSTEM_BUNDLES: &[&str] = &[
@@ -93,11 +93,24 @@ pub(super) fn add(
             bundle.push_str(&pem);
         }
     }
-    bundle.push_str(authority.certificate_pem());
-    let path = provide_bundle(bundle, settings, context, &mut rules.paths)?;
-    rules.variables.retain(|name, _| !names_roots(name));
+    let mut readers = BTreeMap::from([(bundle.clone(), Vec::new())]);
     for name in VARIABLES {
-        rules.variables.insert(name.into(), path.clone().into());
+        let own = own_roots::named_for(name, rules, user_settings, context);
+        let pem = own.unwrap_or_else(|| bundle.clone());
+        readers.entry(pem).or_default().push(name);
+    }
+    rules.variables.retain(|name, _| !names_roots(name));
+    for (number, (pem, names)) in readers.into_iter().enumerate() {
+        let place = if pem == bundle {
+            BUNDLE.to_owned()
+        } else {
+            format!("/dev/outgate/ca-bundle-{number}.pem")
+        };
+        let pem = pem + authority.certificate_pem();
+        let path = provide_bundle(pem, &place, settings, context, &mut rules.paths)?;
+        for name in names {
+            rules.variables.insert(name.into(), path.clone().into());
+        }
     }
     Ok(())
 }
@@ -127,13 +140,14 @@ fn extend(store: &RootStore, authority: &Authority, paths: &mut PathRules) -> Re
 
 fn provide_bundle(
     bundle: String,
+    place: &str,
     settings: &Settings,
     context: &Context,
     paths: &mut PathRules,
 ) -> Result<PathBuf> {
     if !context.kernel().forbids_mounts() || settings.has_no_namespaces() {
-        paths.add(BUNDLE, Effect::Replace(bundle.into()));
-        return Ok(BUNDLE.into());
+        paths.add(place, Effect::Replace(bundle.into()));
+        return Ok(place.into());
     }
     // This nested sandbox cannot mount. It shares the enclosing one's /tmp, which ends with that.
     let file = tempfile::Builder::new()

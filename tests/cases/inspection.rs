@@ -38,3 +38,45 @@ fn a_tunnel_may_be_opened_before_it_is_needed() {
         assert_contains(&early.send(request).response(), "reached");
     });
 }
+
+/// How many certificates the file that `variable` names has, in a run that inspects.
+fn certificates_in(variable: &str) -> usize {
+    let script = format!("grep -c 'BEGIN CERTIFICATE' \"${variable}\"");
+    let ran = run("--download-only", &script).ok();
+    ran.out.trim().parse().unwrap()
+}
+
+#[test]
+fn a_variable_that_names_roots_gains_only_the_runs_ca() {
+    at_each_level(|_| {
+        // The lab sets the first to its one root, and leaves the second unset.
+        assert_eq!(certificates_in("SSL_CERT_FILE"), 2);
+        assert!(certificates_in("CURL_CA_BUNDLE") > 2);
+
+        let rules = [
+            r#""*.example.com" = "allow""#,
+            r#""pinned.example.com" = { action = "allow", inspect = false }"#,
+        ];
+        write_rules("/srv/policy", &rules);
+        let urls = "https://www.example.com/ https://pinned.example.com/";
+        let script = format!("curl -sf --fail-early --cacert $SSL_CERT_FILE {urls}");
+        run("--config /srv/policy --download-only", &script).ok();
+    });
+}
+
+#[test]
+fn npm_keeps_the_systems_roots_unless_its_cafile_replaces_them() {
+    test(|_| {
+        let count_with = |settings: &str| {
+            write("/srv/home/.npmrc", settings);
+            certificates_in("npm_config_cafile")
+        };
+        assert_eq!(count_with("cafile=/srv/ca.pem\n"), 2);
+        assert!(count_with("") > 2);
+        assert!(count_with("cafile=/srv/missing.pem\n") > 2);
+        assert!(count_with("//npm.example.com/:cafile=/srv/ca.pem\n") > 2);
+
+        write(".npmrc", "cafile=/etc/ssl/certs/ca-certificates.crt\n");
+        assert!(count_with("cafile=/srv/ca.pem\n") > 2);
+    });
+}

@@ -1,0 +1,66 @@
+//! The roots that a program is left with when the user has named some in place of the system's.
+//!
+//! Such a program gets only those and the run's CA. OpenSSL takes about 30 ms to read the system's
+//! bundle, and npm has it read again for each connection.
+
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+
+use outgate_sandbox::Rules;
+
+use super::roots::{self, RootStore};
+use crate::context::Context;
+use crate::registry::{self, Role, UserSettings};
+
+pub(super) const NPM_VARIABLE: &str = "npm_config_cafile";
+/// The managers that heed that variable.
+const NPM_READERS: [&str; 4] = ["npm", "pnpm", "yarn", "bun"];
+
+/// As PEM, the roots that the readers of `variable` use outside the sandbox.
+///
+/// Returns `None` if the user has named none, or if there is any doubt about what is in them.
+pub(super) fn named_for(
+    variable: &str,
+    rules: &Rules,
+    user_settings: &UserSettings,
+    context: &Context,
+) -> Option<String> {
+    let mut stores = BTreeSet::new();
+    if let Some(path) = rules.variables.get(OsStr::new(variable)) {
+        stores.insert(RootStore::Pem(path.into()));
+    } else if variable == NPM_VARIABLE {
+        stores = in_npms_settings(user_settings, context)?;
+    }
+    let mut pem = String::new();
+    for store in stores {
+        // A relative path leads to another file in each folder.
+        if store.path().is_some_and(|path| path.is_relative()) {
+            return None;
+        }
+        pem.push_str(&store.to_pem().ok().filter(|roots| !roots.is_empty())?);
+    }
+    (!pem.is_empty()).then_some(pem)
+}
+
+/// Other managers heed npm's variable too, so their roots must be among these.
+fn in_npms_settings(
+    user_settings: &UserSettings,
+    context: &Context,
+) -> Option<BTreeSet<RootStore>> {
+    // A `cafile` for one registry has a longer key, and leaves the others to the system's roots.
+    let mut entries = user_settings.trusted_entries(registry::find("npm")?);
+    if !entries.any(|(_, entry, role)| entry.keys == ["cafile"] && matches!(role, Role::Roots(_))) {
+        return None;
+    }
+    let mut stores = BTreeSet::new();
+    for manager in NPM_READERS.into_iter().filter_map(registry::find) {
+        if user_settings
+            .untrusted_sources(manager)
+            .any(roots::are_named_by)
+        {
+            return None;
+        }
+        stores.extend(roots::stores_of(manager, user_settings, context));
+    }
+    Some(stores)
+}
