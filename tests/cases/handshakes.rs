@@ -5,12 +5,14 @@ use std::net::{TcpListener, TcpStream};
 use std::sync::Arc;
 use std::time::Duration;
 
+use rustls::HandshakeKind::{Full, Resumed};
 use rustls::version::{TLS12, TLS13};
 use rustls::{
     ClientConfig, ClientConnection, HandshakeKind, ServerConfig, ServerConnection, StreamOwned,
 };
 
 use crate::lab::client::{Client, hello};
+use crate::lab::named::{self, PORT};
 use crate::lab::tls::{self, WITH_LAB_CA};
 use crate::lab::*;
 
@@ -149,7 +151,7 @@ fn a_client_can_resume_its_session() {
         for version in [&TLS12, &TLS13] {
             let config = Arc::new(tls::client_config(&[version]));
             let kinds = [(); 2].map(|()| fetch(tunnel(&proxy, HTTPS), &config));
-            assert_eq!(kinds, [HandshakeKind::Full, HandshakeKind::Resumed]);
+            assert_eq!(kinds, [Full, Resumed]);
         }
     });
 }
@@ -160,7 +162,43 @@ fn the_proxy_resumes_its_session_with_an_origin() {
         let proxy = inspecting_proxy();
         let origin = Origin::start();
         let kinds = [(); 2].map(|()| answer(tunnel(&proxy, OWN_ORIGIN), &origin));
-        assert_eq!(kinds, [HandshakeKind::Full, HandshakeKind::Resumed]);
+        assert_eq!(kinds, [Full, Resumed]);
+    });
+}
+
+/// Starts a proxy with the clients `a` and `b`.
+fn proxy_with_two_clients() -> Server {
+    let clients = "
+        clients.a = { password_variable = 'PASSWORD', policy = 'a.toml' }
+        clients.b = { password_variable = 'PASSWORD', policy = 'b.toml' }";
+    named::write_policies(clients);
+    named::serve(&format!("--allow {HOST} --download-only {WITH_LAB_CA}"))
+}
+
+fn tunnel_as(user: &str, port: u16) -> TcpStream {
+    let target = format!("{HOST}:{port}");
+    let (status, client) = named::connect(Client::to(PORT), &target, &named::login(user));
+    assert_eq!(status, 200);
+    client.0
+}
+
+#[test]
+fn one_clients_ticket_is_of_no_use_to_another() {
+    test(|_| {
+        let _proxy = proxy_with_two_clients();
+        let config = any_version();
+        let kinds = ["a", "a", "b"].map(|user| fetch(tunnel_as(user, HTTPS), &config));
+        assert_eq!(kinds, [Full, Resumed, Full]);
+    });
+}
+
+#[test]
+fn one_clients_session_with_an_origin_is_not_resumed_for_another() {
+    test(|_| {
+        let _proxy = proxy_with_two_clients();
+        let origin = Origin::start();
+        let kinds = ["a", "b", "a"].map(|user| answer(tunnel_as(user, OWN_ORIGIN), &origin));
+        assert_eq!(kinds, [Full, Full, Resumed]);
     });
 }
 
@@ -179,7 +217,7 @@ fn a_client_without_nodelay_does_not_wait_for_a_delayed_acknowledgement() {
                 let socket = connect();
                 socket.set_nodelay(false).unwrap();
                 let before = delayed_acknowledgements();
-                assert_eq!(fetch(socket, &config), HandshakeKind::Resumed);
+                assert_eq!(fetch(socket, &config), Resumed);
                 delayed_acknowledgements() > before
             })
         };
