@@ -11,6 +11,7 @@ use std::time::Duration;
 use bytes::{Buf, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::net::TcpStream;
+use tokio::task::coop;
 use tokio_rustls::TlsStream;
 
 use crate::unix_client::UnixClient;
@@ -23,6 +24,10 @@ const LINGER: Duration = Duration::from_secs(2);
 const FILL_SIZE: usize = 4096;
 /// How much is read at once from a socket under TLS. rustls itself asks for only 4 KiB at a time.
 const READ_AHEAD: usize = 64 << 10;
+/// tokio ends a task's turn after 128 operations, however large they are. So each piece of this size
+/// counts as one. Otherwise an HTTP/2 origin's whole window would be read before any was passed on,
+/// by which time it has left the processor's cache.
+const BYTES_PER_OPERATION: usize = 2 << 10;
 
 /// Whether a connection is encrypted. The proxy verifies every peer that it reaches with TLS.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -250,6 +255,12 @@ fn poll_read_ahead(socket: &mut TcpStream, cx: &mut Context<'_>) -> Poll<io::Res
     ready!(socket.poll_read_ready(cx))?;
     let mut input = BytesMut::with_capacity(READ_AHEAD);
     ready!(pin!(socket.read_buf(&mut input)).poll(cx))?;
+    for _ in 0..input.len() / BYTES_PER_OPERATION {
+        let Poll::Ready(operation) = coop::poll_proceed(cx) else {
+            break;
+        };
+        operation.made_progress();
+    }
     Poll::Ready(Ok(input))
 }
 

@@ -20,8 +20,9 @@ pub(super) const MAX_STREAMS: u32 = 100;
 pub(super) const UPLOAD_WINDOW: u32 = 256 << 10;
 /// How much of one HTTP/2 body may wait to be written, in either direction.
 pub(super) const SEND_BUFFER: usize = 128 << 10;
-/// How much is gathered for an HTTP/2 client before it is written. This fills four TLS records.
-pub(super) const WRITE_BATCH: usize = 64 << 10;
+/// How much is gathered for an HTTP/2 client before it is written. With what TLS adds, it still
+/// fits one packet on loopback.
+pub(super) const WRITE_BATCH: usize = 63 << 10;
 /// How much one client connection may have of responses that are held whole.
 pub(super) const MAX_HELD: usize = 8 << 20;
 
