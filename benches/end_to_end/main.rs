@@ -31,7 +31,7 @@ const SECTIONS: &[(&str, fn())] = &[
     ("clients", clients::measure),
     ("start", features::start),
 ];
-const MAX_SECONDS: u32 = 600;
+const MAX_SECONDS: u32 = 1200;
 
 fn main() -> ExitCode {
     // Cargo adds `--bench`.

@@ -10,6 +10,8 @@ use crate::table::Table;
 use crate::{delay, lab};
 
 const INSPECTED: &str = "--allow *.example.com --download-only";
+const JUDGED: &str = "--registry npm --min-age 7d --locked package-lock.json --download-only";
+const ROUNDS: usize = 5;
 const NPM_CI: &str = "rm -rf node_modules cache && npm ci --silent --cache cache";
 /// Like many small clients, this one neither sets `TCP_NODELAY` nor resumes a session.
 const HANDSHAKES: &str = r#"
@@ -30,19 +32,18 @@ pub(crate) fn measure() {
     lab::write("handshakes.py", HANDSHAKES);
     let ways = [("inspected", Some(INSPECTED)), ("no sandbox", None)];
 
-    let near = Table::new("seconds for real work", &ways);
+    let near = Table::new("seconds for real work", &ways).with_rounds(ROUNDS);
     let row = |name, script: String| near.row(name, |way| seconds(*way, &script));
     row("1 GiB over TLS", curl(NEAR, "", "/64MiB?[1-16]"));
     row("2,000 over HTTP/2", curl(NEAR, "-Z", "/1KiB?[1-2000]"));
     row("100 TLS connections", handshakes(NEAR, 100));
     if lab::sh("command -v npm").code == 0 {
-        set_up_npm();
-        row("npm ci, 300 packages", NPM_CI.to_owned());
+        npm_ci();
     } else {
-        println!("  npm is not installed");
+        println!("npm is not installed");
     }
 
-    let title = format!("the same, with round trips of {:?}", delay::ROUND_TRIP);
+    let title = format!("seconds with round trips of {:?}", delay::ROUND_TRIP);
     let far = Table::new(&title, &ways);
     let row = |name, script: String| far.row(name, |way| seconds(*way, &script));
     row("64 MiB", curl(FAR, "", "/64MiB"));
@@ -72,16 +73,40 @@ fn handshakes(port: u16, count: usize) -> String {
     format!("python3 handshakes.py {HOST} {port} {count}")
 }
 
-/// Makes a project that depends on all of the site's packages, and its lockfile.
-fn set_up_npm() {
+fn npm_ci() {
+    let cafile = format!("cafile={CA_CERTIFICATE}");
+    write_npmrc(&cafile);
+    write_project();
+    // The registry's hosts are found once, and then stored.
+    lab::run(JUDGED, "true").ok();
+
+    let ways = [("inspected", Some(INSPECTED)), ("no sandbox", None)];
+    let table = Table::new("seconds for npm ci of 300 packages", &ways).with_rounds(ROUNDS);
+    table.row("with a cafile", |way| seconds(*way, NPM_CI));
+    // Inside, npm then reads the system's roots again for each connection.
+    write_npmrc("");
+    let script = format!("export NODE_EXTRA_CA_CERTS=$SSL_CERT_FILE; {NPM_CI}");
+    table.row("with Node's roots", |way| seconds(*way, &script));
+
+    write_npmrc(&cafile);
+    let ways = [("judged", Some(JUDGED)), ("no sandbox", None)];
+    let table = Table::new("the same, with --min-age and --locked", &ways).with_rounds(ROUNDS);
+    table.row("with a cafile", |way| seconds(*way, NPM_CI));
+}
+
+fn write_npmrc(roots: &str) {
     let settings = [
         &format!("registry=https://{HOST}:{NEAR}/"),
-        &format!("cafile={CA_CERTIFICATE}"),
+        roots,
         "audit=false",
         "update-notifier=false",
         "fetch-retries=0",
     ];
     lab::write("/srv/home/.npmrc", settings.join("\n"));
+}
+
+/// Makes a project that depends on all of the site's packages, and its lockfile.
+fn write_project() {
     let mut dependencies = Map::new();
     for name in site::package_names() {
         dependencies.insert(name, "1.0.0".into());

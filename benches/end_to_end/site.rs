@@ -39,6 +39,8 @@ pub(crate) fn start() {
     for name in package_names() {
         publish(&name, &mut files);
     }
+    // `--registry npm` fetches this one to learn the registry's hosts.
+    publish("is-number", &mut files);
 
     let listener = std::net::TcpListener::bind((PUBLIC, NEAR)).unwrap();
     let runtime = tokio::runtime::Builder::new_current_thread()
