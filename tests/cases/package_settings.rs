@@ -111,6 +111,17 @@ fn a_bad_flag_stops_the_run_and_is_named() {
 }
 
 #[test]
+fn check_tells_a_package_from_a_host_and_explains_a_bad_one() {
+    test(|_| {
+        let flags = "--allow npm:443 --deny-package npm:a";
+        assert_eq!(verdicts(flags, "npm:443 npm:a npm:b"), "allow deny allow");
+        for text in ["npm:a@1", "npm:a*"] {
+            sh(&format!("outgate check '{text}'")).says(2, &["one whole version"]);
+        }
+    });
+}
+
+#[test]
 fn lockfiles_add_up_in_one_layer_and_narrow_across_layers() {
     test(|_| {
         write_lockfile("ab.json", &["a", "b"]);

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use anyhow::{Context as _, Result, ensure};
 use outgate_matcher::{HostError, Permit, Policy, Request, Rule, Target, Verdict};
-use outgate_packages::{Name, Selector, Version};
+use outgate_packages::{Name, Selector, SelectorError, Version};
 use outgate_proxy::{Proxy, Refusal};
 use serde::Serialize;
 use tokio::runtime::Runtime;
@@ -134,15 +134,20 @@ impl Checker {
 
     fn check(&self, text: &str) -> Result<Finding> {
         // `npm:443` is a host and its port.
-        if Target::parse(text, None).is_err()
-            && let Ok(selector) = text.parse::<Selector>()
-            && let Some(name) = selector.single_name()
-        {
-            let mut finding = self.check_package(name, selector.version())?;
-            finding.target = selector.to_string();
-            return Ok(finding);
+        if Target::parse(text, None).is_ok() {
+            return Ok(self.check_target(text));
         }
-        Ok(self.check_target(text))
+        let selector = match text.parse::<Selector>() {
+            Ok(selector) => selector,
+            Err(SelectorError::Version(_)) => return Ok(Finding::not_a_package(text)),
+            Err(_) => return Ok(self.check_target(text)),
+        };
+        let Some(name) = selector.single_name() else {
+            return Ok(Finding::not_a_package(text));
+        };
+        let mut finding = self.check_package(name, selector.version())?;
+        finding.target = selector.to_string();
+        Ok(finding)
     }
 
     /// A release's age is left open, because only its registry knows that.
@@ -259,6 +264,13 @@ impl Finding {
                 _ => Status::Denied,
             },
             ..Self::default()
+        }
+    }
+
+    fn not_a_package(text: &str) -> Self {
+        Self {
+            detail: "name one package, with one whole version or none, as in npm:NAME@1.0.0".into(),
+            ..Self::not_a_target(text, HostError::Port)
         }
     }
 
