@@ -15,7 +15,9 @@ use outgate_proxy::{Exchange, OriginReply, Refusal};
 use url::Url;
 
 use super::held_back::Tally;
+use super::indexes::Belief;
 use super::memory::Listed;
+use super::spool::{self, Spool};
 use super::state::State;
 use super::{labels, refusals};
 
@@ -72,11 +74,11 @@ pub(super) async fn pass_listing(
         state: state.clone(),
         rules,
         now: Timestamp::now(),
-        is_authority: state.is_authority(kind, index),
+        belief: Belief::in_index(state, kind, index),
         held_back: Tally::default(),
     };
-    let mut filtered = state.spools.empty();
-    let filtering = state.spools.read(&mut reply, move |source| {
+    let mut filtered = Spool::new(exchange);
+    let filtering = spool::read(exchange, &mut reply, move |source| {
         let media_type = listing.filter(source, &mut filtered, |entry| sieve.keeps(entry))?;
         Ok((filtered, media_type, sieve.held_back))
     });
@@ -101,7 +103,7 @@ pub(super) async fn pass_config(
     if !has_document(exchange, &reply)? {
         return Ok(reply);
     }
-    let reading = state.spools.read(&mut reply, |mut source| {
+    let reading = spool::read(exchange, &mut reply, |mut source| {
         let template = DownloadTemplate::from_config(&mut source);
         Ok((template, source))
     });
@@ -113,15 +115,12 @@ pub(super) async fn pass_config(
 }
 
 /// Passes on any answer that is JSON.
-pub(super) async fn pass_json(
-    state: &State,
-    exchange: &mut Exchange<'_>,
-) -> Result<OriginReply, Refusal> {
+pub(super) async fn pass_json(exchange: &mut Exchange<'_>) -> Result<OriginReply, Refusal> {
     let mut reply = fetch_whole(exchange).await?;
     if !has_document(exchange, &reply)? {
         return Ok(reply);
     }
-    let checking = state.spools.read(&mut reply, |mut source| {
+    let checking = spool::read(exchange, &mut reply, |mut source| {
         check_json(&mut source)?;
         source.rewind()?;
         Ok(source)
@@ -185,13 +184,15 @@ struct Sieve {
     state: Arc<State>,
     rules: PackageRules,
     now: Timestamp,
-    is_authority: bool,
+    belief: Belief,
     held_back: Tally,
 }
 
 impl Sieve {
     fn keeps(&mut self, entry: &Entry) -> bool {
-        if let Some(file) = &entry.file {
+        if let Some(file) = &entry.file
+            && self.belief.covers(file)
+        {
             self.remember(file, entry);
         }
         let version = &entry.release.version;
@@ -214,8 +215,7 @@ impl Sieve {
         if !is_named {
             memory.note_release(file, release.clone());
         }
-        // Without this, the download is looked up, and the user's own indexes are asked first.
-        if self.is_authority && self.rules.check_version(&release.version).is_ok() {
+        if self.rules.check_version(&release.version).is_ok() {
             let published = *published;
             memory.note_file(file, release, Listed { published });
         }

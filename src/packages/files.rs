@@ -6,13 +6,15 @@ use outgate_packages::{Name, Release};
 use outgate_proxy::{Exchange, Refusal};
 use url::Url;
 
-use super::lookup::{Found, Wanted, look_up};
+use super::indexes::Wanted;
+use super::lookup::{Found, look_up};
 use super::memory::Listed;
 use super::state::State;
 use super::{labels, refusals};
 
 const NO_LISTING: &str = "there is a minimum age, and no listing was found that gives a date for it \
     (if the registry's index is not known to outgate, name it in [packages.indexes])";
+const NOT_LISTED: &str = "there is a minimum age, and the registry does not list this file";
 
 /// A file that the rules allow.
 pub(super) struct Passed {
@@ -53,7 +55,7 @@ pub(super) async fn judge_unnamed(
     if let Some(lock) = &state.lock {
         guesses.retain(|name| lock.spelling_of(name).is_some());
         if let Some(release) = lock.release_at(url) {
-            if state.only_locks() {
+            if state.only_locks() && lock.is_agreed(url, release) {
                 return judge_named(state, exchange, url, release.clone()).await;
             }
             // A lockfile could give a harmless name to a file that another rule refuses.
@@ -84,7 +86,7 @@ fn is_plain_url(state: &State, url: &Url, release: &Release) -> bool {
         // A query might make the origin send another file.
         return url.query().is_none();
     };
-    if lock.release_at(url) == Some(release) {
+    if lock.is_agreed(url, release) {
         return url.query().is_none() || state.only_locks();
     }
     let indexes = state.fixed_indexes(release.name.ecosystem());
@@ -97,20 +99,16 @@ async fn find_listed(
     url: &Url,
     release: &Release,
 ) -> Result<Listed, Refusal> {
+    let is_plain = is_plain_url(state, url, release);
     let wanted = Wanted {
         url,
         name: spelling_for_lookup(state, &release.name),
-        release: Some(release),
+        release: is_plain.then_some(release),
     };
     let published = match look_up(state, exchange, &wanted).await? {
-        Found::File(_, published) => published,
-        _ if !is_plain_url(state, url, release) => return Err(unlisted_url(state)),
-        Found::Release(published) => published,
-        Found::Package => {
-            return Err(refusals::undated(
-                "there is a minimum age, and the registry does not list this release",
-            ));
-        }
+        Found::File(listed, published) if listed == *release => published,
+        _ if !is_plain => return Err(unlisted_url(state)),
+        Found::File(..) | Found::Package => return Err(refusals::undated(NOT_LISTED)),
         Found::Nothing => return Err(refusals::undated(NO_LISTING)),
     };
     let listed = Listed { published };

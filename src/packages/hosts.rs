@@ -52,6 +52,12 @@ impl MarkedHosts {
         kinds
     }
 
+    /// Whether `--registry` has found hosts that serve `kind`.
+    pub(super) fn were_discovered(&self, kind: Ecosystem) -> bool {
+        let mut rules = self.inspected.rules().iter();
+        rules.any(|rule| rule.is_registry && rule.packages.contains(&kind))
+    }
+
     /// The root of each host that a rule for `kind` names exactly. The scheme is that of `like`, and
     /// so is the port, unless the rule names one.
     pub(super) fn roots(&self, kind: Ecosystem, like: &Url) -> Vec<Url> {
@@ -80,6 +86,7 @@ fn root_of(pattern: &Pattern, like: &Url) -> Option<Url> {
 fn bare_copy(rule: &Rule, action: Action) -> Rule {
     let mut copy = Rule::new(action, rule.pattern.clone(), rule.origin.clone());
     copy.packages.clone_from(&rule.packages);
+    copy.is_registry = rule.is_registry;
     copy
 }
 

@@ -65,23 +65,16 @@ fn url_of(exchange: &Exchange<'_>) -> Result<Url, Refusal> {
     }
 }
 
-/// A URL that names a release is that release's file, whatever a listing or a lockfile says of it.
+/// What a URL says of itself counts before what a redirect, a listing or a lockfile says of it.
 fn read(state: &State, target: &Target, url: &Url) -> Reading {
     let named = Subject::of(url, &state.hosts.kinds_of(target), &state.indexes);
     let redirected = state.memory.redirect(url);
     let is_redirected = redirected.is_some();
-    let is_in_lockfile = || state.lock.as_ref()?.release_at(url);
-    let subject = match (named, redirected) {
-        (named @ Subject::File(_), _) => named,
-        (_, Some(original)) => original,
-        (named @ Subject::Ambiguous, None) => named,
-        (named, None) => match state.memory.release(url) {
-            Some(release) if is_free_for_a_file(state, &named) => Subject::File(release),
-            _ if is_in_lockfile().is_some() && is_free_for_a_file(state, &named) => {
-                Subject::UnnamedFile(Vec::new())
-            }
-            _ => named,
-        },
+    let subject = match redirected {
+        _ if matches!(named, Subject::File(_)) => named,
+        Some(original) => original,
+        None if could_be_a_file(state, &named) => known_file(state, url).unwrap_or(named),
+        None => named,
     };
     Reading {
         subject,
@@ -90,14 +83,21 @@ fn read(state: &State, target: &Target, url: &Url) -> Reading {
 }
 
 /// One package's listing must not turn another's listing into a file, which would pass unfiltered.
-fn is_free_for_a_file(state: &State, subject: &Subject) -> bool {
+fn could_be_a_file(state: &State, subject: &Subject) -> bool {
     match subject {
-        Subject::Listing { name, index } => {
-            let mut indexes = state.indexes_of(name.ecosystem());
-            indexes.all(|own| own != index)
-        }
+        Subject::Listing { name, index } => !state.is_known_index(name.ecosystem(), index),
+        Subject::Ambiguous => false,
         _ => true,
     }
+}
+
+/// The file that a listing or a lockfile has at `url`.
+fn known_file(state: &State, url: &Url) -> Option<Subject> {
+    if let Some(release) = state.memory.release(url) {
+        return Some(Subject::File(release));
+    }
+    state.lock.as_ref()?.release_at(url)?;
+    Some(Subject::UnnamedFile(Vec::new()))
 }
 
 fn check_method(exchange: &Exchange<'_>, subject: &Subject) -> Result<(), Refusal> {
@@ -106,8 +106,7 @@ fn check_method(exchange: &Exchange<'_>, subject: &Subject) -> Result<(), Refusa
         return Err(refusals::unknown(NO_PACKAGE));
     }
     let is_read = matches!(request.method, "GET" | "HEAD") && !request.has_body;
-    // npm's audit is a POST.
-    let is_audit = *subject == Subject::Service && request.method == "POST";
+    let is_audit = *subject == Subject::Audit && request.method == "POST";
     if is_read || is_audit || *subject == Subject::Foreign {
         return Ok(());
     }
@@ -150,10 +149,10 @@ async fn pass_document(
             documents::pass_listing(state, exchange, url, name, index).await?
         }
         Subject::CargoConfig(index) => documents::pass_config(state, exchange, index).await?,
-        Subject::Notes(..) => documents::pass_json(state, exchange).await?,
+        Subject::Notes(..) => documents::pass_json(exchange).await?,
         // The client chooses all of such a URL, so its redirects prove nothing.
-        Subject::Service => return documents::pass_json(state, exchange).await,
-        Subject::Foreign => exchange.pass_on().await?,
+        Subject::Service | Subject::Audit => return documents::pass_json(exchange).await,
+        Subject::Foreign => return exchange.pass_on().await,
         Subject::Ambiguous => return Err(refusals::unknown(AMBIGUOUS)),
         Subject::Unknown | Subject::File(_) | Subject::UnnamedFile(_) => {
             return Err(refusals::unknown(NO_PACKAGE));

@@ -21,7 +21,8 @@ pub(super) struct Lock {
 
 #[derive(Default)]
 struct Tables {
-    files: HashMap<Address, Release>,
+    /// One table for each set of lockfiles.
+    files: Vec<HashMap<Address, Release>>,
     indexes: Vec<Index>,
 }
 
@@ -35,7 +36,16 @@ impl Lock {
 
     /// The release that a lockfile gives this URL for. That is only the project's word.
     pub(super) fn release_at(&self, url: &Url) -> Option<&Release> {
-        self.tables().files.get(&Address::of(url))
+        let address = Address::of(url);
+        let mut sets = self.tables().files.iter();
+        sets.find_map(|files| files.get(&address))
+    }
+
+    /// Whether every set of lockfiles gives this URL for `release`. One must not widen another.
+    pub(super) fn is_agreed(&self, url: &Url, release: &Release) -> bool {
+        let address = Address::of(url);
+        let mut sets = self.tables().files.iter();
+        sets.all(|files| files.get(&address) == Some(release))
     }
 
     /// The indexes that the lockfiles' packages came from.
@@ -91,8 +101,8 @@ impl Lock {
     fn tables(&self) -> &Tables {
         self.tables.get_or_init(|| {
             let mut tables = Tables::default();
-            for entry in self.lockfiles.iter().flat_map(|locked| locked.entries()) {
-                tables.add(entry);
+            for locked in &self.lockfiles {
+                tables.add(locked);
             }
             tables
         })
@@ -100,11 +110,19 @@ impl Lock {
 }
 
 impl Tables {
-    fn add(&mut self, entry: &LockedRelease) {
-        let release = &entry.release;
-        for url in &entry.files {
-            self.files.insert(Address::of(url), release.clone());
+    fn add(&mut self, locked: &Locked) {
+        let mut files = HashMap::default();
+        for entry in locked.entries() {
+            for url in &entry.files {
+                files.insert(Address::of(url), entry.release.clone());
+            }
+            self.add_index_of(entry);
         }
+        self.files.push(files);
+    }
+
+    fn add_index_of(&mut self, entry: &LockedRelease) {
+        let release = &entry.release;
         let implied = || request::index_above(entry.files.first()?, release);
         let Some(url) = entry.index.clone().or_else(implied) else {
             return;

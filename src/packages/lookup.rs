@@ -4,48 +4,25 @@ use hyper::header::{AUTHORIZATION, HeaderValue, LOCATION, USER_AGENT};
 use hyper::{HeaderMap, StatusCode};
 use jiff::Timestamp;
 use outgate_matcher::Target;
-use outgate_packages::request::{self, Address, DownloadTemplate, usual_indexes};
+use outgate_packages::request::{self, Address, DownloadTemplate};
 use outgate_packages::{Ecosystem, Entry, Listing, Name, Release};
 use outgate_proxy::{Exchange, Fault, OriginReply, Refusal};
 use url::Url;
 
+use super::indexes::{self, Candidate, Wanted};
 use super::state::State;
-use super::{documents, labels, refusals};
+use super::{documents, labels, refusals, spool};
 
-/// Once this many indexes are to be asked about a file, no more are guessed.
-const MAX_INDEXES: usize = 12;
 const MAX_REDIRECTS: usize = 4;
 const OWN_AGENT: &str = concat!("outgate/", env!("CARGO_PKG_VERSION"));
 
-/// The file that a client wants.
-pub(super) struct Wanted<'a> {
-    pub(super) url: &'a Url,
-    /// The package whose listing should have it.
-    pub(super) name: &'a Name,
-    /// The release that its URL names.
-    pub(super) release: Option<&'a Release>,
-}
-
-/// What the listings say about that file.
+/// What the listings say about a file.
 pub(super) enum Found {
-    /// One gives this very URL for the release.
+    /// The file belongs to this release, and was published then.
     File(Release, Option<Timestamp>),
-    /// They have the release, at another URL.
-    Release(Option<Timestamp>),
-    /// They have the package, and not the release.
+    /// They have the package, and not the file.
     Package,
     Nothing,
-}
-
-/// Why an index is asked.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Standing {
-    /// The user has set it up.
-    Configured,
-    /// It has given a listing before.
-    Learnt,
-    /// Nothing but its path suggests that there is an index here.
-    Guessed,
 }
 
 /// Asks each index that could have the file, until one has.
@@ -54,112 +31,38 @@ pub(super) async fn look_up(
     exchange: &mut Exchange<'_>,
     wanted: &Wanted<'_>,
 ) -> Result<Found, Refusal> {
-    let mut best = Found::Nothing;
+    let mut outcome = Found::Nothing;
     let mut failure = None;
-    for (index, standing) in candidates(state, wanted) {
-        if standing == Standing::Guessed && best.has_package() {
-            break;
-        }
-        let found = match ask(state, exchange, wanted, &index).await {
-            Ok(found) => found,
-            Err(_) if standing == Standing::Guessed => continue,
-            Err(refusal) => {
-                failure.get_or_insert((refusal, standing));
-                continue;
+    for candidate in indexes::candidates(state, wanted) {
+        match ask(state, exchange, wanted, &candidate).await {
+            Ok(Found::Nothing) => {}
+            Ok(found) => {
+                let kind = wanted.name.ecosystem();
+                state.memory.note_index(kind, &candidate.index);
+                if let Found::File(..) = found {
+                    return Ok(found);
+                }
+                outcome = found;
             }
-        };
-        if found.has_package() {
-            state.memory.note_index(wanted.name.ecosystem(), &index);
-        }
-        match found {
-            Found::File(..) => return Ok(found),
-            Found::Release(_) if lies_under(wanted.url, &index) => return Ok(found),
-            _ => best = best.or_stricter(found),
+            // Some hosts answer 403, or with a page for people, wherever there is no index.
+            Err(refusal) if refusal.is_denial() && candidate.is_guess && !candidate.is_home => {}
+            Err(refusal) => failure = failure.or(Some(refusal)),
         }
     }
     match failure {
-        // The index that failed might have had a later date.
-        Some((refusal, Standing::Configured)) => Err(refusal),
-        Some((refusal, _)) if !best.has_package() => Err(refusal),
-        _ => Ok(best),
+        Some(refusal) => Err(refusal),
+        None => Ok(outcome),
     }
-}
-
-impl Found {
-    fn has_package(&self) -> bool {
-        !matches!(self, Self::Nothing)
-    }
-
-    /// Two registries can each have a release of this name, and the file may be from either.
-    fn or_stricter(self, other: Self) -> Self {
-        match (self, other) {
-            (Self::Release(one), Self::Release(other)) => {
-                Self::Release(one.zip(other).map(|(one, other)| one.max(other)))
-            }
-            (found @ Self::Release(_), _) | (found, Self::Nothing) => found,
-            (_, found) => found,
-        }
-    }
-}
-
-fn lies_under(url: &Url, index: &Url) -> bool {
-    url.as_str().starts_with(index.as_str())
-}
-
-/// The indexes to ask, in order. The user's come first, and of those the ones closest to the file.
-fn candidates(state: &State, wanted: &Wanted<'_>) -> Vec<(Url, Standing)> {
-    let kind = wanted.name.ecosystem();
-    let mut configured: Vec<_> = state.indexes_of(kind).cloned().collect();
-    configured.sort_by_key(|index| {
-        let is_elsewhere = index.host() != wanted.url.host();
-        (!lies_under(wanted.url, index), is_elsewhere)
-    });
-    let groups = [
-        (configured, Standing::Configured),
-        (state.memory.indexes_of(kind), Standing::Learnt),
-        (guess_indexes(state, wanted), Standing::Guessed),
-    ];
-    let mut candidates = Vec::new();
-    for (indexes, standing) in groups {
-        for index in indexes {
-            let is_new = candidates.iter().all(|(other, _)| *other != index);
-            if is_new && (standing == Standing::Configured || candidates.len() < MAX_INDEXES) {
-                candidates.push((index, standing));
-            }
-        }
-    }
-    candidates
-}
-
-fn guess_indexes(state: &State, wanted: &Wanted<'_>) -> Vec<Url> {
-    let kind = wanted.name.ecosystem();
-    let mut guesses = Vec::new();
-    match (&state.lock, wanted.release) {
-        // Under a lockfile, nothing that the client has chosen may become part of a URL.
-        (Some(lock), _) => guesses.extend(lock.indexes_of(kind).cloned()),
-        (None, Some(release)) => guesses.extend(request::index_above(wanted.url, release)),
-        (None, None) => {}
-    }
-    for root in state.hosts.roots(kind, wanted.url) {
-        guesses.extend(usual_indexes(kind).iter().flat_map(|path| root.join(path)));
-    }
-    // A lockfile may name the public registry, which a user with a mirror has not allowed.
-    guesses.retain(|index| is_registry(state, index, kind));
-    guesses
-}
-
-fn is_registry(state: &State, url: &Url, kind: Ecosystem) -> bool {
-    let target = Target::from_url(url.as_str());
-    target.is_ok_and(|target| state.hosts.kinds_of(&target).contains(&kind))
 }
 
 async fn ask(
     state: &State,
     exchange: &mut Exchange<'_>,
     wanted: &Wanted<'_>,
-    index: &Url,
+    candidate: &Candidate,
 ) -> Result<Found, Refusal> {
     let name = wanted.name;
+    let index = &candidate.index;
     let mut downloads = None;
     if name.ecosystem() == Ecosystem::Cargo {
         downloads = template_of(state, exchange, name, index).await?;
@@ -179,10 +82,14 @@ async fn ask(
     };
     let mut search = Search {
         address: Address::of(wanted.url),
-        release: wanted.release.cloned(),
+        own_release: if candidate.is_home {
+            wanted.release.cloned()
+        } else {
+            None
+        },
         found: Found::Package,
     };
-    let searching = state.spools.read(&mut reply, move |source| {
+    let searching = spool::read(exchange, &mut reply, move |source| {
         listing.filter(source, std::io::sink(), |entry| {
             search.consider(entry);
             false
@@ -192,27 +99,32 @@ async fn ask(
     searching.await
 }
 
+/// Looks for one file among the entries of a listing.
 struct Search {
     address: Address,
-    release: Option<Release>,
+    /// The release, if the listing is that of the file's own registry.
+    own_release: Option<Release>,
     found: Found,
 }
 
 impl Search {
     fn consider(&mut self, entry: &Entry) {
-        let is_other_release = self
-            .release
-            .as_ref()
-            .is_some_and(|own| *own != entry.release);
-        if is_other_release || matches!(self.found, Found::File(..)) {
-            return;
-        }
-        if entry.file.as_ref().map(Address::of).as_ref() == Some(&self.address) {
+        if matches!(self.found, Found::Package) && self.is_answered_by(entry) {
             self.found = Found::File(entry.release.clone(), entry.published);
-        } else if self.release.is_some() {
-            // A Python release has many files, each with a date. This takes the latest.
-            let earlier = std::mem::replace(&mut self.found, Found::Nothing);
-            self.found = earlier.or_stricter(Found::Release(entry.published));
+        }
+    }
+
+    fn is_answered_by(&self, entry: &Entry) -> bool {
+        let listed = entry.file.as_ref().map(Address::of);
+        let wanted = &self.address;
+        if self.own_release.as_ref() != Some(&entry.release) {
+            return listed.as_ref() == Some(wanted);
+        }
+        // A mirror may list the URLs of the registry that it copies, which clients then rewrite.
+        match entry.release.name.ecosystem() {
+            Ecosystem::Npm | Ecosystem::Cargo => true,
+            // A Python release has many files, each with its own date.
+            Ecosystem::PyPi => listed.is_some_and(|own| own.file_name() == wanted.file_name()),
         }
     }
 }
@@ -230,7 +142,7 @@ async fn template_of(
         return Ok(None);
     };
     let read = |source| Ok(DownloadTemplate::from_config(source));
-    let template = state.spools.read(&mut reply, read).await?;
+    let template = spool::read(exchange, &mut reply, read).await?;
     let template = template.map_err(refusals::unreadable)?;
     state.memory.note_template(index, template.clone());
     Ok(Some(template))

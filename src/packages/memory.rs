@@ -7,7 +7,7 @@ use std::hash::{BuildHasher, Hash, RandomState};
 
 use foldhash::HashMap;
 use jiff::Timestamp;
-use outgate_packages::request::{Address, DownloadTemplate, Subject};
+use outgate_packages::request::{Address, DownloadTemplate, Subject, has_needless_escapes};
 use outgate_packages::{Ecosystem, Release};
 use parking_lot::Mutex;
 use url::Url;
@@ -58,9 +58,12 @@ impl Memory {
         self.tables.lock().dates.get(key).copied()
     }
 
+    /// The first release stays, so that no later listing can give a refused file another name.
     pub(super) fn note_release(&self, url: &Url, release: Release) {
         let key = self.key(Address::of(url));
-        self.tables.lock().releases.insert(key, release);
+        let releases = &mut self.tables.lock().releases;
+        let first = releases.get(key).cloned();
+        releases.insert(key, first.unwrap_or(release));
     }
 
     pub(super) fn release(&self, url: &Url) -> Option<Release> {
@@ -71,14 +74,20 @@ impl Memory {
     pub(super) fn note_redirect(&self, url: &Url, subject: Subject) {
         let is_too_long = |index: &Url| index.as_str().len() > MAX_INDEX_LENGTH;
         if !subject.index().is_some_and(is_too_long) {
-            let key = self.key(Address::of(url));
+            let key = self.key_of_redirect(url);
             self.tables.lock().redirects.insert(key, subject);
         }
     }
 
     pub(super) fn redirect(&self, url: &Url) -> Option<Subject> {
-        let key = self.key(Address::of(url));
+        let key = self.key_of_redirect(url);
         self.tables.lock().redirects.get(key).cloned()
+    }
+
+    /// A needless escape must be the origin's own, since a client's could carry data.
+    fn key_of_redirect(&self, url: &Url) -> u64 {
+        let spelling = has_needless_escapes(url).then(|| (url.path(), url.query()));
+        self.key((Address::of(url), spelling))
     }
 
     pub(super) fn note_template(&self, index: &Url, template: DownloadTemplate) {

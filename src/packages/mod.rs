@@ -10,6 +10,7 @@ mod labels;
 // Each kind of request.
 mod documents;
 mod files;
+mod indexes;
 mod lookup;
 
 // What they share.
@@ -19,6 +20,7 @@ mod hosts;
 mod lock;
 mod memory;
 mod refusals;
+mod room;
 mod spool;
 mod state;
 

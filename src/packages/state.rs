@@ -1,5 +1,7 @@
 //! The package rules of one policy, with what has been learnt under them.
 
+use outgate_matcher::Target;
+use outgate_packages::request::usual_indexes;
 use outgate_packages::{Ecosystem, Index, Name, PackageRules, Rules};
 use outgate_proxy::Refusal;
 use url::Url;
@@ -9,7 +11,6 @@ use super::hosts::MarkedHosts;
 use super::lock::Lock;
 use super::memory::Memory;
 use super::refusals;
-use super::spool::Spools;
 
 pub(super) struct State {
     pub(super) hosts: MarkedHosts,
@@ -17,7 +18,6 @@ pub(super) struct State {
     /// `None` if there is no lockfile.
     pub(super) lock: Option<Lock>,
     pub(super) memory: Memory,
-    pub(super) spools: Spools,
     rules: Rules,
     advisories: Option<Advisories>,
 }
@@ -34,7 +34,6 @@ impl State {
             indexes,
             lock: Lock::of(&rules),
             memory: Memory::default(),
-            spools: Spools::new(),
             rules,
             advisories,
         }
@@ -67,6 +66,18 @@ impl State {
         indexes.map(Index::url)
     }
 
+    /// Whether `index` is one of the user's, or is in a usual place.
+    pub(super) fn is_known_index(&self, kind: Ecosystem, index: &Url) -> bool {
+        let is_usual = usual_indexes(kind).contains(&index.path()) && self.serves(index, kind);
+        is_usual || self.indexes_of(kind).any(|own| own == index)
+    }
+
+    /// Whether the host of `url` is marked as serving `kind`.
+    pub(super) fn serves(&self, url: &Url, kind: Ecosystem) -> bool {
+        let target = Target::from_url(url.as_str());
+        target.is_ok_and(|target| self.hosts.kinds_of(&target).contains(&kind))
+    }
+
     /// The indexes of `kind` that no client has chosen: those of the user and of the lockfiles.
     pub(super) fn fixed_indexes(&self, kind: Ecosystem) -> Vec<Url> {
         let mut indexes: Vec<_> = self.indexes_of(kind).cloned().collect();
@@ -74,12 +85,5 @@ impl State {
             indexes.extend(lock.indexes_of(kind).cloned());
         }
         indexes
-    }
-
-    /// Whether the listings under `index` can be believed about dates without asking further. A
-    /// command could otherwise have outgate read a listing of its own making.
-    pub(super) fn is_authority(&self, kind: Ecosystem, index: &Url) -> bool {
-        let mut indexes = self.indexes_of(kind).peekable();
-        indexes.peek().is_none() || indexes.any(|own| own == index)
     }
 }

@@ -118,7 +118,7 @@ fn a_release_without_a_date_is_refused_with_that_reason() {
         );
         shopper
             .file(OLD_TARBALL)
-            .is_refused("does not list this release");
+            .is_refused("does not list this file");
 
         let listing = json!({"name": "fresh", "versions": {"1.0.0": {}}});
         registry.put("/js/fresh", listing.to_string());
@@ -280,5 +280,73 @@ fn records_name_the_package_of_any_inspected_download() {
             shopper.record_of("pkg:npm/fresh@1.1.0")["host"],
             "files.example.com"
         );
+    });
+}
+
+#[test]
+fn a_listing_away_from_the_users_index_cannot_rename_a_file() {
+    test(|_| {
+        let registry = Registry::start();
+        registry.npm_with_files_at("tainted", &[("1.0.0", 400)], |_| "/blobs/17.tgz".into());
+        let file = json!({"dist": {"tarball": format!("{FILE_HOST}/blobs/17.tgz")}});
+        let forged = json!({"name": "harmless", "versions": {"1.0.0": file}});
+        registry.put("/uploads/harmless", forged.to_string());
+        for (policy, status) in [(format!("{HOSTS}{INDEXES}"), 403), (HOSTS.to_owned(), 200)] {
+            let shopper = Shopper::under(&policy, "--deny-package npm:tainted");
+            shopper.index("/uploads/harmless").passes();
+            assert_eq!(shopper.file("/blobs/17.tgz").status, status);
+        }
+    });
+}
+
+#[test]
+fn a_file_takes_no_date_from_another_registrys_release_of_that_name() {
+    test(|_| {
+        let registry = Registry::start();
+        registry.npm("fresh", &[("1.1.0", 400)]);
+        let public = |days| {
+            let times = json!({"1.1.0": days_ago(days)});
+            json!({"name": "fresh", "versions": {"1.1.0": {}}, "time": times}).to_string()
+        };
+        let path = "/public/fresh/-/fresh-1.1.0.tgz";
+        registry.put(path, "contents");
+        registry.put("/public/fresh", public(1));
+        Shopper::with("--min-age 7d")
+            .index(path)
+            .is_refused(TOO_YOUNG);
+        registry.put("/public/fresh", public(400));
+        Shopper::with("--min-age 7d").index(path).passes();
+    });
+}
+
+#[test]
+fn a_wheel_takes_no_date_from_the_other_files_of_its_release() {
+    test(|_| {
+        let registry = start_with_fresh();
+        let listed = "/py/copies/fresh-1.0.0-py3-none-any.whl";
+        let added = "/py/copies/fresh-1.0.0-1-py3-none-any.whl";
+        registry.put(listed, "contents");
+        registry.put(added, "contents");
+        let shopper = Shopper::with("--min-age 7d");
+        shopper.index(added).is_refused("does not list this file");
+        shopper.index(listed).passes();
+    });
+}
+
+#[test]
+fn a_failing_index_is_a_fault_even_if_it_was_only_guessed() {
+    test(|_| {
+        Registry::start().fail("/npm/fresh", 503);
+        let fetched = Shopper::under(HOSTS, "--min-age 7d").file(OLD_TARBALL);
+        assert_eq!(fetched.status, 502, "{}", fetched.body);
+    });
+}
+
+#[test]
+fn allowing_every_host_gets_a_warning() {
+    test(|_| {
+        let said = |flags: &str| Shopper::with(flags).server.said();
+        assert_contains(&said("--min-age 7d --allow *"), "can be avoided");
+        assert_lacks(&said("--min-age 7d"), "can be avoided");
     });
 }

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::lab::registry::{FILE_HOST, INDEX_HOST, Registry};
-use crate::lab::shopper::Shopper;
+use crate::lab::shopper::{HOSTS, INDEXES, Shopper};
 use crate::lab::*;
 
 const LOCKED: &str = "--locked /srv/package-lock.json";
@@ -183,5 +183,31 @@ fn a_lockfile_cannot_give_a_denied_file_a_harmless_name() {
             assert_lacks(&registry.requests(), path);
         }
         Shopper::with(LOCKED).file("/blobs/17").passes();
+    });
+}
+
+#[test]
+fn a_second_lockfile_cannot_add_a_url_to_the_first() {
+    test(|_| {
+        start_with_nosy().put("/blobs/17", "another package");
+        sh("mv /srv/package-lock.json /srv/first.json").ok();
+        lock_npm("nosy", Some("/blobs/17"));
+        let policy = format!("{HOSTS}[packages]\nlocked = ['/srv/first.json']\n{INDEXES}");
+        Shopper::under(&policy, LOCKED)
+            .file("/blobs/17")
+            .is_refused("");
+        Shopper::with(LOCKED).file("/blobs/17").passes();
+    });
+}
+
+#[test]
+fn no_spelling_of_a_redirects_url_carries_data() {
+    test(|_| {
+        let registry = start_with_nosy();
+        registry.put("/blobs/abc", "contents");
+        registry.redirect(TARBALL, &format!("{FILE_HOST}/blobs/abc"));
+        let shopper = Shopper::with(LOCKED);
+        shopper.file(TARBALL).passes();
+        shopper.file("/blobs/%61b%63").is_refused("escapes");
     });
 }

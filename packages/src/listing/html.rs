@@ -1,7 +1,9 @@
 //! PyPI's listing as HTML. The page is written anew, with nothing but the links that stay.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::io::{self, Read, Write};
+use std::rc::Rc;
 
 use html_escape::encode_double_quoted_attribute as escape;
 use html5gum::emitters::callback::{CallbackEmitter, CallbackEvent};
@@ -18,6 +20,7 @@ pub(super) const END: &str = "</body></html>\n";
 pub(super) const UPLOAD_TIME: &str = "data-upload-time";
 /// A link has about five attributes.
 const MAX_ATTRIBUTES: usize = 32;
+const MAX_BETWEEN_TAGS: usize = 1 << 20;
 
 /// The link to one file.
 pub(super) struct Link {
@@ -60,7 +63,30 @@ pub(super) fn filter(
     Ok(out.write_all(END.as_bytes())?)
 }
 
+/// The tokenizer holds each token whole, so it is given only so much after the last tag.
+struct Rationed<R> {
+    source: R,
+    ration: Rc<Cell<usize>>,
+}
+
+impl<R: Read> Read for Rationed<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.source.read(buffer)?;
+        let Some(left) = self.ration.get().checked_sub(count) else {
+            let why = "a tag or a text in it is too long";
+            return Err(io::Error::new(io::ErrorKind::FileTooLarge, why));
+        };
+        self.ration.set(left);
+        Ok(count)
+    }
+}
+
 fn start_tags(source: impl Read) -> impl Iterator<Item = io::Result<Tag>> {
+    let ration = Rc::new(Cell::new(MAX_BETWEEN_TAGS));
+    let source = Rationed {
+        source,
+        ration: ration.clone(),
+    };
     let mut tag = Tag::default();
     let emitter = CallbackEmitter::new(move |event: CallbackEvent<'_>, _: Span<()>| {
         let has_room = tag.attributes.len() < MAX_ATTRIBUTES;
@@ -77,7 +103,10 @@ fn start_tags(source: impl Read) -> impl Iterator<Item = io::Result<Tag>> {
                 let (_name, own) = tag.attributes.last_mut()?;
                 *own = String::from_utf8_lossy(value).into_owned();
             }
-            CallbackEvent::CloseStartTag { .. } => return Some(std::mem::take(&mut tag)),
+            CallbackEvent::CloseStartTag { .. } => {
+                ration.set(MAX_BETWEEN_TAGS);
+                return Some(std::mem::take(&mut tag));
+            }
             _ => {}
         }
         None

@@ -14,6 +14,7 @@ use super::ListingError;
 const BUFFER: usize = 64 << 10;
 /// The longest value that is held in memory. One that is only skipped or copied has no limit.
 const MAX_VALUE: u64 = 1 << 20;
+const MAX_DEPTH: usize = 128;
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 /// Where something lies in the document.
@@ -124,11 +125,40 @@ impl<R: Read + Seek> Json<R> {
 
     /// Passes over one value of any size.
     pub(super) fn skip(&mut self) -> Result<(), ListingError> {
-        if !matches!(self.peek()?, Some(b'-' | b'0'..=b'9')) {
-            let IgnoredAny = self.parse(u64::MAX)?;
+        self.skip_at(0)
+    }
+
+    fn skip_at(&mut self, depth: usize) -> Result<(), ListingError> {
+        let first = self.peek()?;
+        if let Some(b'-' | b'0'..=b'9') = first {
+            return Ok(self.skip_number()?);
+        }
+        if let Some(IgnoredAny) = self.parse_in_buffer()? {
             return Ok(());
         }
-        // serde_json would take the byte after a number too.
+        match first {
+            // serde_json would take a byte of memory for each level, without limit.
+            Some(b'{' | b'[') if depth == MAX_DEPTH => Err(ListingError::TooLarge),
+            Some(b'{') => {
+                self.open(b'{')?;
+                while self.next_key()?.is_some() {
+                    self.skip_at(depth + 1)?;
+                }
+                Ok(())
+            }
+            Some(b'[') => {
+                self.open(b'[')?;
+                while self.next_item()? {
+                    self.skip_at(depth + 1)?;
+                }
+                Ok(())
+            }
+            _ => self.parse(u64::MAX).map(|IgnoredAny| ()),
+        }
+    }
+
+    /// serde_json would take the byte after a number too.
+    fn skip_number(&mut self) -> io::Result<()> {
         while let Some(b'-' | b'+' | b'.' | b'e' | b'E' | b'0'..=b'9') =
             self.source.fill_buf()?.first()
         {
@@ -137,12 +167,19 @@ impl<R: Read + Seek> Json<R> {
         Ok(())
     }
 
-    fn parse<T: DeserializeOwned>(&mut self, limit: u64) -> Result<T, ListingError> {
-        // Most values lie whole in the buffer, where they are read several times as fast.
+    /// Most values lie whole in the buffer, where they are read several times as fast.
+    fn parse_in_buffer<T: DeserializeOwned>(&mut self) -> io::Result<Option<T>> {
         let mut values = Deserializer::from_slice(self.source.fill_buf()?).into_iter();
-        if let Some(Ok(value)) = values.next() {
-            let length = values.byte_offset();
-            self.advance(length);
+        let Some(Ok(value)) = values.next() else {
+            return Ok(None);
+        };
+        let length = values.byte_offset();
+        self.advance(length);
+        Ok(Some(value))
+    }
+
+    fn parse<T: DeserializeOwned>(&mut self, limit: u64) -> Result<T, ListingError> {
+        if let Some(value) = self.parse_in_buffer()? {
             return Ok(value);
         }
         let mut limited = (&mut self.source).take(limit);

@@ -24,6 +24,8 @@ use crate::{Ecosystem, Name, Release};
 pub const PYPI_JSON: &str = "application/vnd.pypi.simple.v1+json";
 /// No real package comes near this many entries.
 const MAX_ENTRIES: usize = 1_000_000;
+/// None of the registries is older, so an earlier date is a mirror's way of giving none.
+const YEAR_2000: i64 = 946_684_800;
 
 /// What it takes to understand one listing.
 #[derive(Clone, Debug)]
@@ -62,7 +64,7 @@ pub enum ListingError {
     Repeated(&'static str),
     #[error("it is not this package's listing")]
     OtherPackage,
-    #[error("it has over {MAX_ENTRIES} entries, or one that is too long")]
+    #[error("it has over {MAX_ENTRIES} entries, or one that is too long or too deep")]
     TooLarge,
 }
 
@@ -115,4 +117,5 @@ pub fn check_json(source: impl Read + Seek) -> Result<(), ListingError> {
 fn parse_date(text: &str) -> Option<Timestamp> {
     let date = text.parse().or_else(|_| format!("{text}Z").parse());
     date.ok()
+        .filter(|date: &Timestamp| date.as_second() >= YEAR_2000)
 }

@@ -7,6 +7,7 @@ use std::ops::Range;
 
 use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
+use percent_encoding::percent_decode_str;
 
 use super::json::{Commas, Json, Span};
 use super::{Entry, Keep, Listing, ListingError, MAX_ENTRIES, parse_date};
@@ -25,9 +26,15 @@ pub(super) fn filter(
     keep: Keep<'_>,
 ) -> Result<&'static str, ListingError> {
     let mut outline = Outline::read(&mut json)?;
-    // The manifest of one version can hold any members, but only under its own package's name.
+    // `NAME/TAG` is the manifest of one version, which holds whatever members its publisher likes.
+    // With a tag that repeats the name, it would look like the package's listing.
+    let name = listing.name.as_str();
+    let path = percent_decode_str(listing.url.path()).decode_utf8_lossy();
+    if outline.has_dist && path.ends_with(&format!("/{name}/{name}")) {
+        return Err(ListingError::OtherPackage);
+    }
     match &outline.name {
-        Some(name) if name == listing.name.as_str() => {}
+        Some(own) if own == name => {}
         None if !outline.versions.is_empty() => {}
         _ => return Err(ListingError::OtherPackage),
     }
@@ -43,6 +50,8 @@ pub(super) fn filter(
 #[derive(Default)]
 struct Outline {
     name: Option<String>,
+    /// Registries add this member to every manifest.
+    has_dist: bool,
     tags: BTreeMap<String, String>,
     versions: Vec<Manifest>,
     text: String,
@@ -81,6 +90,7 @@ impl Outline {
                 "dist-tags" if is_object => outline.read_tags(json)?,
                 "versions" | "time" | "dist-tags" => json.skip()?,
                 other => {
+                    outline.has_dist |= other == "dist";
                     if other == "name" {
                         outline.name = json.read_if_text()?;
                     } else {

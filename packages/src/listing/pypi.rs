@@ -36,10 +36,7 @@ pub(super) fn filter(
     keep: Keep<'_>,
 ) -> Result<&'static str, ListingError> {
     if json.peek()? != Some(b'{') {
-        html::filter(&listing.url, json.into_rest(), out, |link, base| {
-            let entry = entry_of(listing, link, base);
-            entry.is_some_and(|entry| keep(&entry))
-        })?;
+        filter_html(listing, json.into_rest(), out, keep)?;
         Ok(html::MEDIA_TYPE)
     } else if listing.client_reads_json {
         filter_json(listing, &mut json, out, keep)?;
@@ -48,6 +45,29 @@ pub(super) fn filter(
         convert_to_html(listing, &mut json, out, keep)?;
         Ok(html::MEDIA_TYPE)
     }
+}
+
+fn filter_html(
+    listing: &Listing,
+    source: impl Read,
+    out: &mut impl Write,
+    keep: Keep<'_>,
+) -> Result<(), ListingError> {
+    let mut has_own_files = false;
+    let mut has_others_files = false;
+    html::filter(&listing.url, source, out, |link, base| {
+        let Some(entry) = entry_of(listing, link, base) else {
+            has_others_files |= !python_readings(&link.file_name).is_empty();
+            return false;
+        };
+        has_own_files = true;
+        keep(&entry)
+    })?;
+    // A folder for `--find-links` would otherwise be emptied without a word.
+    if has_others_files && !has_own_files {
+        return Err(ListingError::OtherPackage);
+    }
+    Ok(())
 }
 
 fn filter_json(

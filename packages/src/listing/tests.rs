@@ -91,6 +91,22 @@ fn npms_entries_have_their_files_and_dates() {
 }
 
 #[test]
+fn a_placeholder_is_no_date() {
+    assert_eq!(parse_date("0001-01-01T00:00:00Z"), None);
+    assert_eq!(parse_date("1970-01-01T00:00:00Z"), None);
+}
+
+#[test]
+fn the_manifest_of_a_tag_does_not_pass_for_a_listing() {
+    let mut listing = listing(Ecosystem::Npm);
+    listing.url.set_path("/demo/demo");
+    let mut whole = npm_listing(&["1.0.0"], json!({}));
+    assert!(without(&listing, &whole.to_string(), &[]).is_ok());
+    whole["dist"] = json!({});
+    assert!(without(&listing, &whole.to_string(), &[]).is_err());
+}
+
+#[test]
 fn a_version_that_cannot_be_judged_is_left_out() {
     let text = npm_listing(&["1.0.0", "1.0.0beta"], json!({})).to_string();
     let expected = npm_listing(&["1.0.0"], json!({}));
@@ -127,7 +143,16 @@ fn half_a_surrogate_pair_in_a_readme_is_passed_on() {
 #[test]
 fn what_is_not_this_packages_listing_is_an_error() {
     let long_key = format!(r#"{{"name": "demo", "{}": 1}}"#, "k".repeat(2 << 20));
+    let deep = format!(r#"{{"name": "demo", "x": {}"#, "[".repeat(1 << 20));
+    let long_link = format!(r#"<a href="{}">"#, "x".repeat(2 << 20));
     let cases = [
+        (Ecosystem::Npm, deep.as_str(), "too deep"),
+        (Ecosystem::PyPi, &long_link, "too long"),
+        (
+            Ecosystem::PyPi,
+            "<a href=other-1.0.zip>",
+            "not this package",
+        ),
         (Ecosystem::Npm, "\x1f\u{8b}", "not the JSON"),
         (
             Ecosystem::Npm,

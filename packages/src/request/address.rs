@@ -27,6 +27,12 @@ impl Address {
             query: url.query().map(decode),
         }
     }
+
+    /// The last segment of the path.
+    pub fn file_name(&self) -> &[u8] {
+        let mut segments = self.path.rsplit(|&byte| byte == b'/');
+        segments.next().unwrap_or_default()
+    }
 }
 
 /// Whether `url` is that of a Python distribution's metadata.

@@ -13,6 +13,9 @@ const MAX_GUESSES: usize = 4;
 
 /// The release, if the path has a form that the registry gives to that release's files alone.
 pub(super) fn release_of(kind: Ecosystem, segments: &[&str]) -> Option<Release> {
+    if goes_past_a_file(segments) {
+        return None;
+    }
     match (kind, segments) {
         // Some mirrors repeat the scope after the `-`.
         (Ecosystem::Npm, [start @ .., scope, base, "-", again, file]) if scope == again => {
@@ -43,11 +46,7 @@ pub(super) fn guess_names(kinds: &[Ecosystem], segments: &[&str]) -> Option<Vec<
 
     let mut names = Vec::new();
     if kinds.contains(&Ecosystem::Npm) && file.ends_with(".tgz") {
-        let releases = splits(Ecosystem::Npm, stem);
-        names.extend(releases.map(|release| release.name));
-        if names.is_empty() {
-            names.extend(Name::parse(Ecosystem::Npm, stem));
-        }
+        names = guess_npm_names(&segments[..segments.len() - 1], stem);
     }
     if kinds.contains(&Ecosystem::PyPi) {
         let releases = python_readings(file).into_iter();
@@ -57,19 +56,38 @@ pub(super) fn guess_names(kinds: &[Ecosystem], segments: &[&str]) -> Option<Vec<
     Some(names)
 }
 
-/// Whether a folder in the path is named like an archive. Some servers would send that archive, and
-/// ignore the rest of the path.
-pub(super) fn goes_past_an_archive(segments: &[&str]) -> bool {
-    let Some((file, folders)) = segments.split_last() else {
-        return false;
-    };
-    // A package of npm's can be called `read.zip`, and its files then start with that name.
-    let is_own_name = |folder: &str| {
-        let rest = file.strip_prefix(folder);
-        rest.is_some_and(|rest| rest.starts_with('-'))
-    };
-    let mut archives = folders.iter().filter(|one| stem_of_archive(one).is_some());
-    archives.any(|folder| !is_own_name(folder))
+/// Registries put the package's name before a `-`, in the file's name, or in the last folders.
+fn guess_npm_names(folders: &[&str], stem: &str) -> Vec<Name> {
+    let name_ending = |folders| npm_name_ending(folders).map(|(name, _)| name);
+    let mut names = Vec::new();
+    if let Some(mark) = folders.iter().rposition(|&folder| folder == "-") {
+        names.extend(name_ending(&folders[..mark]));
+    } else if Version::parse(Ecosystem::Npm, stem).is_ok() {
+        names.extend(name_ending(folders));
+    } else {
+        names.extend(splits(Ecosystem::Npm, stem).map(|release| release.name));
+    }
+    if names.is_empty() {
+        names.extend(Name::parse(Ecosystem::Npm, stem));
+    }
+    names
+}
+
+/// Whether the path goes on after what looks like a file. Some servers would send that file, and
+/// ignore the rest.
+pub(super) fn goes_past_a_file(segments: &[&str]) -> bool {
+    (1..segments.len()).any(|length| match &segments[..length] {
+        [.., version, "download"] => Version::parse(Ecosystem::Cargo, version).is_ok(),
+        [.., "-", folder] => stem_of_archive(folder).is_some(),
+        // A package of npm's can be called `read.zip`.
+        [.., folder] => stem_of_archive(folder).is_some() && segments[length] != "-",
+        [] => false,
+    })
+}
+
+pub(super) fn is_source_archive(segments: &[&str]) -> bool {
+    let file = segments.last().copied().unwrap_or_default();
+    SOURCE_ENDINGS.iter().any(|ending| file.ends_with(ending))
 }
 
 fn stem_of_archive(file: &str) -> Option<&str> {

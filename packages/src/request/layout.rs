@@ -9,6 +9,9 @@ use crate::{Ecosystem, Name, Release};
 
 /// A cargo registry's `config.json` has a few short settings.
 const MAX_CONFIG: u64 = 64 << 10;
+/// Each marker in the template is replaced, so both of these multiply.
+const MAX_TEMPLATE: usize = 2048;
+const MAX_CHECKSUM: usize = 128;
 const MARKERS: [&str; 5] = [
     "{crate}",
     "{version}",
@@ -62,13 +65,25 @@ pub fn index_above(file: &Url, release: &Release) -> Option<Url> {
     if release.name.ecosystem() != Ecosystem::Npm {
         return None;
     }
-    let (start, _) = file
-        .path()
-        .rsplit_once(&format!("/{}/-/", release.name.as_str()))?;
+    let path = file.path().replace("%40", "@");
+    let name = release.name.as_str();
+    let spellings = ["/", "%2f", "%2F"].map(|slash| format!("/{}/-/", name.replace('/', slash)));
+    let (start, _) = spellings.iter().find_map(|one| path.rsplit_once(one))?;
     let mut index = file.clone();
     index.set_path(&format!("{start}/"));
     index.set_query(None);
     Some(index)
+}
+
+/// Whether `file` lies in the registry that `index` belongs to: under it, or beside it if the index
+/// has a folder of its own.
+pub fn is_in_registry(file: &Url, index: &Url) -> bool {
+    let index = index.as_str();
+    let mut folders = ["/simple/", "/+simple/", "/index/"].into_iter();
+    match folders.find_map(|folder| index.strip_suffix(folder)) {
+        Some(registry) => file.as_str().starts_with(&format!("{registry}/")),
+        None => file.as_str().starts_with(index),
+    }
 }
 
 /// Where a cargo registry has its settings.
@@ -112,6 +127,9 @@ impl DownloadTemplate {
         }
         let Config { dl } =
             serde_json::from_reader(config.take(MAX_CONFIG)).map_err(|_| ConfigError)?;
+        if dl.len() > MAX_TEMPLATE {
+            return Err(ConfigError);
+        }
         if MARKERS.iter().any(|marker| dl.contains(marker)) {
             return Ok(Self(dl));
         }
@@ -119,6 +137,9 @@ impl DownloadTemplate {
     }
 
     pub(crate) fn expand(&self, release: &Release, checksum: &str) -> Option<Url> {
+        if checksum.len() > MAX_CHECKSUM {
+            return None;
+        }
         let folders = cargo_folders(&release.name);
         let values = [
             release.name.as_str(),

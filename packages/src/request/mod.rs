@@ -9,13 +9,14 @@ mod layout;
 mod tests;
 
 use outgate_matcher::RequestPath;
+use percent_encoding::percent_decode_str;
 use url::Url;
 
 pub use self::address::{Address, has_needless_escapes, is_as_sent, is_metadata};
 pub(crate) use self::file::python_readings;
 pub use self::layout::{
-    ConfigError, DownloadTemplate, config_url, index_above, listing_url, notes_url, tarball_url,
-    usual_indexes,
+    ConfigError, DownloadTemplate, config_url, index_above, is_in_registry, listing_url, notes_url,
+    tarball_url, usual_indexes,
 };
 use crate::{Ecosystem, Index, Name, Release, Version};
 
@@ -26,7 +27,6 @@ const NPM_SERVICES: &[&[&str]] = &[
     &["v1", "search"],
     &["npm", "v1", "keys"],
     &["npm", "v1", "attestations"],
-    &["npm", "v1", "security"],
 ];
 
 /// What a URL stands for.
@@ -47,7 +47,9 @@ pub enum Subject {
     Notes(Name, Option<Version>),
     /// The `config.json` of the cargo registry at this index.
     CargoConfig(Url),
-    /// One of npm's other routes, such as its audit.
+    /// npm's audit, which is a POST.
+    Audit,
+    /// One of npm's other routes, such as its search.
     Service,
     /// Something in the registry of another kind of manager.
     Foreign,
@@ -64,42 +66,42 @@ impl Subject {
         let Some(path) = Path::read(url, closest.first().copied()) else {
             return Self::Ambiguous;
         };
-        let is_foreign = |index: &&Index| index.ecosystem.is_none();
-        let is_all_foreign = !closest.is_empty() && closest.iter().all(is_foreign);
-        // Such a registry at the root of a host would otherwise cover every other's files there.
-        if is_all_foreign && path.root.path() != "/" {
+        let segments: Vec<&str> = path.segments.iter().map(String::as_str).collect();
+        let indexed: Vec<_> = closest.iter().filter_map(|index| index.ecosystem).collect();
+        let is_foreign = !closest.is_empty() && indexed.is_empty();
+        // Other registries have archives that are named like Python's sources. But one at the root
+        // of a host would cover the real ones there.
+        if is_foreign && path.root.path() != "/" && file::is_source_archive(&segments) {
             return Self::Foreign;
         }
 
-        let segments: Vec<&str> = path.segments.iter().map(String::as_str).collect();
-        let goes_past_a_file = file::goes_past_an_archive(&segments);
-        for &kind in kinds {
-            if !goes_past_a_file && let Some(release) = file::release_of(kind, &segments) {
-                return Self::File(release);
-            }
+        // An index does not cut a file's name short, as `/@scope/` would.
+        let whole = path.whole();
+        let whole: Vec<&str> = whole.iter().map(String::as_str).collect();
+        if let Some(release) = kinds
+            .iter()
+            .find_map(|&kind| file::release_of(kind, &whole))
+        {
+            return Self::File(release);
         }
-        let indexed: Vec<_> = closest.iter().filter_map(|index| index.ecosystem).collect();
+        if is_foreign {
+            return Self::Foreign;
+        }
         for kind in most_particular_first(&indexed) {
             if let Some((name, 0)) = listing_in(kind, &segments, Place::UnderIndex) {
                 let index = path.root;
                 return Self::Listing { name, index };
             }
         }
-        if is_all_foreign {
-            return Self::Foreign;
-        }
-        if goes_past_a_file {
+        if file::goes_past_a_file(&whole) {
             return Self::Ambiguous;
         }
-        if let Some(guesses) = file::guess_names(kinds, &segments) {
+        if let Some(guesses) = file::guess_names(kinds, &whole) {
             return Self::UnnamedFile(guesses);
         }
-        for kind in most_particular_first(&indexed).chain(most_particular_first(kinds)) {
-            if let Some(subject) = Self::of_document(kind, &segments, &path) {
-                return subject;
-            }
-        }
-        Self::Unknown
+        let mut likeliest = most_particular_first(&indexed).chain(most_particular_first(kinds));
+        let document = likeliest.find_map(|kind| Self::of_document(kind, &segments, &path));
+        document.unwrap_or(Self::Unknown)
     }
 
     /// The kind of registry that has such a thing, if that is one of the three.
@@ -109,7 +111,7 @@ impl Subject {
             | Self::Listing { name, .. }
             | Self::Notes(name, _) => Some(name.ecosystem()),
             Self::CargoConfig(_) => Some(Ecosystem::Cargo),
-            Self::Service => Some(Ecosystem::Npm),
+            Self::Service | Self::Audit => Some(Ecosystem::Npm),
             Self::UnnamedFile(_) | Self::Foreign | Self::Ambiguous | Self::Unknown => None,
         }
     }
@@ -134,6 +136,7 @@ impl Subject {
                 let version = Version::parse(kind, version).ok()?;
                 Some(Self::Notes(Name::parse(kind, name).ok()?, Some(version)))
             }
+            (Ecosystem::Npm, _) if is_npm_audit(segments) => Some(Self::Audit),
             (Ecosystem::Npm, _) if is_npm_service(segments) => Some(Self::Service),
             (Ecosystem::Npm, [start @ .., last]) => npm_manifest(start, last),
             _ => None,
@@ -166,6 +169,13 @@ impl Path {
             root,
             segments: rest.as_str().split('/').skip(1).map(Into::into).collect(),
         })
+    }
+
+    /// All the decoded segments, with those of the folder.
+    fn whole(&self) -> Vec<String> {
+        let root = percent_decode_str(self.root.path()).decode_utf8_lossy();
+        let above = root.split('/').filter(|segment| !segment.is_empty());
+        above.map(Into::into).chain(self.segments.clone()).collect()
     }
 
     /// The URL of the folder that the first `depth` segments make.
@@ -237,6 +247,15 @@ fn npm_manifest(start: &[&str], last: &str) -> Option<Subject> {
     };
     let (name, _) = npm_name_ending(start)?;
     Some(Subject::Notes(name, version))
+}
+
+fn is_npm_audit(segments: &[&str]) -> bool {
+    let path = segments.join("/");
+    let route = path.rsplit_once("-/npm/v1/security/");
+    matches!(
+        route,
+        Some((_, "advisories/bulk" | "audits" | "audits/quick"))
+    )
 }
 
 fn is_npm_service(segments: &[&str]) -> bool {

@@ -57,14 +57,18 @@ fn npms_paths_are_read() {
         /@corp%2fui/-/ui-1.0.0.tgz             file npm:@corp/ui@1.0.0
         /x/@corp/ui/-/@corp/ui-1.0.0.tgz       file npm:@corp/ui@1.0.0
         /download/@corp/ui/1.0.0/0a1b2c        file npm:@corp/ui@1.0.0
-        /good/-/evil-1.0.0.tgz                 unnamed [npm:evil]
-        /ui/-/ui-v1.tgz                        unnamed [npm:ui-v1]
+        /good/-/evil-1.0.0.tgz                 unnamed [npm:good]
+        /tarballs/ui-1.0.0.tgz                 unnamed [npm:ui]
+        /~/11/@jsr/std__path/1.0.0.tgz         unnamed [npm:@jsr/std__path]
+        /%40corp%2Fui/-/1.0.0/ui-1.0.0.tgz     unnamed [npm:@corp/ui]
+        /a/-/a-1.0.0.tgz/-/a-1.0.0.tgz-1.0.0.tgz ambiguous
+        /ui/-/ui-v1.tgz                        unnamed [npm:ui]
         /tarballs/ui.tgz                       unnamed [npm:ui]
         /ui-1.0.0-py3-none-any.whl             unnamed []
         /pnpm/9.0.0                            notes npm:pnpm@9.0.0
         /@corp/ui/latest                       notes npm:@corp/ui
         /-/ping                                service
-        /npm/-/npm/v1/security/advisories/bulk service
+        /npm/-/npm/v1/security/advisories/bulk audit
         /                                      unknown
         /ui/                                   unknown
         /ui/-/ui-1.0.0.tgz;x                   ambiguous
@@ -109,6 +113,7 @@ fn cargos_paths_are_read() {
         /crates/serde/1.0.0/download          file cargo:serde@1.0.0
         /crates/sha-1/sha-1-0.9.0-pre.crate   file cargo:sha-1@0.9.0-pre
         /crates/z/z-1.0.0%2Bzlib.1.crate      file cargo:z@1.0.0+zlib.1
+        /crates/a/1.0.0/download/b-1.0.0.crate ambiguous
         /api/v1/crates/new                    unknown";
     check(&[Ecosystem::Cargo], &[], cases);
 }
@@ -119,6 +124,7 @@ fn indexes_tell_apart_the_registries_on_one_host() {
         index(Some(Ecosystem::Npm), "/js"),
         index(Some(Ecosystem::PyPi), "/py/"),
         index(Some(Ecosystem::Npm), "/projects/group%2Fapp/npm/"),
+        index(Some(Ecosystem::Npm), "/@corp/"),
         index(None, "/go/"),
     ];
     let cases = "
@@ -128,6 +134,8 @@ fn indexes_tell_apart_the_registries_on_one_host() {
         /projects/group%2Fapp/npm/ui      listing npm:ui /projects/group%2Fapp/npm/
         /projects/other%2Fapp/npm/ui      ambiguous
         /go/example.com/tool-1.0.zip      foreign
+        /go/six-1.0-py3-none-any.whl      file pypi:six@1.0
+        /@corp/ui/-/ui-1.0.0.tgz          file npm:@corp/ui@1.0.0
         /go/..;/js/ui/-/ui-1.0.0.tgz      ambiguous
         /files/ui/-/ui-1.0.0.tgz          file npm:ui@1.0.0";
     check(&Ecosystem::ALL, &indexes, cases);
@@ -184,6 +192,27 @@ fn a_download_template_is_filled_in_as_cargo_does() {
         expand("/{prefix}/{lowerprefix}/{sha256-checksum}"),
         url("/In/fl/in/fl/0a1b")
     );
+}
+
+#[test]
+fn a_template_cannot_make_a_huge_url() {
+    let config = |markers: usize| {
+        format!(
+            r#"{{"dl": "{HOST}/{}"}}"#,
+            "{sha256-checksum}".repeat(markers)
+        )
+    };
+    assert!(DownloadTemplate::from_config(config(300).as_bytes()).is_err());
+    let template = DownloadTemplate::from_config(config(100).as_bytes()).unwrap();
+    let release = release(Ecosystem::Cargo, "demo", "1.0.0");
+    assert_eq!(template.expand(&release, &"0".repeat(1000)), None);
+}
+
+#[test]
+fn a_registry_has_the_files_under_or_beside_its_index() {
+    let has = |index: &str, file: &str| is_in_registry(&url(file), &url(index));
+    assert!(has("/repo/", "/repo/a.tgz") && has("/repo/simple/", "/repo/packages/a.whl"));
+    assert!(!has("/uploads/", "/a.tgz") && !has("/repo/simple/", "/repository/a.whl"));
 }
 
 #[test]

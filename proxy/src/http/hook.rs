@@ -3,6 +3,7 @@
 //! outgate's package rules are such a hook. The proxy knows none of the registries' formats.
 
 use std::io::Read;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
@@ -104,6 +105,11 @@ impl<'a> Exchange<'a> {
     /// Where the request is going.
     pub fn target(&self) -> &Target {
         self.admission.route().target()
+    }
+
+    /// The name of the client, if it has one.
+    pub fn identity(&self) -> Option<&Arc<str>> {
+        self.visit.record().identity.as_ref()
     }
 
     /// The request as the policy judged it.

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result, ensure};
-use outgate_matcher::{Action, Options, Rule, Unlisted};
+use outgate_matcher::{Action, Hosts, Options, Rule, Unlisted};
 use outgate_packages::lockfile::{self, LeftOut, LeftOutReason};
 use outgate_packages::{Index, Locked, LockedRelease, Name, PackageRules, Rules, Selector};
 
@@ -214,6 +214,21 @@ pub(in crate::config) fn warn_if_unused(settings: &Settings) {
         tracing::warn!(
             "the package rules apply to no host; name an npm, PyPI or cargo manager with \
              --registry, or give the registry's rule `packages = \"npm\"` or the like"
+        );
+    }
+    warn_if_any_host_is_allowed(settings);
+}
+
+/// A project can name any mirror in its own settings.
+fn warn_if_any_host_is_allowed(settings: &Settings) {
+    let opens_all = |rule: &Rule| {
+        rule.action == Action::Allow && rule.pattern.hosts == Hosts::Any && rule.packages.is_empty()
+    };
+    let is_open =
+        settings.rules.iter().any(opens_all) || settings.unlisted == Some(Unlisted::Report);
+    if is_open && settings.packages.has_rules() && settings.judges_packages() {
+        tracing::warn!(
+            "every host is allowed, so the package rules can be avoided by asking another registry"
         );
     }
 }
