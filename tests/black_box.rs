@@ -87,6 +87,7 @@ mod cases {
     mod sockets;
     mod socks_parents;
     mod standard_error;
+    mod standard_output;
     mod streams;
     mod summary;
     mod supervisor;

@@ -5,6 +5,7 @@ mod log;
 mod messages;
 mod metrics;
 pub(crate) mod standard_error;
+pub(crate) mod standard_output;
 
 pub(crate) use self::admin::Admin;
 pub(crate) use self::log::Log;

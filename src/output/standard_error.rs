@@ -48,7 +48,7 @@ pub(crate) fn stop_blocking() {
     QUEUE.lock().writer = Writer::UnstartedThread;
 }
 
-/// Writes `text`, which is whole lines.
+/// Writes `text`, which is whole lines or a question.
 pub(crate) fn write(text: String) {
     let mut queue = QUEUE.lock();
     if queue.writer == Writer::Author {

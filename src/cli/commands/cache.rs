@@ -1,6 +1,6 @@
 //! `outgate cache`: lists and removes the projects' cache layers.
 
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result};
@@ -11,6 +11,7 @@ use serde_json::json;
 use crate::cli::flags::{Cache, CacheAction};
 use crate::config::project;
 use crate::context::Context;
+use crate::output::standard_output::{self, show};
 use crate::output::{printable, say};
 
 /// The stores that one command is about.
@@ -119,16 +120,15 @@ impl Chosen {
     }
 
     fn clean(mut self, scope: &str) -> Result<u8> {
-        let mut out = io::stdout();
         if self.found.is_empty() && self.status == 0 {
-            writeln!(out, "No cache layers are kept for {scope}.")?;
+            show(&format!("No cache layers are kept for {scope}."))?;
         }
         for one in &self.found {
             let size = ByteSize::b(one.bytes);
             let name = name_of(one);
             match self.caches.clean(&one.store) {
-                Ok(Cleaning::Removed) => writeln!(out, "Freed {size} of {name}")?,
-                Ok(Cleaning::InUse) => writeln!(out, "Left {size} of {name}: a run is using it")?,
+                Ok(Cleaning::Removed) => show(&format!("Freed {size} of {name}"))?,
+                Ok(Cleaning::InUse) => show(&format!("Left {size} of {name}: a run is using it"))?,
                 Err(error) => {
                     say(format_args!("cannot remove the layers of {name}: {error}"));
                     self.status = 1;
@@ -144,12 +144,10 @@ impl Chosen {
 }
 
 fn print_table(found: &[ProjectCaches]) -> io::Result<()> {
-    let mut out = io::stdout();
     if found.is_empty() {
-        return writeln!(out, "No cache layers are kept.");
+        return show("No cache layers are kept.");
     }
-    let mut row =
-        |size: &str, time: &str, name: &str| writeln!(out, "{size:>10}  {time:20}  {name}");
+    let row = |size: &str, time: &str, name: &str| show(&format!("{size:>10}  {time:20}  {name}"));
     row("SIZE", "LAST USE", "PROJECT")?;
     for one in found {
         let mut time = humantime::format_rfc3339_seconds(one.last_use).to_string();
@@ -159,7 +157,8 @@ fn print_table(found: &[ProjectCaches]) -> io::Result<()> {
         row(&ByteSize::b(one.bytes).to_string(), &time, &name_of(one))?;
     }
     if found.len() > 1 {
-        writeln!(out, "{:>10}  in all", ByteSize::b(total(found)).to_string())?;
+        let size = ByteSize::b(total(found)).to_string();
+        show(&format!("{size:>10}  in all"))?;
     }
     Ok(())
 }
@@ -176,7 +175,7 @@ fn print_json(found: &[ProjectCaches]) -> io::Result<()> {
         }));
     }
     let whole = json!({ "projects": projects, "bytes": total(found) });
-    writeln!(io::stdout(), "{whole}")
+    standard_output::write(format!("{whole}\n"))
 }
 
 fn total(found: &[ProjectCaches]) -> u64 {

@@ -1,7 +1,7 @@
 //! `outgate check`: judges targets without connecting to them.
 
 use std::fmt::Write as _;
-use std::io::{self, Write};
+use std::io;
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -18,7 +18,7 @@ use crate::cli::sources;
 use crate::config::{CompiledPackages, Policies};
 use crate::context::Context;
 use crate::engine;
-use crate::output::printable;
+use crate::output::{printable, standard_output};
 use crate::settings::ClientSettings;
 
 const DEFAULT_PORT: u16 = 443;
@@ -50,6 +50,8 @@ enum Status {
     Allowed = 0,
     Denied = 1,
     BadUsage = 2,
+    /// Some of the input was not judged. A shell gives this status for a program that a closed pipe ends.
+    ReaderLeft = 141,
 }
 
 struct Checker {
@@ -66,7 +68,6 @@ pub(in crate::cli) fn main(arguments: &Check, context: &Context) -> Result<u8> {
         checker.resolver = Some((engine::runtime(context)?, proxy));
     }
     let mut status = Status::Allowed;
-    let mut output = io::stdout().lock();
     let mut print = |finding: Finding| {
         status = status.max(finding.status);
         let line = if arguments.json {
@@ -74,7 +75,7 @@ pub(in crate::cli) fn main(arguments: &Check, context: &Context) -> Result<u8> {
         } else {
             finding.line()
         };
-        writeln!(output, "{line}").context("cannot write the verdicts")
+        standard_output::write(format!("{line}\n"))
     };
     for text in &arguments.targets {
         if text != "-" {
@@ -83,6 +84,10 @@ pub(in crate::cli) fn main(arguments: &Check, context: &Context) -> Result<u8> {
         }
         let mut input = io::stdin().lock();
         while let Some(line) = next_line(&mut input).context("cannot read standard input")? {
+            // The input may have no end.
+            if standard_output::has_reader_left() {
+                return Ok(Status::ReaderLeft as u8);
+            }
             match line {
                 Line::Text(text) if text.is_empty() || text.starts_with('#') => {}
                 Line::Text(text) => {

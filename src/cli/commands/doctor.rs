@@ -1,12 +1,10 @@
 //! `outgate doctor`: builds a real sandbox with no command in it, and says which level this machine gets.
 
-use std::io::{self, Write};
-
 use anyhow::Result;
 use outgate_sandbox::{Level, Machine, Stage};
 
 use crate::context::Context;
-use crate::output::printable;
+use crate::output::standard_output::show;
 use crate::session::{GIVEN_UP, Report, SandboxFailure, Session, Timing};
 use crate::settings::{Isolation, IsolationChoice, Settings};
 
@@ -48,7 +46,7 @@ pub(in crate::cli) fn main(context: &Context) -> Result<u8> {
         lines.push(format!("Discovered registries: {}", folder.display()));
     }
     for line in lines {
-        writeln!(io::stdout(), "{}", printable(&line))?;
+        show(&line)?;
     }
     Ok(status)
 }

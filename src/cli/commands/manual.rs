@@ -1,6 +1,6 @@
 //! `outgate schema`, `outgate completions` and `outgate man`.
 
-use std::io::{self, Write};
+use std::io;
 use std::path::Path;
 
 use anyhow::{Context as _, Result};
@@ -8,9 +8,10 @@ use clap::CommandFactory;
 
 use crate::cli::flags::Cli;
 use crate::config;
+use crate::output::standard_output;
 
 pub(in crate::cli) fn schema() -> Result<u8> {
-    io::stdout().write_all(config::SCHEMA.as_bytes())?;
+    standard_output::write(config::SCHEMA)?;
     Ok(0)
 }
 
@@ -18,7 +19,7 @@ pub(in crate::cli) fn completions(shell: clap_complete::Shell) -> Result<u8> {
     // The generator panics if a write fails, so it writes to memory.
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "outgate", &mut script);
-    io::stdout().write_all(&script)?;
+    standard_output::write(script)?;
     Ok(0)
 }
 
@@ -27,7 +28,11 @@ pub(in crate::cli) fn pages(folder: Option<&Path>) -> Result<u8> {
         Some(folder) => {
             write_pages(folder).with_context(|| format!("cannot write to {}", folder.display()))?;
         }
-        None => clap_mangen::Man::new(Cli::command()).render(&mut io::stdout())?,
+        None => {
+            let mut page = Vec::new();
+            clap_mangen::Man::new(Cli::command()).render(&mut page)?;
+            standard_output::write(page)?;
+        }
     }
     Ok(0)
 }

@@ -1,7 +1,6 @@
 //! `outgate report`: prints a run's report as Markdown, for a CI job's summary.
 
 use std::fmt::Write as _;
-use std::io::{self, Write as _};
 use std::path::Path;
 
 use anyhow::{Context as _, Result, ensure};
@@ -10,7 +9,7 @@ use serde::Deserialize;
 
 use super::report::VERSION;
 use crate::files::read_bytes;
-use crate::output::printable;
+use crate::output::{printable, standard_output};
 
 const MAX_REPORT_BYTES: u64 = 256 << 20;
 /// GitHub drops a summary of more than 1 MiB.
@@ -84,7 +83,7 @@ pub(in crate::cli) fn main(file: &Path) -> Result<u8> {
         "{} was written by a later outgate",
         file.display()
     );
-    io::stdout().write_all(to_markdown(&report).as_bytes())?;
+    standard_output::write(to_markdown(&report))?;
     Ok(0)
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
-use std::io::{self, BufReader, Write};
+use std::io::BufReader;
 use std::num::NonZeroU16;
 use std::path::Path;
 
@@ -18,6 +18,7 @@ use crate::cli::flags::Print;
 use crate::cli::sources;
 use crate::config::{self, Moment};
 use crate::context::Context;
+use crate::output::standard_output;
 
 /// A name that was only looked up is judged as if on this port.
 const LIKELY_PORT: u16 = 443;
@@ -71,7 +72,7 @@ pub(in crate::cli) fn main(arguments: &Print, context: &Context) -> Result<u8> {
         let policy = compiler.compile(&strict, context, Moment::Start)?;
         settings.rules.extend(missing_rules(&policy, unlisted)?);
     }
-    io::stdout().write_all(config::to_toml(&settings).as_bytes())?;
+    standard_output::write(config::to_toml(&settings))?;
     Ok(0)
 }
 

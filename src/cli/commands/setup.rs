@@ -9,7 +9,7 @@ use anyhow::{Context as _, Result, bail, ensure};
 use outgate_sandbox::Machine;
 
 use crate::cli::flags::Setup;
-use crate::output::printable;
+use crate::output::standard_output::show;
 
 const PROFILE: &str = "/etc/apparmor.d/outgate";
 /// Only a file that starts with this line is replaced or removed.
@@ -19,7 +19,7 @@ const PARSER_FOLDERS: &str = "/usr/sbin:/sbin";
 
 pub(in crate::cli) fn main(arguments: &Setup) -> Result<u8> {
     let message = if arguments.undo { undo()? } else { install()? };
-    writeln!(io::stdout(), "{}", printable(&message))?;
+    show(&message)?;
     Ok(0)
 }
 

@@ -3,7 +3,7 @@
 pub(in crate::cli) mod run;
 mod script;
 
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, ensure};
@@ -11,7 +11,8 @@ use anyhow::{Context as _, Result, ensure};
 use crate::cli::flags::Shim;
 use crate::config::profiles;
 use crate::context::Context;
-use crate::output::{printable, say};
+use crate::output::say;
+use crate::output::standard_output::{self, show};
 use crate::registry;
 
 pub(in crate::cli) fn main(action: &Shim, context: &Context) -> Result<u8> {
@@ -22,7 +23,7 @@ pub(in crate::cli) fn main(action: &Shim, context: &Context) -> Result<u8> {
         Shim::List => list(&folder, context)?,
         Shim::Path => {
             let line = [folder.as_os_str().as_encoded_bytes(), b"\n"].concat();
-            io::stdout().write_all(&line)?;
+            standard_output::write(line)?;
         }
     }
     Ok(0)
@@ -117,8 +118,4 @@ fn check_name(name: &str) -> Result<()> {
     );
     ensure!(name != "outgate", "outgate cannot stand in for itself");
     Ok(())
-}
-
-fn show(line: &str) -> io::Result<()> {
-    writeln!(io::stdout(), "{}", printable(line))
 }

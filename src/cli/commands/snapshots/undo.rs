@@ -10,7 +10,7 @@ use super::{find_project, open_run, summary, text};
 use crate::cli::commands::lines::{Line, next_line};
 use crate::cli::flags::Undo;
 use crate::context::Context;
-use crate::output::say;
+use crate::output::{say, standard_error};
 
 /// The status when something that should have been undone was not.
 const INCOMPLETE: u8 = 1;
@@ -102,7 +102,7 @@ fn is_confirmed() -> Result<bool> {
         input.is_terminal(),
         "there is no terminal to ask on, so nothing was changed; add --yes"
     );
-    eprint!("Undo this? [y/N] ");
+    standard_error::write("Undo this? [y/N] ".to_owned());
     match next_line(&mut input.lock())? {
         Some(Line::Text(answer)) => Ok(matches!(&*answer.to_lowercase(), "y" | "yes")),
         Some(Line::TooLong) | None => Ok(false),

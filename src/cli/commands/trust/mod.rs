@@ -2,7 +2,7 @@
 
 mod openings;
 
-use std::io::{self, BufRead, IsTerminal, Write};
+use std::io::{self, BufRead, IsTerminal};
 use std::path::Path;
 
 use anyhow::{Context as _, Result, ensure};
@@ -10,7 +10,7 @@ use anyhow::{Context as _, Result, ensure};
 use crate::cli::flags::Trust;
 use crate::config::project::{self, FILE_NAME, Policy, Record};
 use crate::context::Context;
-use crate::output::printable;
+use crate::output::standard_output::{self, show};
 
 const DECLINED: u8 = 1;
 
@@ -77,13 +77,12 @@ fn is_confirmed() -> Result<bool> {
         io::stdin().is_terminal(),
         "there is no terminal to ask on; add --yes to trust it"
     );
-    write!(io::stdout(), "Trust it? [y/N] ")?;
-    io::stdout().flush()?;
+    standard_output::write("Trust it? [y/N] ")?;
+    ensure!(
+        !standard_output::has_reader_left(),
+        "the policy could not be shown in full, so it is not trusted"
+    );
     let mut answer = String::new();
     io::stdin().lock().read_line(&mut answer)?;
     Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
-}
-
-fn show(line: &str) -> io::Result<()> {
-    writeln!(io::stdout(), "{}", printable(line))
 }
