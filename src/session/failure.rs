@@ -8,7 +8,7 @@ use super::isolation;
 use crate::settings::Isolation;
 
 /// A sandbox's failure, with the likely cause on this machine and the fix.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct SandboxFailure {
     pub(crate) error: outgate_sandbox::Error,
     pub(crate) advice: Option<String>,
@@ -47,6 +47,14 @@ impl Attempt {
             failure.advice = None;
         }
         failure
+    }
+}
+
+impl SandboxFailure {
+    /// Whether this machine is the cause, so that a sandbox with other rules would fail too.
+    pub(super) fn is_the_machines(&self) -> bool {
+        let has_known_cause = self.advice.is_some() || self.alternative.is_some();
+        has_known_cause || self.error.stage() == Stage::Namespaces
     }
 }
 

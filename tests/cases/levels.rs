@@ -3,6 +3,7 @@
 use nix::libc;
 
 use super::managed::install;
+use super::registries::{install_npm, outgate_with_npm};
 use crate::lab::seccomp::refusing;
 use crate::lab::*;
 
@@ -87,6 +88,19 @@ fn in_a_container_the_default_refuses_and_offers_the_choices() {
     in_a_container(|| {
         run("", "touch ran").says(125, &["--security-opt", "--isolation best"]);
         assert!(!exists("ran"));
+    });
+}
+
+#[test]
+fn in_a_container_a_registry_is_not_blamed_for_the_namespaces() {
+    in_a_container(|| {
+        install_npm();
+        let ran = outgate_with_npm("run --registry npm -- true");
+        ran.says(
+            125,
+            &["outgate: cannot make the namespaces", "--isolation best"],
+        );
+        ran.never_says("--registry");
     });
 }
 

@@ -14,10 +14,11 @@ use outgate_matcher::{Action, Rule, Target};
 
 use self::script::{Runner, Transcript};
 pub(super) use self::watchdog::Watchdog;
-use super::JobControl;
+use super::{JobControl, SandboxFailure};
 use crate::config::stored::{self, Discovered};
 use crate::confine;
 use crate::context::Context;
+use crate::error::Error;
 use crate::registry::{HostsFrom, Manager, ManagersProxy, UserSettings, urls};
 use crate::settings::{Author, IsolationChoice, Settings};
 
@@ -39,7 +40,7 @@ pub(crate) fn discover_registries(
         JobControl::WhileRunning | JobControl::UntilExit => JobControl::WhileRunning,
     };
     let user_settings = confine::user_settings(settings, context)?;
-    stored::add_hosts(settings, context, |manager, settings| {
+    let added = stored::add_hosts(settings, context, |manager, settings| {
         let mut settings = trial_settings(settings)?;
         super::isolation::settle(&mut settings, context)?;
         settings.managers_proxy = user_settings.proxy_of(manager);
@@ -50,13 +51,24 @@ pub(crate) fn discover_registries(
             job_control,
         };
         discover(runner, &user_settings)
-    })?;
+    });
+    added.map_err(without_blame)?;
     // Settings that the project could have written must not say which paths are judged.
     for registry in &mut settings.registries {
         registry.indexes = user_settings.indexes(registry.manager, context);
     }
     settings.managers_proxy = shared_proxy(settings, &user_settings);
     Ok(())
+}
+
+/// An error starts with the registry's flag, unless the run would have failed without that too.
+fn without_blame(error: anyhow::Error) -> anyhow::Error {
+    let from_trial = error.downcast_ref::<Error>();
+    let failure = from_trial.and_then(|from_trial| from_trial.0.downcast_ref::<SandboxFailure>());
+    match failure {
+        Some(failure) if failure.is_the_machines() => failure.clone().into(),
+        _ => error,
+    }
 }
 
 /// A trial may reach any host but those that the user denies. It has the user's parent proxy and
