@@ -26,6 +26,12 @@ impl Context {
         self.all_paths(place).into_iter().next()
     }
 
+    /// The first file with this name in one of the absolute folders on `PATH`.
+    pub(crate) fn program_on_path(&self, name: &str) -> Option<PathBuf> {
+        let candidates = self.all_paths(&format!("$PATH/{name}"));
+        candidates.into_iter().find(|path| path.is_file())
+    }
+
     /// Every path that `place` would stand for with another home.
     pub(crate) fn all_paths_for_home(&self, place: &str, home: Option<&Path>) -> Vec<PathBuf> {
         let mut paths = Vec::new();

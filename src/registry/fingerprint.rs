@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
 
 use super::{Manager, UserSettings, disk, is_from_project};
 use crate::context::Context;
@@ -37,7 +36,8 @@ impl Manager {
     /// Changes when `PATH` leads to another release. It is `None` if the release does not matter,
     /// or if none is installed.
     pub(crate) fn program_fingerprint(&self, context: &Context) -> Option<String> {
-        let program = find_program(self.varying_program?, context)?;
+        let program = context.program_on_path(self.varying_program?)?;
+        let program = program.canonicalize().ok()?;
         let metadata = program.metadata().ok()?;
         let stamp = format!("{program:?} {} {}", metadata.size(), metadata.mtime());
         let mut bytes = stamp.into_bytes();
@@ -59,12 +59,6 @@ impl Manager {
         }
         variables
     }
-}
-
-/// The real path of the first program on `PATH` with this name.
-fn find_program(name: &str, context: &Context) -> Option<PathBuf> {
-    let mut candidates = context.all_paths(&format!("$PATH/{name}")).into_iter();
-    candidates.find(|path| path.is_file())?.canonicalize().ok()
 }
 
 #[cfg(test)]

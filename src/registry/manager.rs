@@ -5,6 +5,8 @@ use outgate_matcher::Ecosystem;
 use super::format::{Entry, Format};
 use super::role::Role;
 use super::setting::Setting;
+#[cfg(target_os = "linux")]
+use crate::context::Context;
 
 /// Paths are places, as [`Context::all_paths`](crate::Context) reads them.
 #[derive(Debug)]
@@ -119,6 +121,20 @@ impl Manager {
         storage_probe: None,
         download_posts: &[],
     };
+
+    pub(super) fn program_names(&self) -> &[&'static str] {
+        match self.commands {
+            [] => std::slice::from_ref(&self.name),
+            commands => commands,
+        }
+    }
+
+    /// Whether the user's `PATH` has one of its programs, if only inside the project.
+    #[cfg(target_os = "linux")]
+    pub(crate) fn is_on_path(&self, context: &Context) -> bool {
+        let mut names = self.program_names().iter();
+        names.any(|name| context.program_on_path(name).is_some())
+    }
 
     /// The places of all its credential stores.
     pub(crate) fn stores(&self) -> impl Iterator<Item = &'static str> {

@@ -43,10 +43,7 @@ pub(crate) fn find(name: &str) -> Option<&'static Manager> {
 
 /// The manager that the program of this name belongs to.
 pub(crate) fn with_command(name: &str) -> Option<&'static Manager> {
-    all().find(|manager| match manager.commands {
-        [] => manager.name == name,
-        commands => commands.contains(&name),
-    })
+    all().find(|manager| manager.program_names().contains(&name))
 }
 
 /// Whether a variable configures some package manager.

@@ -149,6 +149,20 @@ fn a_manager_that_is_not_installed_is_reported_with_the_fix() {
 }
 
 #[test]
+fn only_a_manager_that_the_project_has_is_said_not_to_run_outside_it() {
+    test(|_| {
+        sh("mkdir -p /srv/few && ln -s $(which outgate mktemp sleep) /srv/few").ok();
+        let line = "PATH=$PWD/bin:/srv/few outgate run --registry cargo -- true";
+        let ran = sh(line);
+        ran.says(125, &["cargo is not installed, or is not on your PATH"]);
+        ran.never_says("outside the project");
+
+        write_program("bin/cargo", "#!/bin/sh\n");
+        sh(line).says(125, &["cargo does not run outside the project"]);
+    });
+}
+
+#[test]
 fn a_manager_that_fails_outside_the_project_is_reported_with_the_fix() {
     at_each_level(|_| {
         write_program("/srv/bin/pip", "#!/bin/sh\nexit 1\n");

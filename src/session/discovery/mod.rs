@@ -103,7 +103,7 @@ fn discover(mut runner: Runner<'_>, user_settings: &UserSettings) -> Result<Disc
     tracing::info!("asking {name} which hosts it downloads from");
     let heeds_all = confine::check_what_a_trial_misses(manager, user_settings, runner.context)?;
     let asked = runner.run(manager.ask)?;
-    check_that_it_runs(manager, &asked)?;
+    check_that_it_runs(manager, &asked, runner.context)?;
     let mut hosts = BTreeSet::from_iter(match manager.hosts_from {
         // pip prints the line breaks in a list as escapes.
         HostsFrom::Answer => urls::targets(&asked.output.replace(r"\n", " ")),
@@ -138,10 +138,15 @@ fn discover(mut runner: Runner<'_>, user_settings: &UserSettings) -> Result<Disc
     Ok(Discovered { rules, is_complete })
 }
 
-fn check_that_it_runs(manager: &Manager, asked: &Transcript) -> Result<()> {
+fn check_that_it_runs(manager: &Manager, asked: &Transcript, context: &Context) -> Result<()> {
     let name = manager.name;
     match asked.status {
         0 => Ok(()),
+        NOT_INSTALLED if !manager.is_on_path(context) => bail!(
+            "{name} is not installed, or is not on your PATH. {}\
+             Install it, or name its hosts with --allow in place of --registry {name}.",
+            manager.if_missing
+        ),
         NOT_INSTALLED => bail!(
             "{name} does not run outside the project, because it is not installed there. {}\
              Install it, or name its hosts with --allow in place of --registry {name}.\n{}",
