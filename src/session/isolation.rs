@@ -6,11 +6,13 @@ use outgate_sandbox::{Kernel, Level, Machine, Sandbox};
 use crate::context::Context;
 use crate::settings::{Isolation, IsolationChoice, Settings};
 
-/// What the `landlock` level gives up.
-pub(crate) const GIVEN_UP: &str = "the command can see other processes and the names of hidden \
-    files, shares /dev/shm, and can change any file's mode and times; protected paths are put \
-    back only at the end, and git's index and history are not among them, so it can make git run \
-    its code later; there is no UDP";
+/// What the `landlock` level gives up, as the lines of a list.
+pub(crate) const GIVEN_UP: &str = "  \
+    - The command can see other processes, and the names of hidden files.
+  - It shares /dev/shm, and can change any file's mode and times.
+  - Protected paths are put back only at the end. Git's index and history are not
+    among them, so the command can make git run its code later.
+  - There is no UDP.";
 
 /// Turns what was asked for into one level, which [`Settings::level`] then gives.
 pub(super) fn settle(settings: &mut Settings, context: &Context) -> Result<()> {
@@ -19,7 +21,7 @@ pub(super) fn settle(settings: &mut Settings, context: &Context) -> Result<()> {
     let level = match settings.isolation {
         Some(IsolationChoice::Only(level)) => level,
         Some(IsolationChoice::Best) if needs_to_fall_back(strongest, settings, kernel) => {
-            tracing::warn!("using the `landlock` level, as no stronger one works here: {GIVEN_UP}");
+            warn_of_landlock(strongest, settings);
             Isolation::Landlock
         }
         Some(IsolationChoice::Best) | None => strongest,
@@ -59,6 +61,21 @@ fn needs_to_fall_back(strongest: Isolation, settings: &Settings, kernel: Kernel)
     outcome.is_err_and(|error| Machine::inspect().forbids_namespaces(&error))
 }
 
+/// Every run in a container prints this, so it leaves the details to `outgate doctor`.
+fn warn_of_landlock(strongest: Isolation, settings: &Settings) {
+    if is_allowed(strongest, settings) {
+        tracing::warn!(
+            "using the `landlock` level, which protects git and processes less; see `outgate doctor`"
+        );
+    } else {
+        // `doctor` reads no policy, so it would describe a stronger level.
+        tracing::warn!(
+            lines = GIVEN_UP,
+            "using the `landlock` level, as the managed policy allows no stronger one here:"
+        );
+    }
+}
+
 fn is_allowed(level: Isolation, settings: &Settings) -> bool {
     let limit = settings.isolation_limit.as_ref();
     limit.is_none_or(|limit| limit.allowed.contains(&level))
@@ -74,7 +91,7 @@ pub(super) fn alternative(
     if failed != Isolation::Landlock && machine.forbids_namespaces(error) {
         return Some(match kernel.check(Level::Landlock) {
             Ok(()) => format!(
-                "Or add `--isolation best`, which works here at the `landlock` level: {GIVEN_UP}."
+                "Or add `--isolation best`, which works here at the `landlock` level:\n{GIVEN_UP}"
             ),
             Err(obstacle) => format!("The `landlock` level does not work here either: {obstacle}."),
         });

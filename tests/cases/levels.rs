@@ -105,12 +105,28 @@ fn in_a_container_a_registry_is_not_blamed_for_the_namespaces() {
 }
 
 #[test]
-fn in_a_container_the_best_is_landlock_and_says_once_what_that_gives_up() {
+fn in_a_container_the_best_is_landlock_and_says_so_in_one_short_line() {
     in_a_container(|| {
         assert_eq!(level_of("--isolation best"), "landlock");
         let said = run("--isolation best", "true").ok().err;
         assert_eq!(said.matches(FALLBACK_WARNING).count(), 1, "{said}");
-        assert_contains(&said, "can see other processes");
+        assert_contains(
+            &said,
+            "protects git and processes less; see `outgate doctor`",
+        );
+        assert!(said.len() <= 120, "{said}");
+    });
+}
+
+#[test]
+fn a_managed_fallback_lists_what_it_gives_up() {
+    test(|_| {
+        install("[limits]\nisolation = ['landlock']\n");
+        let parts = [
+            FALLBACK_WARNING,
+            "\n  - The command can see other processes",
+        ];
+        run("--isolation best", "true").says(0, &parts);
     });
 }
 

@@ -99,17 +99,11 @@ fn describe_landlock_level(context: &Context) -> Vec<String> {
         isolation: Some(IsolationChoice::Only(Isolation::Landlock)),
         ..Settings::blank()
     };
-    match Session::new(settings, context.clone()).rehearse() {
-        Ok(_) => vec![
-            "`outgate run --isolation best` works here, at the level `landlock`.".to_owned(),
-            format!("At that level, {GIVEN_UP}."),
-        ],
-        Err(error) => {
-            let message = format!(
-                "The level `landlock` does not work here either: {:#}",
-                error.0
-            );
-            message.lines().map(str::to_owned).collect()
-        }
-    }
+    let text = match Session::new(settings, context.clone()).rehearse() {
+        Ok(_) => format!(
+            "`outgate run --isolation best` works here, at the level `landlock`:\n{GIVEN_UP}"
+        ),
+        Err(error) => format!("The level `landlock` does not work here either: {error}"),
+    };
+    text.lines().map(str::to_owned).collect()
 }
