@@ -87,8 +87,12 @@ impl HookCheck {
         })
     }
 
-    /// `reached` is the number of the run's connections.
-    pub(crate) fn hint(&self, reached: u64) -> Option<String> {
+    /// `status` is the command's, and `reached` is the number of its connections.
+    pub(crate) fn hint(&self, status: u8, reached: u64) -> Option<String> {
+        // An install that failed may never have come as far as the hooks.
+        if status != 0 {
+            return None;
+        }
         if reached == 0 && !self.says_install {
             return None;
         }

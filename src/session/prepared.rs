@@ -202,7 +202,8 @@ impl Prepared {
             report.refused = explainer.finish();
         }
         if let Some(hooks) = &self.hooks {
-            report.hints.extend(hooks.hint(report.reached.count));
+            let hint = hooks.hint(report.status, report.reached.count);
+            report.hints.extend(hint);
         }
         report.hints.extend(self.unpublished.hint(report.status));
         let failure = outcome.err().map(|error| {

@@ -512,3 +512,13 @@ fn an_install_that_left_huskys_hooks_out_says_so() {
         npm("install").never_says(hint);
     });
 }
+
+#[test]
+fn an_install_that_failed_says_nothing_of_husky() {
+    test(|_| {
+        write_program("/srv/tools/npm", "#!/bin/sh\nexit $2\n");
+        sh("git init -q && mkdir .husky").ok();
+        sh("outgate run -- /srv/tools/npm install 0").says(0, &["husky"]);
+        sh("outgate run -- /srv/tools/npm install 1").never_says("husky");
+    });
+}
