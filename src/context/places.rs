@@ -173,9 +173,10 @@ impl Context {
         store.with_extension(format!("{fingerprint:.HASH_LENGTH$}"))
     }
 
+    /// The start of the fingerprint of the package rules that `store` is for, if it is for any.
     #[cfg(target_os = "linux")]
-    pub(crate) fn is_store_for_package_rules(store: &Path) -> bool {
-        store.extension().is_some()
+    pub(crate) fn package_rules_of_store(store: &Path) -> Option<&str> {
+        store.extension()?.to_str()
     }
 
     /// The stores that a project has for its runs under package rules.

@@ -336,7 +336,11 @@ fn only_the_layers_of_the_latest_rules_are_kept_and_clean_removes_them() {
             visit(days);
         }
         let listed = sh("outgate cache list").ok().out;
-        assert_eq!(listed.matches("(under package rules)").count(), 4);
+        let labels = listed
+            .lines()
+            .filter_map(|row| row.split_once("(under package rules "));
+        let labels: std::collections::BTreeSet<_> = labels.map(|(_, label)| label).collect();
+        assert_eq!(labels.len(), 4, "{listed}");
         assert_eq!([0, 3, 2].map(visit), ["x", "x", ""]);
         sh("outgate cache clean").ok();
         assert_eq!(sh(&format!("ls {CACHES}")).out, "");

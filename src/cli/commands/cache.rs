@@ -14,6 +14,9 @@ use crate::context::Context;
 use crate::output::standard_output::{self, show};
 use crate::output::{printable, say};
 
+/// This much of their fingerprint tells one set of package rules from another.
+const RULES_SHOWN: usize = 8;
+
 /// The stores that one command is about.
 struct Chosen {
     caches: Caches,
@@ -187,10 +190,11 @@ fn name_of(one: &ProjectCaches) -> String {
         let name = one.store.file_name().unwrap_or_default();
         return format!("{} (path unknown)", printable_path(name.as_ref()));
     };
-    if Context::is_store_for_package_rules(&one.store) {
-        return format!("{} (under package rules)", printable_path(project));
+    let project = printable_path(project);
+    match Context::package_rules_of_store(&one.store) {
+        Some(rules) => format!("{project} (under package rules {rules:.RULES_SHOWN$})"),
+        None => project,
     }
-    printable_path(project)
 }
 
 fn printable_path(path: &Path) -> String {
