@@ -141,7 +141,11 @@ fn shims_are_listed_and_removed() {
             "npm  outgate run --registry npm -- /srv/bin/npm\n"
         );
         assert_eq!(listed.err, "");
-        sh("outgate shim remove npm").ok();
+        let removed = sh("outgate shim remove npm npm").ok();
+        assert_eq!(
+            removed.out,
+            "npm has no shim any more, and runs unconfined\n"
+        );
         assert_eq!(sh("outgate shim list").ok().out, "");
         sh("outgate shim remove npm").says(2, &["no shim named npm"]);
     });

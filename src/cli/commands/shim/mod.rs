@@ -3,6 +3,7 @@
 pub(in crate::cli) mod run;
 mod script;
 
+use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -42,7 +43,8 @@ fn add(names: &[String], folder: &Path, context: &Context) -> Result<()> {
 }
 
 fn remove(names: &[String], folder: &Path) -> Result<()> {
-    for name in names {
+    let names: BTreeSet<_> = names.iter().collect();
+    for name in &names {
         check_name(name)?;
         let is_shim = script::is_shim(&folder.join(name));
         ensure!(is_shim, "there is no shim named {name}");
@@ -50,6 +52,7 @@ fn remove(names: &[String], folder: &Path) -> Result<()> {
     for name in names {
         let path = folder.join(name);
         std::fs::remove_file(&path).with_context(|| format!("cannot remove {path:?}"))?;
+        show(&format!("{name} has no shim any more, and runs unconfined"))?;
     }
     say("if your shell still looks for a shim, run `hash -r`");
     Ok(())
