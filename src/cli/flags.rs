@@ -472,7 +472,7 @@ pub(super) enum IsolationFlag {
 
 #[derive(Clone, Copy, ValueEnum)]
 pub(super) enum ModeFlag {
-    /// The current folder, apart from its protected folders
+    /// The project, apart from its protected folders
     WorkspaceWrite,
     /// Only the private /tmp and the caches' layers
     ReadOnly,

@@ -64,8 +64,8 @@ pub(super) fn add_project(
         }
         Mode::ReadOnly => paths.access(project, Access::DenyWrite, Rank::Default),
         Mode::WorkspaceWrite if holds_the_home(project, context) => tracing::warn!(
-            "the current folder holds your home, so the command can change your dotfiles; \
-             run it in a project"
+            "the project holds your home, so the command can change your dotfiles; \
+             choose a narrower folder"
         ),
         Mode::WorkspaceWrite => warn_if_root_loses_access(project),
     }
@@ -109,7 +109,7 @@ fn warn_if_root_loses_access(project: &Path) {
     let owner = folder.uid();
     if root_needs_capabilities(owner, folder.mode()) {
         tracing::warn!(
-            "the current folder belongs to user {owner}, and the command has none of root's \
+            "the project belongs to user {owner}, and the command has none of root's \
              capabilities, so it cannot write there; run outgate as that user"
         );
     }

@@ -30,6 +30,11 @@ fn each_failure_to_start_has_its_own_status() {
 }
 
 #[test]
+fn the_help_says_that_the_default_mode_opens_the_project() {
+    test(|_| sh("outgate run --help").says(0, &["workspace-write: The project, apart from"]));
+}
+
+#[test]
 fn the_arguments_arrive_unchanged() {
     at_each_level(|_| {
         let mut command = outgate("run -- printf %s|");
