@@ -1,6 +1,7 @@
 //! What outgate tells people and programs: messages, the audit log and metrics.
 
 mod admin;
+pub(crate) mod json;
 mod log;
 mod messages;
 mod metrics;

@@ -141,3 +141,12 @@ fn another_projects_store_of_version_1_is_listed_by_its_name() {
 fn doctor_points_to_the_command() {
     test(|_| sh("outgate doctor").says(0, &["outgate cache list"]));
 }
+
+#[test]
+fn json_spells_out_what_a_terminal_would_act_on() {
+    test(|_| {
+        enter_project("a\u{9b}b");
+        run("", "touch ~/.cache/note").ok();
+        sh("outgate cache list --json").says(0, &[r"/srv/a\u009bb"]);
+    });
+}

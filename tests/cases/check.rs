@@ -98,3 +98,12 @@ fn a_comment_on_the_standard_input_need_not_be_utf8() {
         sh("outgate check --allow example.com - <targets").says(0, &["allow"]);
     });
 }
+
+#[test]
+fn json_spells_out_what_a_terminal_would_act_on() {
+    test(|_| {
+        write("targets", "a\u{9b}2J\u{202e}b\n");
+        let ran = sh("outgate check --json - <targets");
+        ran.says(1, &[r#""target":"a\u009b2J\u202eb""#]);
+    });
+}

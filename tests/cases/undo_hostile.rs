@@ -108,6 +108,15 @@ fn names_and_contents_cannot_act_on_the_terminal() {
 }
 
 #[test]
+fn a_name_in_json_cannot_turn_its_line_around() {
+    test(|_| {
+        run("--snapshot --report /srv/report", "touch a\u{202e}b").ok();
+        sh("outgate changes --json").says(0, &[r"a\u202eb"]);
+        sh("cat /srv/report").says(0, &[r"a\u202eb"]);
+    });
+}
+
+#[test]
 fn a_planted_ignore_file_hides_nothing() {
     test(|_| {
         write("src/a", "first");

@@ -12,7 +12,7 @@ use crate::cli::flags::{Cache, CacheAction};
 use crate::config::project;
 use crate::context::Context;
 use crate::output::standard_output::{self, show};
-use crate::output::{printable, say};
+use crate::output::{self, printable, say};
 
 /// This much of their fingerprint tells one set of package rules from another.
 const RULES_SHOWN: usize = 8;
@@ -178,7 +178,7 @@ fn print_json(found: &[ProjectCaches]) -> io::Result<()> {
         }));
     }
     let whole = json!({ "projects": projects, "bytes": total(found) });
-    standard_output::write(format!("{whole}\n"))
+    standard_output::write(format!("{}\n", output::json::compact(&whole)))
 }
 
 fn total(found: &[ProjectCaches]) -> u64 {

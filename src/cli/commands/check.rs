@@ -18,7 +18,7 @@ use crate::cli::sources;
 use crate::config::{CompiledPackages, Policies};
 use crate::context::Context;
 use crate::engine;
-use crate::output::{printable, standard_output};
+use crate::output::{json, printable, standard_output};
 use crate::settings::ClientSettings;
 
 const DEFAULT_PORT: u16 = 443;
@@ -71,7 +71,7 @@ pub(in crate::cli) fn main(arguments: &Check, context: &Context) -> Result<u8> {
     let mut print = |finding: Finding| {
         status = status.max(finding.status);
         let line = if arguments.json {
-            serde_json::to_string(&finding)?
+            json::compact(&finding)
         } else {
             finding.line()
         };

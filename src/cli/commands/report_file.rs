@@ -14,6 +14,7 @@ use rustix::io::Errno;
 use super::report::to_json;
 use crate::confine;
 use crate::context::Context;
+use crate::output::json;
 use crate::session::Report;
 use crate::settings::{Author, PathAction, PathRule, Reach, Settings};
 
@@ -65,7 +66,7 @@ impl ReportFile {
         report: Option<&Report>,
         failure: Option<&anyhow::Error>,
     ) -> Result<()> {
-        let text = format!("{:#}\n", to_json(report, failure));
+        let text = format!("{}\n", json::indented(&to_json(report, failure)));
         let file = match self.opened {
             Some(file) => Ok(file),
             None => replace(&self.real_path),

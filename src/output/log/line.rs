@@ -1,18 +1,15 @@
 //! One line of the audit log.
 
-use std::io::{self, Write};
 use std::net::IpAddr;
 use std::time::SystemTime;
 
 use outgate_proxy::Record;
 use serde::Serialize;
-use serde_json::Serializer;
-use serde_json::ser::Formatter;
+
+use crate::output::json;
 
 const MAX_METHOD_BYTES: usize = 32;
 const MAX_PATH_BYTES: usize = 512;
-/// Most lines are shorter than this.
-const USUAL_LINE_BYTES: usize = 320;
 
 /// The keys are a stored format: add to them, and never change one.
 #[derive(Default, Serialize)]
@@ -41,10 +38,6 @@ pub(super) struct Line<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     lost: Option<u64>,
 }
-
-/// Compact JSON that is safe to show. JSON lets most control and direction characters stand raw,
-/// and a terminal or an editor would act on them.
-struct PrintableJson;
 
 impl<'a> Line<'a> {
     pub(super) fn of_record(record: &'a Record) -> Self {
@@ -83,38 +76,10 @@ impl<'a> Line<'a> {
     }
 
     pub(super) fn encode(&self) -> Vec<u8> {
-        let mut line = Vec::with_capacity(USUAL_LINE_BYTES);
-        // Neither these fields nor a write to memory can fail.
-        let _ = self.serialize(&mut Serializer::with_formatter(&mut line, PrintableJson));
-        line.push(b'\n');
-        line
+        let mut line = json::compact(self);
+        line.push('\n');
+        line.into_bytes()
     }
-}
-
-impl Formatter for PrintableJson {
-    fn write_string_fragment<W: ?Sized + Write>(
-        &mut self,
-        writer: &mut W,
-        fragment: &str,
-    ) -> io::Result<()> {
-        let mut rest = fragment;
-        while let Some((index, character)) = rest.char_indices().find(|&(_, c)| !is_printable(c)) {
-            writer.write_all(&rest.as_bytes()[..index])?;
-            for unit in character.encode_utf16(&mut [0; 2]) {
-                write!(writer, "\\u{unit:04x}")?;
-            }
-            rest = &rest[index + character.len_utf8()..];
-        }
-        writer.write_all(rest.as_bytes())
-    }
-}
-
-fn is_printable(character: char) -> bool {
-    if character.is_ascii() {
-        return !character.is_ascii_control();
-    }
-    // The standard library escapes whatever Unicode does not count as printable.
-    character.escape_debug().len() == 1
 }
 
 fn now() -> String {

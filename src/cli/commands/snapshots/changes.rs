@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use super::{find_project, json, no_runs, open_run, summary, text};
 use crate::cli::flags::Changes;
 use crate::context::Context;
+use crate::output::json::compact;
 use crate::output::{printable, say};
 
 pub(in crate::cli) fn main(arguments: &Changes, context: &Context) -> Result<u8> {
@@ -76,11 +77,8 @@ fn print_runs(project: &Project, out: &mut impl Write) -> Result<()> {
 
 fn print_runs_as_json(project: &Project, out: &mut impl Write) -> Result<()> {
     let runs: Value = project.runs()?.iter().map(json::run).collect();
-    Ok(writeln!(
-        out,
-        "{}",
-        json::to_line(&json!({ "runs": runs }))
-    )?)
+    let line = compact(&json!({ "runs": runs }));
+    Ok(writeln!(out, "{line}")?)
 }
 
 fn print_changes(run: &Run, out: &mut impl Write) -> Result<()> {
@@ -103,12 +101,12 @@ fn print_json(run: &Run, out: &mut impl Write) -> Result<()> {
     fields.extend(json::overview(&run.changes()));
     writeln!(out, "{{")?;
     for (key, value) in &fields {
-        writeln!(out, "  \"{key}\": {},", json::to_line(value))?;
+        writeln!(out, "  \"{key}\": {},", compact(value))?;
     }
     write!(out, "  \"changes\": [")?;
     let mut separator = "";
     run.for_each_change(|change| {
-        let line = json::to_line(&json::change(&change));
+        let line = compact(&json::change(&change));
         write!(out, "{separator}\n    {line}")?;
         separator = ",";
         Ok::<_, io::Error>(())

@@ -70,19 +70,6 @@ pub(super) fn change(change: &Change) -> Value {
     object.into()
 }
 
-/// JSON on one line, without the control characters that JSON allows and a terminal acts on.
-pub(super) fn to_line(value: &Value) -> String {
-    let mut line = String::new();
-    for character in value.to_string().chars() {
-        if character.is_control() {
-            line.push_str(&format!("\\u{:04x}", u32::from(character)));
-        } else {
-            line.push(character);
-        }
-    }
-    line
-}
-
 fn not_saved(item: &NotSaved) -> Value {
     let mut object = Map::new();
     add_path(&item.path, item.file_type, &mut object);
