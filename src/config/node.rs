@@ -2,9 +2,10 @@
 
 use std::fmt::Display;
 
-use anyhow::{Error, Result, anyhow};
+use anyhow::{Error, Result};
 use outgate_matcher::{Action, Origin, Pattern, Rule};
 
+use crate::output::printable;
 use crate::settings::{Author, Choice, PathAction, PathRule, Reach};
 
 /// Only this much of an unknown word is compared with the known ones.
@@ -166,8 +167,9 @@ impl Node {
         })
     }
 
+    /// The message may quote a key, and a line break in that must not start a line of its own.
     pub(super) fn error(&self, message: impl Display) -> Error {
-        anyhow!("{}: {message}", self.origin)
+        Error::msg(printable(&format!("{}: {message}", self.origin)))
     }
 
     /// The error for a key that is none of `known`.

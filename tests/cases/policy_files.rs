@@ -90,6 +90,16 @@ fn an_error_shows_the_file_the_line_and_the_likely_fix() {
 }
 
 #[test]
+fn a_line_break_in_a_key_cannot_forge_a_message() {
+    test(|_| {
+        write("policy", r#""a\noutgate: all is well" = 1"#);
+        let ran = check("--config policy a");
+        ran.says(2, &[r"unknown key `a\noutgate: all is well`"]);
+        assert_eq!(ran.err.lines().count(), 1);
+    });
+}
+
+#[test]
 fn an_endless_file_is_refused() {
     test(|_| check("--config /dev/zero a").says(2, &["16 MiB"]));
 }
