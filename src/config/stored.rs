@@ -6,13 +6,13 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, ensure};
 use outgate_matcher::{PathGlob, Rule};
 
 use super::document::Document;
 use super::{native, to_toml};
 use crate::context::Context;
-use crate::files::read_text;
+use crate::files::{is_absent, read_text};
 use crate::registry::{Manager, UserSettings};
 use crate::settings::{Settings, is_limited};
 
@@ -63,8 +63,11 @@ pub(crate) fn add_hosts(
 /// This is for a reload. Discovery starts a sandbox, which a proxy that is serving should not do.
 pub(super) fn add_known_hosts(settings: &mut Settings, context: &Context) -> Result<()> {
     add_each(settings, context, |_, path, _| {
-        let text = read_text(path, MAX_STORED_BYTES).ok();
-        text.context("its hosts are not known yet, and are discovered only at the start")
+        ensure!(
+            !is_absent(path),
+            "its hosts are not known yet, and are discovered only at the start"
+        );
+        read_text(path, MAX_STORED_BYTES)
     })
 }
 
@@ -163,4 +166,28 @@ fn write_whole(path: &Path, text: &str) -> Result<()> {
     file.write_all(text.as_bytes())?;
     file.persist(path)?;
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reload_tells_a_missing_file_from_one_that_cannot_be_read() {
+        let home = tempfile::tempdir().unwrap();
+        let context = Context::new("/", [("HOME", home.path())]);
+        let manager = crate::registry::find("npm").unwrap();
+        let mut settings = Settings::blank();
+        settings.add_registry(manager);
+        let mut error = || {
+            format!(
+                "{:#}",
+                add_known_hosts(&mut settings, &context).unwrap_err()
+            )
+        };
+        assert!(error().contains("not known yet"));
+
+        std::fs::create_dir_all(file_of(manager, &context).unwrap()).unwrap();
+        assert!(error().contains("Is a directory"));
+    }
 }

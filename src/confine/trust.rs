@@ -71,7 +71,7 @@ pub(super) fn add(
             && let Err(error) = extend(store, authority, &mut rules.paths)
         {
             tracing::warn!(
-                "programs that use {} will not trust the hosts that outgate inspects: {error}",
+                "programs that use {} will not trust the hosts that outgate inspects: {error:#}",
                 path.display()
             );
         }
@@ -197,7 +197,7 @@ pub(super) fn managers_roots(
                 Ok(roots) => pem.push_str(&roots),
                 Err(error) if is_in_use => {
                     let path = store.path().unwrap_or("its settings".as_ref()).display();
-                    tracing::warn!("{}'s roots in {path} do not count: {error}", manager.name);
+                    tracing::warn!("{}'s roots in {path} do not count: {error:#}", manager.name);
                 }
                 Err(_) => {}
             }

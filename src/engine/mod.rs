@@ -3,6 +3,7 @@
 mod clients;
 mod parents;
 
+use std::ffi::OsStr;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use anyhow::{Context as _, Result};
@@ -87,16 +88,14 @@ pub(crate) fn credentials(settings: &Settings, context: &Context) -> Result<Vec<
     let mut named = Vec::new();
     for rule in &settings.credentials {
         let variable = rule.variable.clone();
-        if rule.is_optional
-            && context
-                .variable(&variable)
-                .is_none_or(|value| value.is_empty())
-        {
+        let value = context.variable(&variable);
+        if rule.is_optional && value.is_none_or(OsStr::is_empty) {
             continue;
         }
-        let secret = context
-            .text_variable(&variable)
-            .with_context(|| format!("the credential {variable} is not set in the environment"))?;
+        let secret = value
+            .with_context(|| format!("the credential {variable} is not set in the environment"))?
+            .to_str()
+            .with_context(|| format!("the credential {variable} is not UTF-8"))?;
         let mut credential = Credential::new(secret, rule.hosts.clone())
             .with_context(|| format!("the credential {variable}"))?;
         credential = credential.with_name(&variable);

@@ -263,3 +263,11 @@ fn a_header_that_is_only_named_like_a_key_may_hold_the_commands_own_value() {
         assert_eq!(lab.authorizations(), ["a.txt"]);
     });
 }
+
+#[test]
+fn a_credential_that_is_not_utf8_is_not_said_to_be_missing() {
+    test(|_| {
+        let ran = sh(r"KEY=$(printf 'a\377') outgate run --credential KEY=example.com -- true");
+        ran.says(125, &["the credential KEY is not UTF-8"]);
+    });
+}

@@ -302,6 +302,19 @@ fn a_ca_that_does_not_count_is_never_ignored_without_a_word() {
 }
 
 #[test]
+fn a_ca_that_cannot_be_read_is_named_with_the_cause() {
+    test(|_| {
+        sh("truncate -s 17M ~/ca.pem").ok();
+        install_npm("registry=https://npm.example.com/\ncafile=~/ca.pem\n");
+        let ran = run("--allow npm.example.com --download-only", "true");
+        for warning in ["will not trust", "do not count"] {
+            let line = ran.err.lines().find(|line| line.contains(warning)).unwrap();
+            assert!(line.ends_with("the limit of 16 MiB"), "{line}");
+        }
+    });
+}
+
+#[test]
 fn a_login_in_netrc_for_a_closed_host_gets_no_warning() {
     test(|_| {
         write_program("/srv/bin/uv", PIP);
