@@ -51,3 +51,14 @@ fn the_user_and_the_descriptor_limit_are_unchanged() {
         }
     });
 }
+
+#[test]
+fn a_bad_number_of_threads_is_an_error_and_no_crash() {
+    test(|_| {
+        sh("TOKIO_WORKER_THREADS=1 outgate run -- true").ok();
+        for value in ["0", "many", ""] {
+            let ran = sh(&format!("TOKIO_WORKER_THREADS={value} outgate run -- true"));
+            ran.says(125, &["TOKIO_WORKER_THREADS must be a number above 0"]);
+        }
+    });
+}
