@@ -3,7 +3,6 @@
 //! Each manager has one policy file. A comment in it holds a fingerprint of the manager's settings,
 //! and the hosts are found again when that no longer fits.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, ensure};
@@ -12,7 +11,7 @@ use outgate_matcher::{PathGlob, Rule};
 use super::document::Document;
 use super::{native, to_toml};
 use crate::context::Context;
-use crate::files::{is_absent, read_text};
+use crate::files::{self, is_absent, read_text};
 use crate::registry::{Manager, UserSettings};
 use crate::settings::{Settings, is_limited};
 
@@ -162,10 +161,7 @@ fn file_text(manager: &Manager, fingerprint: &str, rules: Vec<Rule>) -> String {
 fn write_whole(path: &Path, text: &str) -> Result<()> {
     let folder = path.parent().unwrap_or(path);
     std::fs::create_dir_all(folder)?;
-    let mut file = tempfile::NamedTempFile::new_in(folder)?;
-    file.write_all(text.as_bytes())?;
-    file.persist(path)?;
-    Ok(())
+    Ok(files::replace(path, text.as_bytes(), 0o600)?)
 }
 
 #[cfg(test)]

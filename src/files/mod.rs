@@ -1,11 +1,11 @@
-//! Reading files whose size outgate does not control, and noticing when they change.
+//! Reads files whose size outgate does not control, notices when they change, and replaces them.
 
 mod cache;
 
 use std::borrow::Cow;
 use std::fs::{File, Metadata};
-use std::io::{self, ErrorKind, Read};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
 use anyhow::{Context as _, Result, ensure};
@@ -71,7 +71,7 @@ impl FileIdentity {
 }
 
 /// Whether `error` says that nothing is at a path. Any other error leaves that open.
-fn means_absent(error: &io::Error) -> bool {
+pub(crate) fn means_absent(error: &io::Error) -> bool {
     matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory)
 }
 
@@ -126,6 +126,17 @@ pub(crate) fn read_within(file: &File, limit: u64) -> Result<Vec<u8>> {
     file.take(limit + 1).read_to_end(&mut bytes)?;
     ensure!(bytes.len() as u64 <= limit, too_large());
     Ok(bytes)
+}
+
+/// Puts a new file at `path`. A reader finds either the old one or all of the new one.
+pub(crate) fn replace(path: &Path, content: &[u8], mode: u32) -> io::Result<()> {
+    let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
+    file.write_all(content)?;
+    file.as_file()
+        .set_permissions(PermissionsExt::from_mode(mode))?;
+    file.as_file().sync_all()?;
+    file.persist(path)?;
+    Ok(())
 }
 
 /// SHA-256, in hex.

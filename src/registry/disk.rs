@@ -1,11 +1,11 @@
 //! Finds the files at a place of settings. Only "not found" counts as absence.
 
-use std::io::{self, ErrorKind};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
 
-use crate::files::read_bytes;
+use crate::files::{means_absent, read_bytes};
 
 const MAX_SETTINGS_BYTES: u64 = 4 << 20;
 const MAX_FILES_IN_FOLDER: usize = 1000;
@@ -48,7 +48,7 @@ fn add_file(path: &Path, found: &mut Vec<Found>) -> Kind {
         Ok(_) if is_switched_off(path) => return Kind::Other,
         // Opening a pipe could wait for ever.
         Ok(_) => Err(anyhow!("it is not a regular file")),
-        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+        Err(error) if means_absent(&error) => {
             return Kind::Other;
         }
         Err(error) => Err(error.into()),

@@ -9,6 +9,7 @@ use std::time::SystemTime;
 use outgate_sandbox::{Restoration, RestorationOutcome, View, resolve};
 
 use super::report::{Tampering, TamperingKind};
+use crate::files::means_absent;
 
 /// The protected paths in writable folders, as they were at the start.
 pub(super) struct ProtectedPaths(Vec<ProtectedPath>);
@@ -176,14 +177,7 @@ impl Incarnation {
                 inode: metadata.ino(),
                 born: metadata.created().ok(),
             })),
-            Err(error)
-                if matches!(
-                    error.kind(),
-                    io::ErrorKind::NotFound | io::ErrorKind::NotADirectory
-                ) =>
-            {
-                Ok(None)
-            }
+            Err(error) if means_absent(&error) => Ok(None),
             Err(error) => Err(error),
         }
     }

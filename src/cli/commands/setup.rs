@@ -1,7 +1,7 @@
 //! `outgate setup`: lets this one binary use user namespaces where AppArmor restricts them.
 
-use std::io::{self, Write};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::Command;
 
@@ -9,6 +9,7 @@ use anyhow::{Context as _, Result, bail, ensure};
 use outgate_sandbox::Machine;
 
 use crate::cli::flags::Setup;
+use crate::files;
 use crate::output::standard_output::show;
 
 const PROFILE: &str = "/etc/apparmor.d/outgate";
@@ -113,16 +114,8 @@ fn own_profile() -> Result<Option<String>> {
 
 /// AppArmor loads every file of its folder at boot, so none may be half written.
 fn write_profile(profile: &str) -> Result<()> {
-    let write = || -> io::Result<()> {
-        let folder = Path::new(PROFILE).parent().unwrap_or(Path::new("/"));
-        let mut file = tempfile::NamedTempFile::new_in(folder)?;
-        file.write_all(profile.as_bytes())?;
-        file.as_file()
-            .set_permissions(PermissionsExt::from_mode(0o644))?;
-        file.persist(PROFILE)?;
-        Ok(())
-    };
-    write().with_context(|| format!("cannot write {PROFILE}"))
+    files::replace(Path::new(PROFILE), profile.as_bytes(), 0o644)
+        .with_context(|| format!("cannot write {PROFILE}"))
 }
 
 fn run_parser(action: &str) -> Result<()> {

@@ -1,7 +1,6 @@
 //! What the user has trusted in one project. It is stored outside every sandbox's reach.
 
 use std::fs::DirBuilder;
-use std::io::Write;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
@@ -67,12 +66,8 @@ impl Record {
                 .recursive(true)
                 .mode(0o700)
                 .create(store)?;
-            let mut file = tempfile::NamedTempFile::new_in(store)?;
-            serde_json::to_writer_pretty(&mut file, self)?;
-            writeln!(file)?;
-            file.as_file().sync_all()?;
-            file.persist(path)?;
-            Ok(())
+            let text = serde_json::to_string_pretty(self)? + "\n";
+            Ok(files::replace(path, text.as_bytes(), 0o600)?)
         };
         write().with_context(|| format!("cannot write {}", path.display()))
     }

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context as _, Result};
 use outgate_sandbox::resolve;
 
-use crate::files::read_bytes;
+use crate::files::{means_absent, read_bytes};
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
 
@@ -107,7 +107,7 @@ fn content_of(file: &Path) -> Result<Option<Vec<u8>>> {
 fn unless_absent<T>(outcome: io::Result<T>, path: &Path) -> Result<Option<T>> {
     match outcome {
         Ok(found) => Ok(Some(found)),
-        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
+        Err(error) if means_absent(&error) => Ok(None),
         Err(error) if error.kind() == ErrorKind::PermissionDenied => Err(error).with_context(|| {
             format!("cannot look at {path:?}; if a command changed a folder's mode, `chmod u+rx` undoes that")
         }),

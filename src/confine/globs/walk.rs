@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::fs::DirEntry;
-use std::io::{self, ErrorKind};
+use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
@@ -16,6 +16,7 @@ use rustix::io::Errno;
 use super::Covered;
 use super::mounts::{Mounts, Terrain};
 use super::pattern::{Exceptions, FileGlob, Guide};
+use crate::files::means_absent;
 
 /// Each match takes a mount.
 const MAX_MATCHES: usize = 10_000;
@@ -268,9 +269,8 @@ fn written_target(link: &Path) -> io::Result<PathBuf> {
 ///
 /// That is nothing if nothing is there, or if the command cannot get in either.
 pub(super) fn folder_to_close(path: &Path, error: &io::Error) -> Option<PathBuf> {
-    let is_absent = matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory);
     let is_a_loop = Errno::from_io_error(error) == Some(Errno::LOOP);
-    if is_absent || is_a_loop {
+    if means_absent(error) || is_a_loop {
         return None;
     }
     for folder in path.ancestors() {

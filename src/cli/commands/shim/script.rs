@@ -1,14 +1,13 @@
 //! A shim's file, and how to tell it from the program that it stands in for.
 
 use std::ffi::OsStr;
-use std::io::{Read, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, ensure};
 use rustix::fs::{Access, access};
 
-use crate::files::{is_absent, open_without_waiting};
+use crate::files::{self, is_absent, open_without_waiting};
 
 /// Every shim starts with this. It is part of the stored format, and so is the command `run-shim`.
 const START: &[u8] = b"#!/bin/sh\n# outgate shim, version 1\n";
@@ -23,16 +22,9 @@ pub(super) fn write(folder: &Path, name: &str) -> Result<()> {
     let outgate = shlex::bytes::try_quote(outgate.as_os_str().as_encoded_bytes())?;
     let arguments = format!(" run-shim {name} -- \"$@\"\n");
     let content = [START, b"exec ", &outgate, arguments.as_bytes()].concat();
-    let write = || -> Result<()> {
-        std::fs::create_dir_all(folder)?;
-        let mut file = tempfile::NamedTempFile::new_in(folder)?;
-        file.write_all(&content)?;
-        file.as_file()
-            .set_permissions(PermissionsExt::from_mode(0o755))?;
-        file.persist(&path)?;
-        Ok(())
-    };
-    write().with_context(|| format!("cannot write {path:?}"))
+    let failed = || format!("cannot write {path:?}");
+    std::fs::create_dir_all(folder).with_context(failed)?;
+    files::replace(&path, &content, 0o755).with_context(failed)
 }
 
 /// A file that cannot be read is none, because a shell could not run it as a script.
