@@ -55,6 +55,7 @@ mod reload;
 #[cfg(target_os = "linux")]
 mod session;
 mod settings;
+mod status;
 mod threads;
 
 pub use outgate_matcher::{Host, Unlisted};

@@ -14,10 +14,9 @@ use tracing::Level;
 use self::flags::{Cli, Command};
 use crate::context::Context;
 use crate::output::{self, standard_error};
+use crate::status::OWN_FAILURE;
 
-/// What `run` and `bridge` exit with when outgate itself fails, as `env` does. Every lower status
-/// belongs to the command.
-const OWN_FAILURE: u8 = 125;
+/// What a command that runs no other exits with when it fails.
 const BAD_USAGE: u8 = 2;
 /// How long the last messages wait for a reader of standard error that takes nothing. Those of
 /// `run` are its summary, so they wait longer.

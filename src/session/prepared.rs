@@ -30,10 +30,8 @@ use crate::explain::{Explainer, HookCheck, Scene};
 use crate::output::Log;
 use crate::reload::{Reloader, Trigger};
 use crate::settings::{Isolation, Settings};
+use crate::status::OWN_FAILURE;
 use crate::{engine, threads};
-
-/// The status in the report of a session whose sandbox failed.
-const FAILED: u8 = 125;
 
 /// A sandbox that is built and served, and whose command has yet to start.
 pub(super) struct Prepared {
@@ -191,7 +189,7 @@ impl Prepared {
         drop(self.log);
         drop(self.logins);
 
-        let mut report = self.tally.report(*outcome.as_ref().unwrap_or(&FAILED));
+        let mut report = self.tally.report(*outcome.as_ref().unwrap_or(&OWN_FAILURE));
         report.notices = self.sandbox.notices().to_vec();
         report.isolation = self.attempt.level;
         let restorations = self.sandbox.restorations().iter();

@@ -18,6 +18,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::sleep;
 
 use crate::settings::{PublishedPort, Settings};
+use crate::status::INTERRUPTED;
 
 /// Further clients of a published port wait in its backlog.
 const MAX_CLIENTS: usize = 1024;
@@ -162,7 +163,6 @@ impl Unpublished {
 
     /// A server that the user stops with Ctrl-C was probably meant to be reached.
     pub(super) fn hint(&self, status: u8) -> Option<String> {
-        const INTERRUPTED: u8 = 130;
         let port = *self.0.lock().first()?;
         (status == INTERRUPTED).then(|| {
             format!(

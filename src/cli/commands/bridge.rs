@@ -16,6 +16,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use super::signals::Incoming;
 use crate::cli::flags::Bridge;
 use crate::output::{self, standard_error};
+use crate::status::{CANNOT_RUN, NOT_FOUND};
 use crate::{ask, engine};
 
 const RETRY: Duration = Duration::from_millis(100);
@@ -23,9 +24,7 @@ const RETRY: Duration = Duration::from_millis(100);
 const FIRST_CONTACT: Duration = Duration::from_secs(2);
 const ANSWER_DEADLINE: Duration = Duration::from_secs(5);
 
-/// The statuses that a shell gives.
-const CANNOT_RUN: u8 = 126;
-const NOT_FOUND: u8 = 127;
+/// A shell adds a signal's number to this.
 const SIGNALLED: i32 = 128;
 
 pub(in crate::cli) fn main(arguments: Bridge) -> Result<u8> {

@@ -6,14 +6,14 @@ use std::ops::RangeInclusive;
 use crate::explain::{Refusal, Refusals};
 use crate::output::say;
 use crate::session::Report;
+use crate::status::{CANNOT_RUN, NOT_FOUND};
 
 /// With the value 1, it does what `--explain` does. That weakens nothing.
 pub(super) const VARIABLE: &str = "OUTGATE_EXPLAIN";
 const MAX_ROWS_OF_A_KIND: usize = 20;
 /// A longer cell pushes the rest of its own row aside, and no other.
 const MAX_PADDING: usize = 60;
-/// The command could not be run or was not found.
-const NEVER_STARTED: RangeInclusive<u8> = 126..=127;
+const NEVER_STARTED: [u8; 2] = [CANNOT_RUN, NOT_FOUND];
 const SIGNALLED: RangeInclusive<u8> = 129..=192;
 
 /// How outgate was started.

@@ -5,12 +5,13 @@ use serde_json::{Value, json};
 use super::snapshots;
 use crate::explain::Refusal;
 use crate::session::{ConnectionGroup, Connections, HeldBack, Report};
+use crate::status::OWN_FAILURE;
 
 pub(super) const VERSION: u32 = 1;
 
 pub(super) fn to_json(report: Option<&Report>, failure: Option<&anyhow::Error>) -> Value {
     let never_started = Report {
-        status: crate::cli::OWN_FAILURE,
+        status: OWN_FAILURE,
         ..Report::default()
     };
     let isolation = report.map(|report| report.isolation.to_string());

@@ -21,9 +21,7 @@ use crate::context::Context;
 use crate::error::Error;
 use crate::registry::{HostsFrom, Manager, ManagersProxy, UserSettings, urls};
 use crate::settings::{Author, IsolationChoice, Settings};
-
-/// The status with which a shell says that it found no such program.
-const NOT_INSTALLED: u8 = 127;
+use crate::status::NOT_FOUND;
 
 /// Allows the hosts of each registry in `settings`, and asks those managers whose hosts are not known.
 pub(crate) fn discover_registries(
@@ -142,12 +140,12 @@ fn check_that_it_runs(manager: &Manager, asked: &Transcript, context: &Context) 
     let name = manager.name;
     match asked.status {
         0 => Ok(()),
-        NOT_INSTALLED if !manager.is_on_path(context) => bail!(
+        NOT_FOUND if !manager.is_on_path(context) => bail!(
             "{name} is not installed, or is not on your PATH. {}\
              Install it, or name its hosts with --allow in place of --registry {name}.",
             manager.if_missing
         ),
-        NOT_INSTALLED => bail!(
+        NOT_FOUND => bail!(
             "{name} does not run outside the project, because it is not installed there. {}\
              Install it, or name its hosts with --allow in place of --registry {name}.\n{}",
             manager.if_missing,
@@ -168,7 +166,7 @@ fn storage_rules(runner: &Runner<'_>, hosts: &BTreeSet<Target>) -> Result<Vec<Ru
         return Ok(Vec::new());
     };
     let probed = runner.run(probe)?;
-    if probed.status == NOT_INSTALLED {
+    if probed.status == NOT_FOUND {
         tracing::warn!(
             "without curl, the host of {}'s large files cannot be found, and may need --allow",
             runner.manager.name

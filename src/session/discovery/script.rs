@@ -9,6 +9,7 @@ use crate::context::Context;
 use crate::registry::{Manager, urls};
 use crate::session::{JobControl, Purpose, Report, Session};
 use crate::settings::Settings;
+use crate::status::INTERRUPTED;
 
 /// The script's shell ends it after this many seconds, and the sandbox ends with it.
 const DEADLINE_SECONDS: u32 = 180;
@@ -16,8 +17,6 @@ const MAX_HOSTS: usize = 64;
 const MAX_OUTPUT_BYTES: u64 = 1 << 20;
 /// How much of a failed script's output is shown, and how many of its failed connections.
 const LINES_SHOWN: usize = 8;
-/// The status of a command that Ctrl-C ended.
-const INTERRUPTED: u8 = 130;
 
 pub(super) struct Runner<'a> {
     pub(super) manager: &'static Manager,

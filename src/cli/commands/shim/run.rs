@@ -19,9 +19,7 @@ use crate::files::is_absent;
 use crate::output::say;
 use crate::registry::{self, Manager};
 use crate::settings::Sources;
-
-const CANNOT_RUN: u8 = 126;
-const NOT_FOUND: u8 = 127;
+use crate::status::{CANNOT_RUN, NOT_FOUND};
 
 pub(in crate::cli) fn main(shim: RunShim, context: Context) -> Result<u8> {
     let name = &shim.name;
