@@ -4,7 +4,7 @@ use anyhow::Result;
 use toml_edit::{Array, Table, value};
 
 use super::node::Node;
-use super::words::variable_name;
+use super::words::{checked_glob, variable_name};
 use crate::settings::Agent;
 
 const KEYS: &[&str] = &["folder", "variable", "login", "state", "files"];
@@ -14,7 +14,6 @@ pub(super) fn read(table: &Node) -> Result<Agent> {
         name: plain_name(&table.key).map_err(|error| table.error(error))?,
         ..Agent::default()
     };
-    let checked_glob = |text: &str| globset::Glob::new(text).map(|_| text.to_owned());
     for entry in table.entries()? {
         match entry.key.as_str() {
             "folder" => agent.folder = entry.parse(full_path)?,

@@ -9,7 +9,7 @@ use outgate_proxy::Credential;
 use super::document::Document;
 use super::node::{Node, Value};
 use super::options::{self, Whereabouts};
-use super::words::{is_one_word, parse_range, variable_name};
+use super::words::{checked_glob, is_one_word, parse_range, variable_name};
 use super::{agents, client_entry, packages, path_entry};
 use crate::context::{Context, MANAGED_POLICY};
 use crate::registry;
@@ -246,7 +246,6 @@ fn read_filesystem(entry: &Node, settings: &mut Settings) -> Result<()> {
 }
 
 pub(super) fn read_environment(entry: &Node, environment: &mut Environment) -> Result<()> {
-    let checked_glob = |text: &str| globset::Glob::new(text).map(|_| text.to_owned());
     match entry.key.as_str() {
         "inherit" => environment.inherit = Some(entry.choice()?),
         "keep" => environment.keep.extend(entry.parse_items(variable_name)?),

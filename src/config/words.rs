@@ -19,6 +19,12 @@ pub(super) fn variable_name(text: &str) -> Result<String, &'static str> {
     Ok(text.to_owned())
 }
 
+/// The text itself, if it is a valid glob.
+pub(super) fn checked_glob(text: &str) -> Result<String, globset::Error> {
+    globset::Glob::new(text)?;
+    Ok(text.to_owned())
+}
+
 pub(super) fn is_one_word(text: &str) -> bool {
     !text.is_empty() && !text.contains(|c: char| c == '=' || c.is_whitespace() || c.is_control())
 }

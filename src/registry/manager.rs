@@ -4,7 +4,7 @@ use outgate_matcher::Ecosystem;
 
 use super::format::{Entry, Format};
 use super::role::Role;
-use super::setting::Setting;
+use super::setting::{Setting, strip_prefix};
 #[cfg(target_os = "linux")]
 use crate::context::Context;
 
@@ -157,10 +157,8 @@ impl Manager {
     }
 
     pub(super) fn reads(&self, variable: &str) -> bool {
-        self.variables.iter().any(|prefix| {
-            let start = variable.get(..prefix.len());
-            start.is_some_and(|start| start.eq_ignore_ascii_case(prefix))
-        })
+        let mut prefixes = self.variables.iter();
+        prefixes.any(|prefix| strip_prefix(variable, prefix).is_some())
     }
 }
 

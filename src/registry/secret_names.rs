@@ -1,7 +1,7 @@
 //! Tells from its name whether a variable or a setting holds a secret.
 
 use super::format::Entry;
-use super::setting::{key_of, plain_name};
+use super::setting::{key_of, plain_name, strip_prefix};
 
 /// A name holds a secret if one of these stands anywhere in it.
 const PARTS: &[&str] = &["SECRET", "PASSWORD", "PASSWD", "PASSPHRASE", "CREDENTIAL"];
@@ -143,10 +143,9 @@ fn names_a_secret(setting: &str) -> bool {
 }
 
 fn has_a_scheme(value: &str) -> bool {
-    SCHEMES.iter().any(|scheme| {
-        let start = value.get(..scheme.len());
-        start.is_some_and(|start| start.eq_ignore_ascii_case(scheme))
-    })
+    SCHEMES
+        .iter()
+        .any(|scheme| strip_prefix(value, scheme).is_some())
 }
 
 #[cfg(test)]

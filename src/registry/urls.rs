@@ -133,7 +133,7 @@ impl<'a> Url<'a> {
     }
 
     fn is_for_the_web(&self) -> bool {
-        self.is_https() || self.scheme.eq_ignore_ascii_case("http")
+        self.is_https() || self.is_http()
     }
 }
 

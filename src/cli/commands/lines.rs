@@ -13,6 +13,14 @@ pub(super) enum Line {
     TooLong,
 }
 
+/// Reads the answer to a question whose default is no.
+pub(super) fn answer_is_yes(input: &mut impl BufRead) -> io::Result<bool> {
+    match next_line(input)? {
+        Some(Line::Text(answer)) => Ok(matches!(&*answer.to_lowercase(), "y" | "yes")),
+        Some(Line::TooLong) | None => Ok(false),
+    }
+}
+
 /// Gives `None` at the end of the input.
 pub(super) fn next_line(input: &mut impl BufRead) -> io::Result<Option<Line>> {
     let mut bytes = Vec::new();

@@ -7,7 +7,7 @@ use anyhow::{Context as _, Result, bail, ensure};
 use outgate_snapshot::{Conflicts, Left, Note, Outcome, Project, RunState, Undone};
 
 use super::{find_project, open_run, summary, text};
-use crate::cli::commands::lines::{Line, next_line};
+use crate::cli::commands::lines::answer_is_yes;
 use crate::cli::flags::Undo;
 use crate::context::Context;
 use crate::output::{say, standard_error};
@@ -103,10 +103,7 @@ fn is_confirmed() -> Result<bool> {
         "there is no terminal to ask on, so nothing was changed; add --yes"
     );
     standard_error::write("Undo this? [y/N] ".to_owned());
-    match next_line(&mut input.lock())? {
-        Some(Line::Text(answer)) => Ok(matches!(&*answer.to_lowercase(), "y" | "yes")),
-        Some(Line::TooLong) | None => Ok(false),
-    }
+    Ok(answer_is_yes(&mut input.lock())?)
 }
 
 fn print(run: u64, undone: &Undone) {

@@ -2,11 +2,12 @@
 
 mod openings;
 
-use std::io::{self, BufRead, IsTerminal};
+use std::io::{self, IsTerminal};
 use std::path::Path;
 
 use anyhow::{Context as _, Result, ensure};
 
+use super::lines::answer_is_yes;
 use crate::cli::flags::Trust;
 use crate::config::project::{self, FILE_NAME, Policy, Record};
 use crate::context::Context;
@@ -82,7 +83,5 @@ fn is_confirmed() -> Result<bool> {
         !standard_output::has_reader_left(),
         "the policy could not be shown in full, so it is not trusted"
     );
-    let mut answer = String::new();
-    io::stdin().lock().read_line(&mut answer)?;
-    Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
+    Ok(answer_is_yes(&mut io::stdin().lock())?)
 }

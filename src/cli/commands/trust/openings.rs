@@ -250,6 +250,11 @@ fn is_internal(rule: &Rule) -> bool {
         host,
         port: rule.pattern.ports.first,
     };
-    let every_public_host = Rule::allow("*").ok().map(|rule| Policy::from_rules([rule]));
-    !matches!(every_public_host, Some(Ok(policy)) if matches!(policy.judge(&target), Verdict::Allow(_)))
+    let Ok(any_host) = Rule::allow("*") else {
+        return true;
+    };
+    let Ok(every_public_host) = Policy::from_rules([any_host]) else {
+        return true;
+    };
+    !matches!(every_public_host.judge(&target), Verdict::Allow(_))
 }
