@@ -11,6 +11,7 @@ mod clients;
 mod codex;
 mod compile;
 mod document;
+mod edit;
 mod flags;
 mod import;
 mod managed;
@@ -41,8 +42,9 @@ pub(crate) use self::compile::{
     Compiler, Lists, options_without_lists, vpn_ranges, warn_of_doubts,
 };
 use self::document::Document;
+pub(crate) use self::edit::add_allow;
 pub(crate) use self::packages::CompiledPackages;
-pub(crate) use self::print::{add_allow, to_toml};
+pub(crate) use self::print::to_toml;
 use self::reading::Reading;
 pub(crate) use self::words::parse_range;
 use crate::context::Context;

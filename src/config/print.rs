@@ -2,18 +2,14 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fmt::Display;
-use std::fs::File;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use anyhow::{Context as _, Result, ensure};
 use bytesize::ByteSize;
 use outgate_matcher::{Action, Pattern, Requests, Rule};
-use toml_edit::{Array, DocumentMut, InlineTable, Item, Table, Value, value};
+use toml_edit::{Array, DocumentMut, InlineTable, Table, Value, value};
 
 use super::packages::INDEX_KINDS;
-use super::{MAX_POLICY_BYTES, client_entry, path_entry};
-use crate::files::{into_text, read_within};
+use super::{client_entry, path_entry};
 use crate::settings::{
     Choice, CredentialRule, Environment, Lock, Packages, PathAction, Retention, Settings,
 };
@@ -288,7 +284,7 @@ fn credentials(rules: &[CredentialRule]) -> Table {
 }
 
 /// A table that prints no header while it has no values of its own.
-fn implicit_table() -> Table {
+pub(super) fn implicit_table() -> Table {
     let mut table = Table::new();
     table.set_implicit(true);
     table
@@ -322,38 +318,4 @@ fn put_list(table: &mut Table, key: &str, items: impl IntoIterator<Item = impl D
 
 fn array(items: impl IntoIterator<Item = impl Display>) -> Array {
     items.into_iter().map(|item| item.to_string()).collect()
-}
-
-/// Adds an allow rule to a policy file, and leaves the rest of its text as it is.
-pub(crate) fn add_allow(path: &Path, pattern: &Pattern) -> Result<()> {
-    if let Some(folder) = path.parent() {
-        std::fs::create_dir_all(folder)?;
-    }
-    // The file is changed in place. A new one would escape the mount that protects it.
-    let file = File::options()
-        .read(true)
-        .write(true)
-        .create(true)
-        .truncate(false)
-        .open(path)?;
-    // Reading a pipe that this process also holds open for writing would never end.
-    ensure!(file.metadata()?.is_file(), "it is not a regular file");
-    let text = into_text(path, read_within(&file, MAX_POLICY_BYTES)?)?;
-    let mut document: DocumentMut = text.parse()?;
-
-    let not_a_table = "[network.domains] is not a table";
-    let network = document.entry("network").or_insert(implicit_table().into());
-    let network = network.as_table_like_mut().context(not_a_table)?;
-    let domains = network
-        .entry("domains")
-        .or_insert(Item::Table(Table::new()));
-    let domains = domains.as_table_like_mut().context(not_a_table)?;
-    domains
-        .entry(&pattern.to_string())
-        .or_insert(value("allow"));
-
-    let text = document.to_string();
-    file.write_all_at(text.as_bytes(), 0)?;
-    file.set_len(text.len() as u64)?;
-    Ok(())
 }
