@@ -21,7 +21,7 @@ pub(crate) type Variables = BTreeMap<OsString, OsString>;
 pub struct Context {
     /// Only some commands need a folder, so a failure to find it is kept for them.
     directory: Result<PathBuf, String>,
-    /// With none, the project is that folder.
+    /// With none, the project is `directory`.
     project: Option<PathBuf>,
     home: Option<PathBuf>,
     variables: Variables,
@@ -32,9 +32,9 @@ pub struct Context {
 impl Context {
     /// This process's own folder and environment.
     pub fn current() -> Self {
-        let project =
+        let directory =
             env::current_dir().map_err(|error| format!("cannot find the current folder: {error}"));
-        Self::from_parts(project, env::vars_os().collect())
+        Self::from_parts(directory, env::vars_os().collect())
     }
 
     /// The given project folder, with this process's environment.

@@ -54,7 +54,7 @@ pub(super) fn find(case: &Case, asked: &Path, scene: &Scene) -> (Zone, PathBuf) 
         top: top.to_owned(),
     };
     for path in [asked, &case.path] {
-        if let Some((named, reason)) = scene.closures.closing(path, case.purpose) {
+        if let Some((named, reason)) = scene.denials.closing(path, case.purpose) {
             return (zone(Cause::Rule(reason), Path::new("/")), named.to_owned());
         }
     }

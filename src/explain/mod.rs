@@ -7,7 +7,7 @@
 //! their own look at them, and the session waits for those only until a deadline.
 
 mod causes;
-mod closures;
+mod denials;
 mod findings;
 mod flags;
 mod hooks;

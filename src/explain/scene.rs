@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use outgate_sandbox::{CheckedPlan, Level, Rules, View, resolve};
 
-use super::closures::Closures;
+use super::denials::Denials;
 use crate::confine::{self, ClosestRepository, UsersDenial};
 use crate::context::Context;
 use crate::settings::Settings;
@@ -16,7 +16,7 @@ pub(crate) struct Scene {
     pub(super) level: Level,
     pub(super) rules: Rules,
     pub(super) view: View,
-    pub(super) closures: Closures,
+    pub(super) denials: Denials,
     pub(super) project: PathBuf,
     pub(super) repository: Option<ClosestRepository>,
     /// The real paths of the home, and of the credential stores.
@@ -38,7 +38,7 @@ impl Scene {
             settings: settings.clone(),
             context: context.clone(),
             level: settings.level().into(),
-            closures: Closures::new(&rules.paths, denials),
+            denials: Denials::new(&rules.paths, denials),
             rules,
             view: plan.view().clone(),
             project: context.project()?.to_owned(),

@@ -26,14 +26,14 @@ pub(crate) enum Timing {
     WhileBuilding,
 }
 
-/// What a failure is explained by.
+/// What a sandbox is built on, which is also what explains its failure.
 #[derive(Clone, Copy)]
-pub(super) struct Attempt {
+pub(super) struct Platform {
     pub(super) level: Isolation,
     pub(super) kernel: Kernel,
 }
 
-impl Attempt {
+impl Platform {
     pub(super) fn failure(self, error: outgate_sandbox::Error, timing: Timing) -> SandboxFailure {
         let machine = Machine::inspect();
         let mut failure = SandboxFailure {

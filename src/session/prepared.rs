@@ -13,7 +13,7 @@ use outgate_sandbox::{CheckedPlan, PrivateTerminal, Rules, Sandbox, Servers, Sig
 
 use super::caches::CacheUpkeep;
 use super::discovery::Watchdog;
-use super::failure::{Attempt, Timing};
+use super::failure::{Platform, Timing};
 use super::own_files::OwnFiles;
 use super::protected::{ProtectedPaths, is_in_writable_folder, tampering_from};
 use super::publishing::{Publishing, Unpublished};
@@ -49,7 +49,7 @@ pub(super) struct Prepared {
     caches: CacheUpkeep,
     explainer: Option<Explainer>,
     hooks: Option<HookCheck>,
-    attempt: Attempt,
+    platform: Platform,
     /// The paths that the command cannot read, if a snapshot needs to know them.
     pub(super) hidden: Vec<PathBuf>,
 }
@@ -79,7 +79,7 @@ impl Prepared {
             stopper,
             max_connections,
         } = session;
-        let attempt = Attempt {
+        let platform = Platform {
             level: settings.level(),
             kernel: context.kernel(),
         };
@@ -91,7 +91,7 @@ impl Prepared {
         // The helper makes its namespaces while the plan is worked out.
         let mut copiers = Copiers::default();
         let streams = copiers.complete(streams, job_control)?;
-        let mut sandbox = Sandbox::begin_at(attempt.level.into(), &streams, terminal.clone())?;
+        let mut sandbox = Sandbox::begin_at(platform.level.into(), &streams, terminal.clone())?;
         drop(streams);
         let is_trial = matches!(purpose, Purpose::Trial(_));
         let watchdog = is_trial.then(|| Watchdog::new(stopper.clone()));
@@ -111,7 +111,7 @@ impl Prepared {
         };
         own_files.protect(&settings, &mut confinement);
         let hooks = HookCheck::prepare(&command, &settings, &context);
-        let (plan, scene) = make_plan(command, &mut confinement, attempt, &settings, &context)?;
+        let (plan, scene) = make_plan(command, &mut confinement, platform, &settings, &context)?;
         let mut protected = ProtectedPaths::note(plan.view(), &confinement.quarantined, log_file)
             .with_agents_settings(&agents::projects_settings(&settings, &context)?);
         if settings.has_no_namespaces() {
@@ -145,7 +145,7 @@ impl Prepared {
         let start_threads = || start_threads(&context, reloader, &proxy);
         let (mut listeners, started) = sandbox
             .apply(&plan, start_threads)
-            .map_err(|error| attempt.failure(error, Timing::WhileBuilding))?;
+            .map_err(|error| platform.failure(error, Timing::WhileBuilding))?;
         let (runtime, reload) = started?;
         if matches!(purpose, Purpose::Command) {
             for notice in sandbox.notices() {
@@ -156,7 +156,7 @@ impl Prepared {
         let servers = sandbox.servers();
         let forwards = &confinement.forwards;
         let wiring = Wiring::start(runtime, proxy, listeners, forwards, publishing, servers)?;
-        let unpublished = watch_servers(&wiring, servers, attempt.level, expected_ports);
+        let unpublished = watch_servers(&wiring, servers, platform.level, expected_ports);
         Ok(Self {
             sandbox,
             _copiers: copiers,
@@ -171,7 +171,7 @@ impl Prepared {
             caches,
             explainer: explainer.transpose()?,
             hooks,
-            attempt,
+            platform,
             hidden,
         })
     }
@@ -191,7 +191,7 @@ impl Prepared {
 
         let mut report = self.tally.report(*outcome.as_ref().unwrap_or(&OWN_FAILURE));
         report.notices = self.sandbox.notices().to_vec();
-        report.isolation = self.attempt.level;
+        report.isolation = self.platform.level;
         let restorations = self.sandbox.restorations().iter();
         report.tampering = restorations.map(tampering_from).collect();
         report.tampering.extend(self.protected.check());
@@ -205,7 +205,7 @@ impl Prepared {
         }
         report.hints.extend(self.unpublished.hint(report.status));
         let failure = outcome.err().map(|error| {
-            let failure = self.attempt.failure(error, Timing::WhileBuilding);
+            let failure = self.platform.failure(error, Timing::WhileBuilding);
             anyhow::Error::new(failure).context(FailedWhileRunning(report.clone()))
         });
         Ending { report, failure }
@@ -228,15 +228,15 @@ fn add_package_rules(
 fn make_plan(
     command: Vec<OsString>,
     confinement: &mut Confinement,
-    attempt: Attempt,
+    platform: Platform,
     settings: &Settings,
     context: &Context,
 ) -> Result<(CheckedPlan, Option<Scene>)> {
     let mut rules = std::mem::take(&mut confinement.rules);
     rules.is_watched = settings.output.explain == Some(true);
     let explained = rules.is_watched.then(|| rules.clone());
-    let plan = CheckedPlan::at(attempt.level.into(), command, rules, attempt.kernel)
-        .map_err(|error| attempt.failure(error, Timing::WhilePlanning))?;
+    let plan = CheckedPlan::at(platform.level.into(), command, rules, platform.kernel)
+        .map_err(|error| platform.failure(error, Timing::WhilePlanning))?;
     confine::packages::warn_of_open_caches(plan.view(), settings, context);
     let scene =
         explained.map(|rules| Scene::new(rules, &confinement.denials, &plan, settings, context));

@@ -85,7 +85,7 @@ pub(super) fn protect_enclosing(
 }
 
 /// Whether `folder` is a repository's own. A command that may commit can remove the objects and
-/// `HEAD`, but not the settings and the hooks, so either pair is enough.
+/// `HEAD`, but not the settings, so either sign is enough.
 pub(super) fn is_repository(folder: &Path) -> Result<bool> {
     let holds = |name: &str| anyhow::Ok(kind_of(&folder.join(name))?.is_some());
     if holds("HEAD")? && holds("objects")? {

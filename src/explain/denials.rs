@@ -12,7 +12,7 @@ use crate::settings::{Author, PathAction};
 const OUTGATES_OWN: &str = "outgate relies on it, so no flag opens it";
 
 /// The rules that matter here, by the paths that they lead to.
-pub(super) struct Closures(BTreeMap<PathBuf, Ruled>);
+pub(super) struct Denials(BTreeMap<PathBuf, Ruled>);
 
 #[derive(Default)]
 struct Ruled {
@@ -27,7 +27,7 @@ struct Denial {
     reason: Arc<str>,
 }
 
-impl Closures {
+impl Denials {
     pub(super) fn new(rules: &PathRules, users: &[UsersDenial]) -> Self {
         let mut survey = Survey::default();
         let mut all: BTreeMap<PathBuf, Ruled> = BTreeMap::new();
@@ -110,7 +110,7 @@ mod tests {
     use super::*;
     use crate::settings::{PathRule, Reach};
 
-    fn closures(action: PathAction, author: Author) -> Closures {
+    fn denials(action: PathAction, author: Author) -> Denials {
         let rule = PathRule {
             path: "/nowhere".into(),
             start: None,
@@ -122,26 +122,26 @@ mod tests {
         let paths = ["/nowhere".into()].into();
         let mut rules = PathRules::default();
         rules.access("/nowhere/shown", Access::Read, Rank::User);
-        Closures::new(&rules, &[UsersDenial { rule, paths }])
+        Denials::new(&rules, &[UsersDenial { rule, paths }])
     }
 
-    fn closes(closures: &Closures, path: &str, purpose: Purpose) -> bool {
-        closures.closing(Path::new(path), purpose).is_some()
+    fn closes(denials: &Denials, path: &str, purpose: Purpose) -> bool {
+        denials.closing(Path::new(path), purpose).is_some()
     }
 
     #[test]
     fn a_closer_opening_lifts_the_users_denial_but_not_the_administrators() {
-        let users = closures(PathAction::DenyRead, Author::File);
+        let users = denials(PathAction::DenyRead, Author::File);
         assert!(closes(&users, "/nowhere/a", Purpose::Read));
         assert!(!closes(&users, "/nowhere/shown/a", Purpose::Read));
-        let administrators = closures(PathAction::DenyRead, Author::Administrator);
+        let administrators = denials(PathAction::DenyRead, Author::Administrator);
         assert!(closes(&administrators, "/nowhere/shown/a", Purpose::Read));
     }
 
     #[test]
     fn a_denial_of_writing_explains_only_writes() {
-        let closures = closures(PathAction::DenyWrite, Author::File);
-        assert!(!closes(&closures, "/nowhere/a", Purpose::Read));
-        assert!(closes(&closures, "/nowhere/shown/a", Purpose::Create));
+        let denials = denials(PathAction::DenyWrite, Author::File);
+        assert!(!closes(&denials, "/nowhere/a", Purpose::Read));
+        assert!(closes(&denials, "/nowhere/shown/a", Purpose::Create));
     }
 }
