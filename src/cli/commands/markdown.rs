@@ -7,7 +7,7 @@ use anyhow::{Context as _, Result, ensure};
 use bytesize::ByteSize;
 use serde::Deserialize;
 
-use super::report::VERSION;
+use super::run::REPORT_VERSION;
 use crate::files::read_bytes;
 use crate::output::{printable, standard_output};
 
@@ -79,7 +79,7 @@ pub(in crate::cli) fn main(file: &Path) -> Result<u8> {
     let report: Report = serde_json::from_slice(&read_bytes(file, MAX_REPORT_BYTES)?)
         .with_context(|| format!("{} is not a report of outgate's", file.display()))?;
     ensure!(
-        report.version == VERSION,
+        report.version == REPORT_VERSION,
         "{} was written by a later outgate",
         file.display()
     );

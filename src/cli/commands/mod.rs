@@ -3,8 +3,6 @@
 pub(super) mod bridge;
 #[cfg(target_os = "linux")]
 pub(super) mod cache;
-#[cfg(target_os = "linux")]
-mod cache_summary;
 pub(super) mod check;
 #[cfg(target_os = "linux")]
 pub(super) mod doctor;
@@ -13,12 +11,6 @@ pub(super) mod manual;
 #[cfg(target_os = "linux")]
 pub(super) mod markdown;
 pub(super) mod policy;
-#[cfg(target_os = "linux")]
-mod refusals;
-#[cfg(target_os = "linux")]
-mod report;
-#[cfg(target_os = "linux")]
-mod report_file;
 #[cfg(target_os = "linux")]
 pub(super) mod run;
 pub(super) mod serve;
@@ -29,8 +21,6 @@ pub(super) mod shim;
 mod signals;
 #[cfg(target_os = "linux")]
 pub(super) mod snapshots;
-#[cfg(target_os = "linux")]
-mod summary;
 #[cfg(target_os = "linux")]
 pub(super) mod trust;
 

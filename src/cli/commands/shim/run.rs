@@ -10,8 +10,7 @@ use anyhow::Result;
 use outgate_sandbox::resolve;
 
 use super::script;
-use crate::cli::commands::refusals::Entry;
-use crate::cli::commands::run;
+use crate::cli::commands::run::{self, Entry};
 use crate::cli::flags::RunShim;
 use crate::config::{profiles, project};
 use crate::context::Context;

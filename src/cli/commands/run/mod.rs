@@ -1,12 +1,18 @@
 //! `outgate run`: a sandbox, and the proxy that is its only way out.
 
+mod cache_summary;
+mod refusals;
+mod report_file;
+mod report_json;
+mod summary;
+
 use std::ffi::OsString;
 
 use anyhow::Result;
 
-use super::refusals::{self, Entry};
-use super::report_file::ReportFile;
-use super::summary;
+pub(super) use self::refusals::Entry;
+use self::report_file::ReportFile;
+pub(super) use self::report_json::REPORT_VERSION;
 use crate::cli::flags::Run;
 use crate::cli::sources;
 use crate::context::Context;
@@ -46,7 +52,7 @@ pub(super) fn confine(
     };
     if output.quiet != Some(true) {
         summary::print(&ending.report);
-        super::cache_summary::print(&ending.report);
+        cache_summary::print(&ending.report);
         super::snapshots::summary::print(&ending.report, &context);
         for hint in &ending.report.hints {
             say(hint);

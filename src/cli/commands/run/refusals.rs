@@ -18,7 +18,7 @@ const SIGNALLED: RangeInclusive<u8> = 129..=192;
 
 /// How outgate was started.
 #[derive(Clone, Copy)]
-pub(super) enum Entry {
+pub(in crate::cli::commands) enum Entry {
     Run,
     /// A shim takes no flags.
     Shim,

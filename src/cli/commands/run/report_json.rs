@@ -2,12 +2,12 @@
 
 use serde_json::{Value, json};
 
-use super::snapshots;
+use crate::cli::commands::snapshots;
 use crate::explain::Refusal;
 use crate::session::{ConnectionGroup, Connections, HeldBack, Report};
 use crate::status::OWN_FAILURE;
 
-pub(super) const VERSION: u32 = 1;
+pub(in crate::cli::commands) const REPORT_VERSION: u32 = 1;
 
 pub(super) fn to_json(report: Option<&Report>, failure: Option<&anyhow::Error>) -> Value {
     let never_started = Report {
@@ -22,7 +22,7 @@ pub(super) fn to_json(report: Option<&Report>, failure: Option<&anyhow::Error>) 
     let packages = &report.packages;
     let hints: Vec<_> = report.hints.iter().chain(&packages.remedies).collect();
     json!({
-        "version": VERSION,
+        "version": REPORT_VERSION,
         "status": report.status,
         "error": failure.map(|failure| format!("{failure:#}")),
         "isolation": isolation,

@@ -11,7 +11,7 @@ use outgate_sandbox::resolve;
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, ResolveFlags, openat, openat2, unlinkat};
 use rustix::io::Errno;
 
-use super::report::to_json;
+use super::report_json::to_json;
 use crate::confine;
 use crate::context::Context;
 use crate::output::json;
