@@ -95,7 +95,7 @@ fn dispatch(command: Command, context: Context) -> Result<u8> {
         #[cfg(target_os = "linux")]
         Command::RunShim(shim) => commands::shim::run::main(shim, context),
         #[cfg(target_os = "linux")]
-        Command::Report { file } => commands::markdown::main(&file),
+        Command::Report { file } => commands::report::main(&file),
         #[cfg(target_os = "linux")]
         Command::Changes(arguments) => commands::snapshots::changes::main(&arguments, &context),
         #[cfg(target_os = "linux")]

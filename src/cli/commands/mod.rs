@@ -8,9 +8,9 @@ pub(super) mod check;
 pub(super) mod doctor;
 mod lines;
 pub(super) mod manual;
-#[cfg(target_os = "linux")]
-pub(super) mod markdown;
 pub(super) mod policy;
+#[cfg(target_os = "linux")]
+pub(super) mod report;
 #[cfg(target_os = "linux")]
 pub(super) mod run;
 pub(super) mod serve;
