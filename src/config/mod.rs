@@ -12,6 +12,7 @@ mod codex;
 mod compile;
 mod document;
 mod edit;
+mod escape;
 mod flags;
 mod import;
 mod managed;

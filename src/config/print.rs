@@ -9,7 +9,7 @@ use outgate_matcher::{Action, Pattern, Requests, Rule};
 use toml_edit::{Array, DocumentMut, InlineTable, Table, Value, value};
 
 use super::packages::INDEX_KINDS;
-use super::{client_entry, path_entry};
+use super::{client_entry, escape, path_entry};
 use crate::settings::{
     Choice, CredentialRule, Environment, Lock, Packages, PathAction, Retention, Settings,
 };
@@ -28,6 +28,7 @@ pub(crate) fn to_toml(settings: &Settings) -> String {
     let snapshots = retention(settings.snapshot, settings.snapshots);
     document.insert("snapshots", snapshots.into());
     document.insert("clients", client_entry::print(&settings.clients).into());
+    escape::values_in(&mut document);
     document.to_string()
 }
 

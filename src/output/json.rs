@@ -7,6 +7,8 @@ use std::fmt::Write as _;
 
 use serde::Serialize;
 
+use super::is_printable;
+
 const DELETE: u8 = 0x7f;
 
 /// `value` on one line, without a line break.
@@ -28,7 +30,7 @@ fn escaped(json: String) -> String {
     }
     let mut safe = String::with_capacity(json.len());
     for character in json.chars() {
-        if may_stand_raw(character) {
+        if character == '\n' || is_printable(character) {
             safe.push(character);
             continue;
         }
@@ -37,11 +39,6 @@ fn escaped(json: String) -> String {
         }
     }
     safe
-}
-
-fn may_stand_raw(character: char) -> bool {
-    // The standard library escapes whatever Unicode does not count as printable.
-    character < char::from(DELETE) || character.escape_debug().len() == 1
 }
 
 #[cfg(test)]

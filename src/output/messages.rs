@@ -27,6 +27,15 @@ pub(crate) fn printable(text: &str) -> String {
     safe
 }
 
+/// Whether a terminal shows `character` as itself.
+pub(crate) fn is_printable(character: char) -> bool {
+    if character.is_ascii() {
+        return !character.is_ascii_control();
+    }
+    // The standard library escapes whatever Unicode does not count as printable.
+    character.escape_debug().len() == 1
+}
+
 /// Prints outgate's own `tracing` events from now on, down to `level`.
 pub(crate) fn show_events(level: Level) {
     let only_ours = Targets::new().with_target("outgate", level);

@@ -10,5 +10,5 @@ pub(crate) mod standard_output;
 
 pub(crate) use self::admin::Admin;
 pub(crate) use self::log::Log;
-pub(crate) use self::messages::{printable, say, show_events};
+pub(crate) use self::messages::{is_printable, printable, say, show_events};
 pub(crate) use self::metrics::Metrics;
