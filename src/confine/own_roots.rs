@@ -10,7 +10,9 @@ use outgate_sandbox::Rules;
 
 use super::roots::{self, RootStore};
 use crate::context::Context;
-use crate::registry::{self, Role, UserSettings};
+use crate::files;
+use crate::registry::format::Entry;
+use crate::registry::{self, Location, Role, Source, UserSettings};
 
 pub(super) const NPM_VARIABLE: &str = "npm_config_cafile";
 /// The managers that heed that variable.
@@ -47,9 +49,10 @@ fn in_npms_settings(
     user_settings: &UserSettings,
     context: &Context,
 ) -> Option<BTreeSet<RootStore>> {
-    // A `cafile` for one registry has a longer key, and leaves the others to the system's roots.
-    let mut entries = user_settings.trusted_entries(registry::find("npm")?);
-    if !entries.any(|(_, entry, role)| entry.keys == ["cafile"] && matches!(role, Role::Roots(_))) {
+    let npm = registry::find("npm")?;
+    let mut entries = user_settings.trusted_entries(npm);
+    let (source, ..) = entries.find(|(_, entry, role)| is_cafile(entry, role))?;
+    if is_an_installations(source) || project_may_name_roots(context) {
         return None;
     }
     let mut stores = BTreeSet::new();
@@ -60,7 +63,37 @@ fn in_npms_settings(
         {
             return None;
         }
-        stores.extend(roots::stores_of(manager, user_settings, context));
+        for (source, entry, role) in user_settings.trusted_entries(manager) {
+            let is_overridden = is_cafile(entry, role) && is_an_installations(source);
+            if !is_overridden {
+                stores.extend(roots::store_named_by(role, context));
+            }
+        }
     }
     Some(stores)
+}
+
+/// A project's `cafile` overrides the user's, and may well be the system's bundle.
+fn project_may_name_roots(context: &Context) -> bool {
+    let (Ok(project), Ok(inner)) = (context.project(), context.folders_inside_project()) else {
+        return true;
+    };
+    inner.chain([project]).any(|folder| {
+        let npmrc = folder.join(".npmrc");
+        match roots::read(&npmrc) {
+            Ok(bytes) => files::decode(&bytes).contains("cafile"),
+            Err(_) => !files::is_absent(&npmrc),
+        }
+    })
+}
+
+/// A `cafile` for one registry has a longer key, and leaves the others to the system's roots.
+fn is_cafile(entry: &Entry, role: &Role) -> bool {
+    entry.keys == ["cafile"] && matches!(role, Role::Roots(_))
+}
+
+/// Each installation of npm has an `etc/npmrc`. It is not known which of them the command will
+/// read, but the user's own settings override them all.
+fn is_an_installations(source: &Source) -> bool {
+    matches!(&source.location, Location::File(path) if path.ends_with("etc/npmrc"))
 }

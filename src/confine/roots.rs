@@ -33,25 +33,26 @@ pub(super) fn stores_of(
     user_settings: &UserSettings,
     context: &Context,
 ) -> BTreeSet<RootStore> {
-    let mut stores = BTreeSet::new();
+    let entries = user_settings.trusted_entries(manager);
+    let stores = entries.filter_map(|(_, _, role)| store_named_by(role, context));
+    stores.collect()
+}
+
+/// The store that a setting with this `role` names, if it names one that can be found.
+pub(super) fn store_named_by(role: &Role, context: &Context) -> Option<RootStore> {
+    let Role::Roots(roots) = role else {
+        return None;
+    };
     // A relative path starts in the project, if the manager is run there.
     let base = context.directory().unwrap_or(Path::new("/"));
-    for (_, _, role) in user_settings.trusted_entries(manager) {
-        let store = match role {
-            Role::Roots(Roots::Inline(text)) => Ok(RootStore::Inline(text.clone())),
-            Role::Roots(Roots::Path(path)) => context.user_path(path, base).map(RootStore::Pem),
-            Role::Roots(Roots::JavaStore { path, password }) => {
-                let password = password.as_deref().unwrap_or(DEFAULT_PASSWORD).to_owned();
-                let path = context.user_path(path, base);
-                path.map(|path| RootStore::Java { path, password })
-            }
-            _ => continue,
-        };
-        if let Ok(store) = store {
-            stores.insert(store);
-        }
-    }
-    stores
+    Some(match roots {
+        Roots::Inline(text) => RootStore::Inline(text.clone()),
+        Roots::Path(path) => RootStore::Pem(context.user_path(path, base).ok()?),
+        Roots::JavaStore { path, password } => RootStore::Java {
+            path: context.user_path(path, base).ok()?,
+            password: password.as_deref().unwrap_or(DEFAULT_PASSWORD).to_owned(),
+        },
+    })
 }
 
 /// Without this, the user would see only that a certificate is not trusted.

@@ -80,3 +80,28 @@ fn npm_keeps_the_systems_roots_unless_its_cafile_replaces_them() {
         assert!(count_with("cafile=/srv/ca.pem\n") > 2);
     });
 }
+
+#[test]
+fn the_users_cafile_overrides_that_of_an_installation_of_npm() {
+    test(|_| {
+        let count = || {
+            let script = "grep -c 'BEGIN CERTIFICATE' $npm_config_cafile";
+            let mut command = outgate("run --download-only -- sh -c");
+            command.arg(script).env("NPM_CONFIG_PREFIX", "/srv/node");
+            Ran::of(&mut command)
+                .ok()
+                .out
+                .trim()
+                .parse::<usize>()
+                .unwrap()
+        };
+        // Another installation may be the one that runs, and that one has the system's roots.
+        write("/srv/node/etc/npmrc", "cafile=/srv/ca.pem\n");
+        assert!(count() > 2);
+
+        let system = "cafile=/etc/ssl/certs/ca-certificates.crt\n";
+        write("/srv/node/etc/npmrc", system);
+        write("/srv/home/.npmrc", "cafile=/srv/ca.pem\n");
+        assert_eq!(count(), 2);
+    });
+}
