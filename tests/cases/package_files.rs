@@ -120,7 +120,8 @@ fn a_release_without_a_date_is_refused_with_that_reason() {
             .file(OLD_TARBALL)
             .is_refused("does not list this file");
 
-        let listing = json!({"name": "fresh", "versions": {"1.0.0": {}}});
+        let manifest = json!({"dist": {"tarball": format!("{FILE_HOST}{OLD_TARBALL}")}});
+        let listing = json!({"name": "fresh", "versions": {"1.0.0": manifest}});
         registry.put("/js/fresh", listing.to_string());
         shopper.file(OLD_TARBALL).is_refused("gives no date");
         assert_lacks(&registry.requests(), OLD_TARBALL);
@@ -226,8 +227,10 @@ fn the_clients_login_goes_with_a_lookup_on_its_own_host_alone() {
         let login = "--oauth2-bearer hunter2";
         let elsewhere = shopper.curl(login, &format!("{FILE_HOST}{OLD_TARBALL}"));
         elsewhere.is_refused("answered 401");
+        let beside_the_listing = "/js/fresh/-/fresh-1.0.0.tgz";
+        registry.put(beside_the_listing, "contents");
         shopper
-            .curl(login, &format!("{INDEX_HOST}{OLD_TARBALL}"))
+            .curl(login, &format!("{INDEX_HOST}{beside_the_listing}"))
             .passes();
     });
 }

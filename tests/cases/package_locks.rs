@@ -106,7 +106,11 @@ fn no_spelling_of_a_name_carries_data() {
                 .is_refused("gives this URL");
         }
         shopper.file("/wheels/nosy-1.0.0-py3-none-any.whl").passes();
-        let requests = registry.requests().replace("GET /py/nosy/\n", "");
+        // outgate's own lookups use the lockfile's spelling, under indexes that no client chose.
+        let mut requests = registry.requests();
+        for index in ["/py/", "/simple/", "/pypi/simple/"] {
+            requests = requests.replace(&format!("GET {index}nosy/\n"), "");
+        }
         assert_eq!(requests, "GET /wheels/nosy-1.0.0-py3-none-any.whl");
     });
 }
