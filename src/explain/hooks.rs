@@ -23,6 +23,7 @@ struct Tool {
     command: &'static str,
 }
 
+/// The tools that an install sets up by itself. pre-commit is not one: its user runs it.
 const TOOLS: &[Tool] = &[
     Tool {
         name: "husky",
@@ -46,12 +47,6 @@ const TOOLS: &[Tool] = &[
         signs: &["node_modules/simple-git-hooks"],
         own_hook: None,
         command: "npx simple-git-hooks",
-    },
-    Tool {
-        name: "pre-commit",
-        signs: &[".pre-commit-config.yaml"],
-        own_hook: None,
-        command: "pre-commit install",
     },
 ];
 

@@ -514,6 +514,18 @@ fn an_install_that_left_huskys_hooks_out_says_so() {
 }
 
 #[test]
+fn an_install_says_nothing_of_hooks_that_no_install_sets_up() {
+    test(|_| {
+        write_program("/srv/tools/pip", "#!/bin/sh\n");
+        sh("git init -q && touch .pre-commit-config.yaml").ok();
+        let install = || sh("outgate run -- /srv/tools/pip install x").ok();
+        install().never_says("hooks");
+        write("lefthook.yml", "");
+        install().says(0, &["lefthook's hooks"]);
+    });
+}
+
+#[test]
 fn an_install_that_failed_says_nothing_of_husky() {
     test(|_| {
         write_program("/srv/tools/npm", "#!/bin/sh\nexit $2\n");
