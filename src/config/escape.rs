@@ -1,25 +1,36 @@
-//! Escapes what a terminal would act on in the values of a policy that is printed.
+//! Escapes what a terminal would act on in the keys and values of a policy that is printed.
 //!
-//! TOML lets most control and direction characters stand raw, and the values may come from a
+//! TOML lets most control and direction characters stand raw, and the text may come from a
 //! repository's settings for another tool.
 
 use std::fmt::Write as _;
 
 use toml_edit::visit_mut::{self, VisitMut};
-use toml_edit::{DocumentMut, Value};
+use toml_edit::{DocumentMut, Key, TableLike, Value};
 
 use crate::output::is_printable;
 
 struct Escaper;
 
-pub(super) fn values_in(document: &mut DocumentMut) {
+pub(super) fn text_in(document: &mut DocumentMut) {
     Escaper.visit_document_mut(document);
 }
 
 impl VisitMut for Escaper {
+    fn visit_table_like_mut(&mut self, table: &mut dyn TableLike) {
+        let names: Vec<_> = table.iter().map(|(name, _)| name.to_owned()).collect();
+        for name in names {
+            if name.contains(needs_escape)
+                && let Ok(escaped) = quoted(&name).parse::<Key>()
+                && let Some(item) = table.remove(&name)
+            {
+                table.entry_format(&escaped).or_insert(item);
+            }
+        }
+        visit_mut::visit_table_like_mut(self, table);
+    }
+
     fn visit_value_mut(&mut self, value: &mut Value) {
-        // The writer deals with ASCII itself.
-        let needs_escape = |character: char| !character.is_ascii() && !is_printable(character);
         if let Some(text) = value.as_str()
             && text.contains(needs_escape)
             && let Ok(mut escaped) = quoted(text).parse::<Value>()
@@ -29,6 +40,11 @@ impl VisitMut for Escaper {
         }
         visit_mut::visit_value_mut(self, value);
     }
+}
+
+/// The writer deals with ASCII itself.
+fn needs_escape(character: char) -> bool {
+    !character.is_ascii() && !is_printable(character)
 }
 
 fn quoted(text: &str) -> String {
@@ -55,6 +71,13 @@ mod tests {
         let printed = reprint("toml", policy).unwrap();
         let expected = r#"deny_read = ["é\"\\\U0000009b\U0000000a\U0000202e"]"#;
         assert!(printed.contains(expected), "{printed}");
+        assert_eq!(reprint("toml", &printed).unwrap(), printed);
+    }
+
+    #[test]
+    fn a_printed_key_has_no_raw_direction_character() {
+        let printed = reprint("toml", r#"environment.set."a\u202eb" = "x""#).unwrap();
+        assert!(printed.contains(r#""a\U0000202eb" = "x""#), "{printed}");
         assert_eq!(reprint("toml", &printed).unwrap(), printed);
     }
 }

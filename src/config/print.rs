@@ -28,7 +28,7 @@ pub(crate) fn to_toml(settings: &Settings) -> String {
     let snapshots = retention(settings.snapshot, settings.snapshots);
     document.insert("snapshots", snapshots.into());
     document.insert("clients", client_entry::print(&settings.clients).into());
-    escape::values_in(&mut document);
+    escape::text_in(&mut document);
     document.to_string()
 }
 
