@@ -77,7 +77,7 @@ impl Context {
         };
         ensure!(
             rest.is_empty() || rest.starts_with('/'),
-            "{text:?}: write another user's home in full"
+            "a `~` stands only for your own home, so write {text:?} as a full path"
         );
         let home = self.home().context("HOME is not set")?;
         Ok(home.join(rest.trim_start_matches('/')))

@@ -39,7 +39,7 @@ pub(super) fn confine(
         Ok(settings) => settings,
         Err(failure) => {
             let report_file = named_report_file(&sources, &context);
-            return Err(report_failure(failure.0, report_file));
+            return Err(report_failure(failure.0, None, report_file));
         }
     };
     let output = settings.output.clone();
@@ -48,7 +48,7 @@ pub(super) fn confine(
     let session = Session::new(settings, context.clone()).take_over_process();
     let ending = match session.run_to_the_end(command) {
         Ok(ending) => ending,
-        Err(failure) => return Err(report_failure(failure, report_file)),
+        Err(failure) => return Err(report_failure(failure, None, report_file)),
     };
     if output.quiet != Some(true) {
         summary::print(&ending.report);
@@ -67,13 +67,13 @@ pub(super) fn confine(
     for tampering in &ending.report.tampering {
         say(tampering);
     }
+    if let Some(failure) = ending.failure {
+        return Err(report_failure(failure, Some(&ending.report), report_file));
+    }
     if let Some(file) = report_file {
-        file.write(Some(&ending.report), ending.failure.as_ref())?;
+        file.write(Some(&ending.report), None)?;
     }
-    match ending.failure {
-        Some(failure) => Err(failure),
-        None => Ok(exit_status(&ending.report, &output)),
-    }
+    Ok(exit_status(&ending.report, &output))
 }
 
 /// The file that the flag names, for a run whose settings could not be loaded.
@@ -87,10 +87,15 @@ fn named_report_file(sources: &Sources, context: &Context) -> Option<ReportFile>
     }
 }
 
-/// Writes the report of a run that never started, and gives the `failure` back.
-fn report_failure(failure: anyhow::Error, file: Option<ReportFile>) -> anyhow::Error {
+/// Writes the report of a run that failed, and gives the `failure` back. A run that never started
+/// has no `report`.
+fn report_failure(
+    failure: anyhow::Error,
+    report: Option<&Report>,
+    file: Option<ReportFile>,
+) -> anyhow::Error {
     if let Some(file) = file
-        && let Err(error) = file.write(None, Some(&failure))
+        && let Err(error) = file.write(report, Some(&failure))
     {
         say(format_args!("{error:#}"));
     }
