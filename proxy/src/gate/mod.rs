@@ -1,15 +1,17 @@
 //! The one path from a target to an open connection: judge, resolve, screen, dial.
 
 mod identity;
+mod renewal;
+mod through_parent;
 
 use std::sync::Arc;
 
-use outgate_matcher::{Host, Permit, Policy, Target};
+use outgate_matcher::{Host, Permit, Target};
 
 use crate::identity::{Badge, LoginUse};
-use crate::lease::{Lease, Revocation, Visibility};
+use crate::lease::{Lease, Visibility};
 use crate::outbound::{MustPass, Resolution};
-use crate::parent::{Dialect, Hops, Payload, TunnelFailure};
+use crate::parent::{Dialect, Hops, Payload};
 use crate::seats::Seat;
 use crate::shared::Shared;
 use crate::stream::Stream;
@@ -17,10 +19,7 @@ use crate::tenant::{Arrival, Clearance, Tenant};
 use crate::tenants::Tenants;
 use crate::tls::Offer;
 use crate::visit::Visit;
-use crate::{Client, Fault, Parent, Protocol, Refusal, dial};
-
-/// How many of a name's addresses a parent is asked for, one after another.
-const MAX_ADDRESSES_OFFERED: usize = 4;
+use crate::{Client, Parent, Protocol, Refusal};
 
 /// One tenant's way out. It joins that tenant's rules to the parts that all tenants share.
 ///
@@ -127,71 +126,6 @@ impl Gate {
         })
     }
 
-    async fn reach_through(
-        &self,
-        parent: &Arc<Parent>,
-        permit: &Permit<'_>,
-        traffic: Traffic,
-    ) -> Result<Reached, Refusal> {
-        if parent.dialect() == Dialect::SocksByAddress {
-            return self.tunnel_by_address(parent, permit, traffic.hops).await;
-        }
-        let outbound = &self.shared.outbound;
-        let resolution = outbound.screen_for_parent(permit).await?;
-        traffic.hops.reject_loop()?;
-        let mut stream = outbound.reach_parent(parent, permit).await?;
-        let mut ends_at = None;
-        if traffic.payload == Payload::PlainHttp && parent.dialect() == Dialect::Http {
-            ends_at = Some(parent.clone());
-        } else {
-            let target = permit.target();
-            parent
-                .open_tunnel(&mut stream, target, traffic.hops)
-                .await?;
-        }
-        Ok(Reached {
-            stream,
-            resolution,
-            ends_at,
-        })
-    }
-
-    /// The parent is given a screened address, so the guard holds as it does with no parent.
-    async fn tunnel_by_address(
-        &self,
-        parent: &Parent,
-        permit: &Permit<'_>,
-        hops: Hops,
-    ) -> Result<Reached, Refusal> {
-        let outbound = &self.shared.outbound;
-        let found = outbound.resolve(permit).await?;
-        let screened = outbound.screen(permit, &found.addresses, MustPass::Any)?;
-        hops.reject_loop()?;
-        let addresses = screened.iter().map(|screened| screened.address()).collect();
-        let mut first_refusal = None;
-        for address in dial::alternate_families(addresses)
-            .into_iter()
-            .take(MAX_ADDRESSES_OFFERED)
-        {
-            let mut stream = outbound.reach_parent(parent, permit).await?;
-            match parent.open_tunnel(&mut stream, &address.into(), hops).await {
-                Ok(()) => {
-                    return Ok(Reached {
-                        stream,
-                        resolution: Resolution {
-                            address: Some(address.ip()),
-                            expansion: found.expansion,
-                        },
-                        ends_at: None,
-                    });
-                }
-                Err(TunnelFailure::OfTarget(refusal)) => first_refusal.get_or_insert(refusal),
-                Err(TunnelFailure::OfParent(refusal)) => return Err(refusal),
-            };
-        }
-        Err(first_refusal.unwrap_or(Fault::NoSuchName.into()))
-    }
-
     fn tunnel_traffic(&self, clearance: &Clearance<'_>, hops: Hops) -> Traffic {
         let target = clearance.permit.target();
         let parents = &self.shared.outbound.parents;
@@ -220,31 +154,6 @@ impl Gate {
             visibility,
             hops,
         }
-    }
-
-    /// Waits until a new policy refuses the leased connection, and returns why.
-    pub(crate) async fn revoked(&self, lease: &Lease) -> Refusal {
-        self.revocation(lease).await.refusal
-    }
-
-    /// The same for a tunnel, which may also end over its server name.
-    pub(crate) async fn revocation(&self, lease: &Lease) -> Revocation {
-        let renew = |policy: &Policy| self.renew(lease, policy);
-        self.tenant.first_refusal(lease.generation(), renew).await
-    }
-
-    /// Fails if a policy that is newer than the lease refuses its connection.
-    pub(crate) fn confirm(&self, lease: &Lease) -> Result<(), Refusal> {
-        let Some(policy) = self.tenant.policy_after(lease.generation()) else {
-            return Ok(());
-        };
-        let outcome = self.renew(lease, &policy);
-        outcome.map_err(|revocation| revocation.refusal)
-    }
-
-    fn renew(&self, lease: &Lease, policy: &Policy) -> Result<(), Revocation> {
-        self.confirm_identity()?;
-        lease.renew(policy, &self.tenant, &self.shared.outbound)
     }
 
     /// Starts the record of one tunnel, request or refusal.
