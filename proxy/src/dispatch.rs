@@ -29,7 +29,7 @@ use crate::{
 const DISCARD_SIZE: usize = 4096;
 
 /// Starts serving a client of a listener that serves the proxy. `gate` is that listener's.
-pub(crate) fn listeners_client(
+pub(crate) fn listener_client(
     gate: &Gate,
     entrance: &Arc<Entrance>,
     socket: OwnedFd,

@@ -12,7 +12,6 @@ mod dispatch;
 mod entrance;
 mod listen;
 mod listener_tls;
-mod newcomer;
 mod proxy;
 
 // The protocols.
@@ -25,10 +24,11 @@ mod reply;
 mod socks;
 mod tunnel;
 
-// The path from a target to an open connection.
+// A client on its way in, and the path from its target to an open connection.
 mod dialled;
 mod gate;
 mod lease;
+mod newcomer;
 
 // Which client a connection is.
 mod identity;

@@ -117,7 +117,7 @@ impl Listener {
         let serve = |accepted: Accepted| {
             let client = client_of(&accepted);
             if matches!(self.role, Role::Proxy) {
-                dispatch::listeners_client(&own_gate, &entrance, accepted.socket, client);
+                dispatch::listener_client(&own_gate, &entrance, accepted.socket, client);
             } else if entrance.welcomes(client) {
                 self.role.serve(gate, dns, accepted);
             } else {

@@ -13,10 +13,13 @@ use crate::gate::Gate;
 use crate::outbound::{MustPass, Outbound};
 use crate::relay::{self, Transfer};
 use crate::shared::Shared;
+use crate::socket::Accepted;
 use crate::tenant::Tenant;
 use crate::tenants::Tenants;
 use crate::tls::{MoreRoots, OriginTls};
-use crate::{Approver, Audit, Authority, Clients, Credential, Listener, Parents, Record, Refusal};
+use crate::{
+    Approver, Audit, Authority, Clients, Credential, Listener, Parents, Record, Refusal, Role,
+};
 
 /// How many client connections may be open at once, unless the builder says otherwise.
 pub const DEFAULT_MAX_CONNECTIONS: usize = 10_000;
@@ -84,12 +87,9 @@ impl Proxy {
     }
 
     /// Starts serving one `client` that was accepted elsewhere. Call it inside the runtime.
-    pub fn serve_client(&self, client: std::net::TcpStream, role: &crate::Role) -> io::Result<()> {
-        role.serve(
-            &self.gate,
-            &self.dns,
-            crate::socket::Accepted::adopt(client)?,
-        );
+    pub fn serve_client(&self, client: std::net::TcpStream, role: &Role) -> io::Result<()> {
+        let accepted = Accepted::adopt(client)?;
+        role.serve(&self.gate, &self.dns, accepted);
         Ok(())
     }
 

@@ -64,10 +64,11 @@ impl Reply {
             Some(error) => format!("{ERROR_FIELD}: {error}\r\n"),
             None => String::new(),
         };
-        let mut challenge_line = String::new();
-        if *status == LOGIN_REQUIRED {
-            challenge_line = format!("{PROXY_AUTHENTICATE}: {CHALLENGE}\r\n");
-        }
+        let challenge_line = if *status == LOGIN_REQUIRED {
+            format!("{PROXY_AUTHENTICATE}: {CHALLENGE}\r\n")
+        } else {
+            String::new()
+        };
         let length = body.len();
         let reply = format!(
             "HTTP/1.1 {status}\r\n\

@@ -138,7 +138,7 @@ async fn read<T>(
     }
 }
 
-/// Parses the list of authentication methods, as where no login counts.
+/// Parses the list of authentication methods, for the fuzz target. It takes no login.
 pub fn parse_greeting(bytes: &[u8]) -> Parsed<()> {
     match parse_methods(bytes) {
         Parsed::NeedMore => Parsed::NeedMore,

@@ -167,7 +167,8 @@ impl Stream {
         }
     }
 
-    /// Whether the kernel may move this stream's input by itself, with no look at it.
+    /// Whether the kernel may move this stream's bytes by itself. It may not if they must be
+    /// decrypted, or checked for attached descriptors.
     pub(crate) fn can_splice(&self) -> bool {
         matches!(self.io, Io::Tcp(_))
     }

@@ -12,7 +12,7 @@ use crate::gate::{Gate, Upstream};
 use crate::hello::{self, Sniff, Sniffer};
 use crate::lease::{Lease, Revocation, Visibility};
 use crate::limits::HELLO_DEADLINE;
-use crate::relay::{Relay, Transfer};
+use crate::relay::Relay;
 use crate::stream::Stream;
 use crate::tenant::Arrival;
 use crate::visit::Visit;
@@ -83,13 +83,8 @@ impl Tunnel {
         client: Stream,
     ) -> impl Future<Output = ()> {
         let treatment = self.treatment;
-        let transfer = if client.can_splice() {
-            gate.shared.transfer
-        } else {
-            Transfer::Copy
-        };
         let mut tunnel = Box::new(RelayedTunnel {
-            relay: Relay::new(client, self.upstream.stream, transfer),
+            relay: Relay::new(client, self.upstream.stream, gate.shared.transfer),
             visit: self.visit,
             lease: self.upstream.lease,
             gate,

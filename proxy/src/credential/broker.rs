@@ -42,7 +42,7 @@ enum Warning {
 }
 
 /// A field that holds a credential's placeholder.
-struct Offer<'a> {
+struct PlaceholderField<'a> {
     name: HeaderName,
     credential: &'a Credential,
     offered: String,
@@ -86,18 +86,18 @@ impl Broker {
         for credential in &applying {
             secrets.add(credential.secret.clone());
         }
-        for offer in offers(&applying, headers)? {
-            if !offer.credential.may_travel(target, transport) {
+        for holder in placeholder_fields(&applying, headers)? {
+            if !holder.credential.may_travel(target, transport) {
                 return Err(NOT_OVER_TLS);
             }
-            if offer.credential.downloads_only && !permit.is_download(request) {
+            if holder.credential.downloads_only && !permit.is_download(request) {
                 let message = format_args!(
                     "the token in your settings for {target} is for downloads only; use --credential to publish"
                 );
-                self.warn_once(Warning::Withheld, offer.credential, target, message);
-                headers.remove(offer.name);
+                self.warn_once(Warning::Withheld, holder.credential, target, message);
+                headers.remove(holder.name);
             } else {
-                offer.swap(headers, &mut secrets)?;
+                holder.swap(headers, &mut secrets)?;
             }
         }
         self.warn_of_unswapped(target, request, headers);
@@ -156,8 +156,11 @@ impl Broker {
 }
 
 /// Finds the fields that carry keys. One that is for logins must hold a placeholder, and appear only once.
-fn offers<'a>(applying: &[&'a Credential], headers: &HeaderMap) -> Result<Vec<Offer<'a>>, Refusal> {
-    let mut offers = Vec::new();
+fn placeholder_fields<'a>(
+    applying: &[&'a Credential],
+    headers: &HeaderMap,
+) -> Result<Vec<PlaceholderField<'a>>, Refusal> {
+    let mut found = Vec::new();
     for (name, value) in headers {
         let carries = |credential: &&Credential| credential.carrier(name).is_some();
         if !applying.iter().any(carries) {
@@ -168,14 +171,14 @@ fn offers<'a>(applying: &[&'a Credential], headers: &HeaderMap) -> Result<Vec<Of
         if value.is_empty() && name != AUTHORIZATION && !is_repeated {
             continue;
         }
-        match Offer::find(applying, name, value) {
-            Some(offer) if !is_repeated => offers.push(offer),
+        match PlaceholderField::find(applying, name, value) {
+            Some(holder) if !is_repeated => found.push(holder),
             _ if name == AUTHORIZATION => return Err(FOREIGN),
             None if !is_for_logins(applying, name) => {}
             _ => return Err(FOREIGN_KEY),
         }
     }
-    Ok(offers)
+    Ok(found)
 }
 
 fn is_for_logins(applying: &[&Credential], name: &HeaderName) -> bool {
@@ -184,7 +187,7 @@ fn is_for_logins(applying: &[&Credential], name: &HeaderName) -> bool {
     field::is_known_key(name.as_str()) || applying.iter().any(lists_it)
 }
 
-impl<'a> Offer<'a> {
+impl<'a> PlaceholderField<'a> {
     fn find(applying: &[&'a Credential], name: &HeaderName, value: &HeaderValue) -> Option<Self> {
         let offered = value.to_str().ok()?;
         applying.iter().find_map(|&credential| {

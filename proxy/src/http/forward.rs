@@ -5,7 +5,7 @@ use std::time::Duration;
 use hyper::body::Incoming;
 use hyper::{Request, Response, StatusCode};
 
-use super::judge::Admission;
+use super::judge::Admitted;
 use super::link::Link;
 use super::origin::{Fate, OriginConnection};
 use super::pool::{Age, OriginPool};
@@ -34,30 +34,30 @@ pub(super) struct OriginResponse {
 /// response begins, each new policy judges it.
 pub(super) async fn send(
     pool: &OriginPool,
-    admission: &Admission<'_>,
+    admitted: &Admitted<'_>,
     request: Request<Upload>,
     visit: &mut Visit,
 ) -> Result<OriginResponse, Refusal> {
     tokio::select! {
         biased;
-        refusal = admission.revoked() => Err(refusal),
-        outcome = send_with_retries(pool, admission, request, visit) => outcome,
+        refusal = admitted.revoked() => Err(refusal),
+        outcome = send_with_retries(pool, admitted, request, visit) => outcome,
     }
 }
 
 async fn send_with_retries(
     pool: &OriginPool,
-    admission: &Admission<'_>,
+    admitted: &Admitted<'_>,
     mut request: Request<Upload>,
     visit: &mut Visit,
 ) -> Result<OriginResponse, Refusal> {
-    let route = admission.route();
+    let route = admitted.route();
     let mut attempt = 1;
     let mut refusals = 0;
     loop {
         let (mut connection, age) = pool.obtain(route, visit).await?;
         // Those who watch for a new policy may not have been woken yet.
-        admission.confirm()?;
+        admitted.confirm()?;
         route.gate.confirm(connection.link().lease())?;
         // An origin may close an idle connection just as it is used.
         let may_be_stale = age == Age::Waited && (attempt == 1 || !connection.is_http2());

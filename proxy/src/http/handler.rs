@@ -174,7 +174,7 @@ impl Handler {
         }
         let hook = hook::covering(&version.policy, &target);
         let login = hook.and_then(|_| head.headers.get(AUTHORIZATION).cloned());
-        let (admission, secrets) = judge.admit(&mut head.headers)?;
+        let (admitted, secrets) = judge.admit(&mut head.headers)?;
         let has_swapped = secrets.as_ref().is_some_and(Secrets::has_swaps);
         let may_repeat_secrets = has_swapped && lfs::may_be_a_batch(&head.method, head.uri.path());
         if may_repeat_secrets {
@@ -190,12 +190,12 @@ impl Handler {
         let (from_origin, replacement) = match hook {
             Some(hook) => {
                 // The box keeps this out of the futures of requests that no hook sees.
-                let exchange = Exchange::new(&self.pool, &admission, request, login, visit);
+                let exchange = Exchange::new(&self.pool, &admitted, request, login, visit);
                 let reply = hook.answer(&mut Box::new(exchange)).await?;
                 (reply.from_origin, reply.replacement)
             }
             None => {
-                let sending = forward::send(&self.pool, &admission, request, visit);
+                let sending = forward::send(&self.pool, &admitted, request, visit);
                 (sending.await?, None)
             }
         };

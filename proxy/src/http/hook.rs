@@ -16,7 +16,7 @@ use outgate_matcher::{Attachment, Policy, Target};
 use super::download::Replacement;
 use super::fields::{Upgrade, Wishes};
 use super::forward::{self, OriginResponse};
-use super::judge::{Admission, Judge};
+use super::judge::{Admitted, Judge};
 use super::pool::OriginPool;
 use super::route::Route;
 use super::target;
@@ -59,7 +59,7 @@ pub(super) fn covering<'a>(policy: &'a Policy, target: &Target) -> Option<&'a dy
 /// One request, of which its origin has not heard yet.
 pub struct Exchange<'a> {
     pool: &'a OriginPool,
-    admission: &'a Admission<'a>,
+    admitted: &'a Admitted<'a>,
     visit: &'a mut Visit,
     request: Request<Upload>,
     /// The host as the client named it, with the port.
@@ -80,12 +80,12 @@ pub struct OriginReply {
 impl<'a> Exchange<'a> {
     pub(super) fn new(
         pool: &'a OriginPool,
-        admission: &'a Admission<'a>,
+        admitted: &'a Admitted<'a>,
         request: Request<Upload>,
         login: Option<HeaderValue>,
         visit: &'a mut Visit,
     ) -> Self {
-        let target = admission.route().target();
+        let target = admitted.route().target();
         let named = request.headers().get(HOST).map(HeaderValue::as_bytes);
         let authority = match named.map(Authority::try_from) {
             Some(Ok(named)) => format!("{}:{}", named.host(), target.port),
@@ -93,7 +93,7 @@ impl<'a> Exchange<'a> {
         };
         Self {
             pool,
-            admission,
+            admitted,
             visit,
             request,
             authority,
@@ -104,7 +104,7 @@ impl<'a> Exchange<'a> {
 
     /// Where the request is going.
     pub fn target(&self) -> &Target {
-        self.admission.route().target()
+        self.admitted.route().target()
     }
 
     /// The name of the client, if it has one.
@@ -114,12 +114,12 @@ impl<'a> Exchange<'a> {
 
     /// The request as the policy judged it.
     pub fn request(&self) -> outgate_matcher::Request<'_> {
-        self.admission.request()
+        self.admitted.request()
     }
 
     /// The request's URL. Its path and query are as the client sent them.
     pub fn url(&self) -> String {
-        let route = self.admission.route();
+        let route = self.admitted.route();
         let scheme = match route.transport {
             Transport::Cleartext => "http",
             Transport::Tls => "https",
@@ -139,7 +139,7 @@ impl<'a> Exchange<'a> {
 
     /// The placeholder of a credential that the proxy holds for `target`.
     pub fn placeholder_for(&self, target: &Target) -> Option<&str> {
-        let broker = self.admission.route().gate.tenant.broker();
+        let broker = self.admitted.route().gate.tenant.broker();
         broker.placeholder_for(target)
     }
 
@@ -152,7 +152,7 @@ impl<'a> Exchange<'a> {
             }
             self.is_sent = true;
             let request = std::mem::take(&mut self.request);
-            let from_origin = forward::send(self.pool, self.admission, request, self.visit).await?;
+            let from_origin = forward::send(self.pool, self.admitted, request, self.visit).await?;
             Ok(OriginReply::new(from_origin, None))
         })
     }
@@ -165,7 +165,7 @@ impl<'a> Exchange<'a> {
         headers: HeaderMap,
         package: Package,
     ) -> BoxFuture<'_, Result<OriginReply, Refusal>> {
-        let gate = self.admission.route().gate;
+        let gate = self.admitted.route().gate;
         let record = self.visit.record();
         let mut visit = gate.visit(record.client, record.protocol);
         visit.set_package(package);
@@ -188,7 +188,7 @@ impl<'a> Exchange<'a> {
         request: Request<Upload>,
         visit: &mut Visit,
     ) -> Result<OriginResponse, Refusal> {
-        let clients_route = self.admission.route();
+        let clients_route = self.admitted.route();
         let (mut head, body) = request.into_parts();
         let transport = Transport::of_url(&head.uri);
         let path = head.uri.path_and_query().cloned();
@@ -222,9 +222,9 @@ impl<'a> Exchange<'a> {
             has_body: false,
             ..*clients_route
         };
-        let (admission, _secrets) = Judge::new(&route, &head).admit(&mut head.headers)?;
+        let (admitted, _secrets) = Judge::new(&route, &head).admit(&mut head.headers)?;
         let request = Request::from_parts(head, body);
-        forward::send(self.pool, &admission, request, visit).await
+        forward::send(self.pool, &admitted, request, visit).await
     }
 }
 

@@ -29,7 +29,7 @@ pub(super) struct Judge<'a> {
 }
 
 /// The proof that a request was admitted, with what a later policy needs to judge it again.
-pub(super) struct Admission<'a> {
+pub(super) struct Admitted<'a> {
     judge: Judge<'a>,
     /// Whether the request got a credential that it might not have got, had it not been a download.
     must_stay_a_download: bool,
@@ -65,7 +65,7 @@ impl<'a> Judge<'a> {
     pub(super) fn admit(
         self,
         headers: &mut HeaderMap,
-    ) -> Result<(Admission<'a>, Option<Secrets>), Refusal> {
+    ) -> Result<(Admitted<'a>, Option<Secrets>), Refusal> {
         let route = self.route;
         let request = self.request();
         let permit = &route.clearance.permit;
@@ -78,11 +78,11 @@ impl<'a> Judge<'a> {
         let must_stay_a_download = secrets.as_ref().is_some_and(Secrets::has_swaps)
             && broker.limits_to_downloads(permit.target())
             && permit.is_download(&request);
-        let admission = Admission {
+        let admitted = Admitted {
             judge: self,
             must_stay_a_download,
         };
-        Ok((admission, secrets))
+        Ok((admitted, secrets))
     }
 
     fn request(&self) -> Request<'_> {
@@ -98,7 +98,7 @@ impl<'a> Judge<'a> {
     }
 }
 
-impl Admission<'_> {
+impl Admitted<'_> {
     pub(super) fn route(&self) -> &Route<'_> {
         self.judge.route
     }

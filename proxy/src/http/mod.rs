@@ -33,6 +33,7 @@ mod upload;
 mod sizes;
 
 use std::convert::Infallible;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -138,7 +139,7 @@ async fn serve_http1(gate: &Gate, stream: Stream, handler: &Handler) -> Option<S
         biased;
         outcome = &mut connection => outcome,
         () = drain_grace_over(gate) => {
-            std::pin::Pin::new(&mut connection).graceful_shutdown();
+            Pin::new(&mut connection).graceful_shutdown();
             (&mut connection).await
         }
         never = handler.pool.retire_idle_connections() => match never {},
@@ -224,7 +225,7 @@ async fn serve_http2(gate: &Gate, stream: Stream, handler: Arc<Handler>) {
     tokio::select! {
         biased;
         () = batch.drive(&mut connection) => return,
-        () = drain_grace_over(gate) => std::pin::Pin::new(&mut connection).graceful_shutdown(),
+        () = drain_grace_over(gate) => Pin::new(&mut connection).graceful_shutdown(),
         never = handler.pool.retire_idle_connections() => match never {},
     }
     batch.drive(connection).await;

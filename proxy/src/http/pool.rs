@@ -207,7 +207,7 @@ impl OriginPool {
         });
     }
 
-    /// Closes the kept connections, because the next request is another tenant's.
+    /// Closes the kept connections, which belong to the gate that opened them.
     pub(super) fn clear(&self) {
         self.shelf.kept.lock().clear();
     }

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use outgate_matcher::{Host, Target};
 
 use super::hops::Hops;
-use super::url::{Login, Parent};
+use super::url::{Parent, ParentLogin};
 use super::wire::{TunnelFailure, failed, read_more, send};
 use crate::socks_codes::{
     CONNECT, CONNECTION_REFUSED, GENERAL_FAILURE, GRANTED, HOST_UNREACHABLE, IPV4, IPV6,
@@ -37,7 +37,11 @@ pub(super) async fn open_tunnel(
     Err(failure_for(code))
 }
 
-async fn greet(stream: &mut Stream, login: Option<&Login>, hops: Hops) -> Result<(), Refusal> {
+async fn greet(
+    stream: &mut Stream,
+    login: Option<&ParentLogin>,
+    hops: Hops,
+) -> Result<(), Refusal> {
     let mut methods = vec![NO_AUTHENTICATION];
     if login.is_some() {
         methods.push(PASSWORD);
@@ -61,7 +65,7 @@ async fn greet(stream: &mut Stream, login: Option<&Login>, hops: Hops) -> Result
     }
 }
 
-async fn log_in(stream: &mut Stream, login: &Login) -> Result<(), Refusal> {
+async fn log_in(stream: &mut Stream, login: &ParentLogin) -> Result<(), Refusal> {
     let mut message = vec![LOGIN_VERSION];
     push_counted(&mut message, &login.user);
     push_counted(&mut message, &login.password);

@@ -23,7 +23,7 @@ pub struct Parent {
     target: Target,
     transport: Transport,
     dialect: Dialect,
-    login: Option<Login>,
+    login: Option<ParentLogin>,
 }
 
 /// How a parent is told where to connect.
@@ -35,7 +35,7 @@ pub(crate) enum Dialect {
 }
 
 #[derive(Clone)]
-pub(super) struct Login {
+pub(super) struct ParentLogin {
     pub(super) user: Vec<u8>,
     pub(super) password: Vec<u8>,
 }
@@ -72,7 +72,7 @@ impl Parent {
         self.dialect == Dialect::Http && self.login.is_some()
     }
 
-    pub(super) fn login(&self) -> Option<&Login> {
+    pub(super) fn login(&self) -> Option<&ParentLogin> {
         self.login.as_ref()
     }
 
@@ -103,10 +103,14 @@ impl FromStr for Parent {
             _ => return Err(ParentError::Scheme),
         };
         let (login, host) = match rest.rsplit_once('@') {
-            Some((login, host)) => (Some(Login::parse(login)), host),
+            Some((login, host)) => (Some(ParentLogin::parse(login)), host),
             None => (None, rest),
         };
-        if dialect != Dialect::Http && login.as_ref().is_some_and(Login::is_too_long_for_socks) {
+        if dialect != Dialect::Http
+            && login
+                .as_ref()
+                .is_some_and(ParentLogin::is_too_long_for_socks)
+        {
             return Err(ParentError::LongLogin);
         }
         Ok(Self {
@@ -118,7 +122,7 @@ impl FromStr for Parent {
     }
 }
 
-impl Login {
+impl ParentLogin {
     /// `text` is `USER` or `USER:PASSWORD`, and may be percent-encoded.
     fn parse(text: &str) -> Self {
         let (user, password) = text.split_once(':').unwrap_or((text, ""));
@@ -133,9 +137,9 @@ impl Login {
     }
 }
 
-impl fmt::Debug for Login {
+impl fmt::Debug for ParentLogin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Login").finish_non_exhaustive()
+        f.debug_struct("ParentLogin").finish_non_exhaustive()
     }
 }
 

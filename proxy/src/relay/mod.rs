@@ -18,7 +18,7 @@ pub(crate) use side::Transfer;
 use tokio::net::TcpStream;
 use tokio::time::{Instant, Sleep, sleep};
 
-use crate::stream::{Stream, Transport};
+use crate::stream::Stream;
 
 /// A socket that is not being read reports nothing, so it is checked for errors this often.
 const CHECK_EVERY: Duration = Duration::from_secs(2);
@@ -43,8 +43,7 @@ pub async fn relay(one: TcpStream, other: TcpStream) {
 
 impl Relay {
     pub(crate) fn new(client: Stream, origin: Stream, mut transfer: Transfer) -> Self {
-        // The kernel cannot splice bytes that the proxy has to encrypt or decrypt.
-        if client.transport() == Transport::Tls || origin.transport() == Transport::Tls {
+        if !client.can_splice() || !origin.can_splice() {
             transfer = Transfer::Copy;
         }
         Self {

@@ -13,7 +13,7 @@ use outgate_proxy::{Authority, Builder, Proxy, Record};
 use rustix::process::Signal;
 use tokio::task::JoinSet;
 
-use self::sockets::{NamedListener, Sockets};
+use self::sockets::{BoundListener, Sockets};
 use self::tls::read_pem;
 use super::Loaded;
 use super::signals::Incoming;
@@ -91,15 +91,15 @@ pub(in crate::cli) fn main(arguments: &Serve, context: &Context) -> Result<u8> {
 
 async fn serve(
     proxy: &Proxy,
-    listeners: Vec<NamedListener>,
+    listeners: Vec<BoundListener>,
     reload: &Trigger,
     drain: Duration,
 ) -> Result<()> {
     let mut signals = Incoming::listen()?;
     let mut serving = JoinSet::new();
-    for NamedListener { name, listener } in listeners {
+    for BoundListener { shown, listener } in listeners {
         serving.spawn(proxy.serve(listener));
-        standard_error::write(format!("listening on {}\n", printable(&name)));
+        standard_error::write(format!("listening on {}\n", printable(&shown)));
     }
     loop {
         let signal = tokio::select! {

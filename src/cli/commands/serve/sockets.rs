@@ -16,7 +16,7 @@ use crate::settings::Listen;
 
 #[derive(Default)]
 pub(super) struct Sockets {
-    pub(super) listeners: Vec<NamedListener>,
+    pub(super) listeners: Vec<BoundListener>,
     /// What a client's entry calls each listener.
     pub(super) names: Vec<String>,
     /// The addresses that the TCP listeners got.
@@ -24,8 +24,9 @@ pub(super) struct Sockets {
     pub(super) admin: Option<TcpListener>,
 }
 
-pub(super) struct NamedListener {
-    pub(super) name: String,
+pub(super) struct BoundListener {
+    /// What the line that announces the listener calls it.
+    pub(super) shown: String,
     pub(super) listener: Listener,
 }
 
@@ -83,11 +84,10 @@ impl Sockets {
         )
     }
 
-    /// `shown` is what the line that announces the listener calls it.
     fn add(&mut self, address: &Listen, shown: String, listener: Listener) -> Result<()> {
         let name = address.name()?;
-        self.listeners.push(NamedListener {
-            name: shown,
+        self.listeners.push(BoundListener {
+            shown,
             listener: listener.named(&name),
         });
         self.names.push(name);
