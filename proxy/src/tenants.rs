@@ -5,7 +5,7 @@ use std::sync::Arc;
 use parking_lot::RwLock;
 
 use crate::Refusal;
-use crate::identity::{Badge, Clients, LoginUse, NamedClient};
+use crate::identity::{Badge, Clients, Entries, LoginUse, NamedClient};
 use crate::tenant::Tenant;
 
 pub(crate) struct Tenants {
@@ -13,28 +13,25 @@ pub(crate) struct Tenants {
     in_force: RwLock<InForce>,
 }
 
+#[derive(Default)]
 struct InForce {
-    clients: Clients,
+    entries: Entries,
     /// The tenant of each named client, at the same position.
     tenants: Vec<Arc<Tenant>>,
 }
 
 impl Tenants {
     pub(crate) fn new(unnamed: Tenant) -> Self {
-        let in_force = InForce {
-            clients: Clients::only_unnamed(unnamed.current_policy().policy),
-            tenants: Vec::new(),
-        };
         Self {
             unnamed: Arc::new(unnamed),
-            in_force: RwLock::new(in_force),
+            in_force: RwLock::default(),
         }
     }
 
     /// The tenant of the connection that has shown `badge`.
     pub(crate) fn identify(&self, badge: &Badge) -> Result<(Arc<Tenant>, LoginUse), Refusal> {
         let in_force = self.in_force.read();
-        let (position, logins) = in_force.clients.identify(badge)?;
+        let (position, logins) = in_force.entries.identify(badge)?;
         let tenant = match position {
             Some(position) => &in_force.tenants[position],
             None => &self.unnamed,
@@ -48,7 +45,7 @@ impl Tenants {
         let mut in_force = self.in_force.write();
         let mut tenants = Vec::new();
         let mut leftovers: Vec<_> = in_force.tenants.iter().map(Some).collect();
-        for client in &clients.named {
+        for client in &clients.entries.named {
             let earlier = in_force.position_to_keep(client);
             let tenant = match earlier.and_then(|position| leftovers[position].take()) {
                 Some(tenant) => {
@@ -67,17 +64,23 @@ impl Tenants {
         for tenant in leftovers.into_iter().flatten() {
             tenant.set_policy(tenant.current_policy().policy);
         }
-        self.unnamed.set_policy(clients.unnamed.clone());
-        let earlier = std::mem::replace(&mut *in_force, InForce { clients, tenants });
+        let earlier_policy = self.unnamed.current_policy();
+        self.unnamed.set_policy(clients.unnamed);
+        let next = InForce {
+            entries: clients.entries,
+            tenants,
+        };
+        let earlier = std::mem::replace(&mut *in_force, next);
         // Freeing long lists takes a while, for which no client need wait.
         drop(in_force);
         drop(earlier);
+        drop(earlier_policy);
     }
 
     /// Each named client, and how many connections it has open.
     pub(crate) fn open_connections(&self) -> Vec<(Arc<str>, usize)> {
         let in_force = self.in_force.read();
-        let clients = in_force.clients.named.iter().zip(&in_force.tenants);
+        let clients = in_force.entries.named.iter().zip(&in_force.tenants);
         clients
             .map(|(client, tenant)| (client.name.clone(), tenant.seats().taken()))
             .collect()
@@ -87,8 +90,8 @@ impl Tenants {
 impl InForce {
     /// A client keeps its tenant while it keeps its name and its credentials.
     fn position_to_keep(&self, client: &NamedClient) -> Option<usize> {
-        let position = self.clients.position_of(&client.name)?;
-        let earlier = self.clients.named[position].credentials.iter();
+        let position = self.entries.position_of(&client.name)?;
+        let earlier = self.entries.named[position].credentials.iter();
         let later = client.credentials.iter();
         let is_same = earlier.map(Arc::as_ptr).eq(later.map(Arc::as_ptr));
         is_same.then_some(position)

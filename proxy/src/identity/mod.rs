@@ -3,13 +3,14 @@
 mod badge;
 mod certificate;
 mod clients;
+mod entries;
 mod index;
 mod login;
 mod marks;
 
 pub(crate) use self::badge::Badge;
 pub use self::certificate::{CertificateName, CertificateNames};
-pub(crate) use self::clients::LoginUse;
 pub use self::clients::{Clients, ClientsError, NamedClient};
+pub(crate) use self::entries::{Entries, LoginUse};
 pub use self::login::{Login, Password};
 pub use self::marks::Marks;
