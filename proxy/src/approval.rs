@@ -102,10 +102,10 @@ impl Approvals {
     }
 
     /// The same approver, with none of its answers.
-    pub(crate) fn for_client(&self, client: Arc<str>) -> Self {
+    pub(crate) fn for_client(&self, client: Option<Arc<str>>) -> Self {
         Self {
             approver: self.approver.clone(),
-            client: Some(client),
+            client,
             answers: Arc::default(),
         }
     }

@@ -14,7 +14,7 @@ use crate::{Credential, Grant, Refusal};
 
 /// The state that must never cross between clients that have different policies.
 pub(crate) struct Tenant {
-    /// One tenant serves all the clients that have no name.
+    /// A tenant with no name serves many clients.
     name: Option<Arc<str>>,
     seats: Arc<Seats>,
     policy: watch::Sender<PolicyVersion>,
@@ -66,8 +66,18 @@ impl Tenant {
         more: &[Arc<Credential>],
     ) -> Self {
         let approvals = self.approvals.as_ref();
-        let approvals = approvals.map(|approvals| approvals.for_client(name.clone()));
+        let approvals = approvals.map(|approvals| approvals.for_client(Some(name.clone())));
         Self::of(Some(name), policy, approvals, self.broker.with(more))
+    }
+
+    /// A second tenant for clients with no name. It counts against this one's limit.
+    pub(crate) fn under_other_policy(&self, policy: Arc<Policy>) -> Self {
+        let approvals = self.approvals.as_ref();
+        let approvals = approvals.map(|approvals| approvals.for_client(None));
+        Self {
+            seats: self.seats.clone(),
+            ..Self::of(None, policy, approvals, self.broker.with(&[]))
+        }
     }
 
     fn of(
@@ -180,6 +190,11 @@ impl Tenant {
             // The sender lives in `self`, so this cannot fail.
             let _ = versions.changed().await;
         }
+    }
+
+    /// Has each connection judged again, at which it finds that this tenant is no longer in force.
+    pub(crate) fn dismiss(&self) {
+        self.set_policy(self.current_policy().policy);
     }
 
     pub(crate) fn set_policy(&self, policy: impl Into<Arc<Policy>>) {

@@ -1,7 +1,8 @@
-//! Every tenant of a proxy: one for each named client, and one for all other clients.
+//! Every tenant of a proxy: one for each named client, and one or two for all other clients.
 
 use std::sync::Arc;
 
+use outgate_matcher::Policy;
 use parking_lot::RwLock;
 
 use crate::Refusal;
@@ -18,6 +19,8 @@ struct InForce {
     entries: Entries,
     /// The tenant of each named client, at the same position.
     tenants: Vec<Arc<Tenant>>,
+    /// The tenant of those who fit no entry but have a certificate, if they have a policy of their own.
+    certified: Option<Arc<Tenant>>,
 }
 
 impl Tenants {
@@ -32,9 +35,10 @@ impl Tenants {
     pub(crate) fn identify(&self, badge: &Badge) -> Result<(Arc<Tenant>, LoginUse), Refusal> {
         let in_force = self.in_force.read();
         let (position, logins) = in_force.entries.identify(badge)?;
-        let tenant = match position {
-            Some(position) => &in_force.tenants[position],
-            None => &self.unnamed,
+        let tenant = match (position, &in_force.certified) {
+            (Some(position), _) => &in_force.tenants[position],
+            (None, Some(certified)) if badge.certificate.is_some() => certified,
+            (None, _) => &self.unnamed,
         };
         Ok((tenant.clone(), logins))
     }
@@ -43,18 +47,37 @@ impl Tenants {
     /// identified and judged again. They wait for the lock, and so see the whole change.
     pub(crate) fn replace(&self, clients: Clients) {
         let mut in_force = self.in_force.write();
+        let earlier_policies = (
+            self.unnamed.current_policy(),
+            in_force.certified.as_deref().map(Tenant::current_policy),
+        );
+        let next = InForce {
+            tenants: self.renew_named(&in_force, &clients.entries.named),
+            certified: self.renew_certified(&in_force, clients.for_other_certificates),
+            entries: clients.entries,
+        };
+        self.unnamed.set_policy(clients.unnamed);
+        let earlier = std::mem::replace(&mut *in_force, next);
+        // Freeing long lists takes a while, for which no client need wait.
+        drop(in_force);
+        drop(earlier);
+        drop(earlier_policies);
+    }
+
+    /// Returns a tenant for each of the `clients`, and dismisses the earlier ones that are left over.
+    fn renew_named(&self, earlier: &InForce, clients: &[NamedClient]) -> Vec<Arc<Tenant>> {
         let mut tenants = Vec::new();
-        let mut leftovers: Vec<_> = in_force.tenants.iter().map(Some).collect();
-        for client in &clients.entries.named {
-            let earlier = in_force.position_to_keep(client);
-            let tenant = match earlier.and_then(|position| leftovers[position].take()) {
+        let mut leftovers: Vec<_> = earlier.tenants.iter().map(Some).collect();
+        for client in clients {
+            let policy = client.policy.clone();
+            let position = earlier.position_to_keep(client);
+            let tenant = match position.and_then(|position| leftovers[position].take()) {
                 Some(tenant) => {
-                    tenant.set_policy(client.policy.clone());
+                    tenant.set_policy(policy);
                     tenant.clone()
                 }
                 None => {
                     let name = client.name.clone();
-                    let policy = client.policy.clone();
                     Arc::new(self.unnamed.for_client(name, policy, &client.credentials))
                 }
             };
@@ -62,19 +85,25 @@ impl Tenants {
             tenants.push(tenant);
         }
         for tenant in leftovers.into_iter().flatten() {
-            tenant.set_policy(tenant.current_policy().policy);
+            tenant.dismiss();
         }
-        let earlier_policy = self.unnamed.current_policy();
-        self.unnamed.set_policy(clients.unnamed);
-        let next = InForce {
-            entries: clients.entries,
-            tenants,
+        tenants
+    }
+
+    fn renew_certified(
+        &self,
+        earlier: &InForce,
+        policy: Option<Arc<Policy>>,
+    ) -> Option<Arc<Tenant>> {
+        let Some(tenant) = &earlier.certified else {
+            return Some(Arc::new(self.unnamed.under_other_policy(policy?)));
         };
-        let earlier = std::mem::replace(&mut *in_force, next);
-        // Freeing long lists takes a while, for which no client need wait.
-        drop(in_force);
-        drop(earlier);
-        drop(earlier_policy);
+        let Some(policy) = policy else {
+            tenant.dismiss();
+            return None;
+        };
+        tenant.set_policy(policy);
+        Some(tenant.clone())
     }
 
     /// Each named client, and how many connections it has open.

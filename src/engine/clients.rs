@@ -58,10 +58,25 @@ impl Enrolment {
             }
             named.push(client);
         }
-        let clients = Clients::new(policies.with(settings.clients.for_unnamed), named)?;
+        let clients = self.with_default(named, settings.clients.for_unnamed, policies)?;
         self.brokered = brokered;
         self.warn_of_unasked_certificates(&settings.clients.entries);
         Ok(clients)
+    }
+
+    /// `default` is the position of Smokescreen's default. Smokescreen gives it only to a client
+    /// that has a certificate. A proxy that asks for none can only mean it for everybody.
+    fn with_default(
+        &self,
+        named: Vec<NamedClient>,
+        default: Option<usize>,
+        policies: &Policies,
+    ) -> Result<Clients> {
+        if default.is_some() && self.asks_for_certificates {
+            let clients = Clients::new(policies.with(None), named)?;
+            return Ok(clients.for_other_certificates(policies.with(default)));
+        }
+        Ok(Clients::new(policies.with(default), named)?)
     }
 
     /// After a slip here, the client would go without its denials and its limit.

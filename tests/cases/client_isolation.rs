@@ -23,14 +23,6 @@ fn send_placeholder(user: &str) {
     sh(&format!("curl -sf {options} https://www.example.com")).ok();
 }
 
-fn reload(proxy: &mut Server, path: &str, text: &str) {
-    let count = |proxy: &Server| proxy.said().matches("reloaded the policy").count();
-    let before = count(proxy);
-    write("/srv/next", text);
-    std::fs::rename("/srv/next", path).unwrap();
-    eventually("the policy is reloaded", || count(proxy) > before);
-}
-
 #[test]
 fn a_clients_token_is_swapped_in_for_it_alone() {
     test(|lab| {

@@ -1,6 +1,7 @@
 //! Smokescreen's access control list.
 
 use super::check::verdicts;
+use crate::lab::client::Client;
 use crate::lab::named::*;
 use crate::lab::*;
 
@@ -129,5 +130,47 @@ fn a_service_is_known_by_its_common_name_alone() {
         std::fs::rename("next", "acl.yaml").unwrap();
         proxy.await_line("reloaded the policy");
         assert_eq!(statuses(&strict), "403 200");
+    });
+}
+
+fn serve_with_default(flags: &str) -> Server {
+    write("acl.yaml", format!("{ACL}{DEFAULT}"));
+    write_policies("");
+    write_certificates();
+    serve(&format!("--smokescreen acl.yaml {flags}"))
+}
+
+#[test]
+fn a_client_without_a_certificate_does_not_get_the_default() {
+    test(|_| {
+        let _proxy = serve_with_default(TLS_LISTENER);
+        assert_eq!(statuses(&issue("other", "other", &[])), "403 200");
+        assert_eq!(statuses(OVER_TLS), "403 403");
+        assert_eq!(statuses(PLAIN), "403 403");
+    });
+}
+
+#[test]
+fn the_default_is_everybodys_where_no_certificate_is_asked_for() {
+    test(|_| {
+        let _proxy = serve_with_default("");
+        assert!(Client::tunnel(PORT, "b.example.com:7").echoes());
+    });
+}
+
+#[test]
+fn a_reload_changes_the_default_or_takes_it_away() {
+    test(|_| {
+        let mut proxy = serve_with_default(TLS_LISTENER);
+        let other = issue("other", "other", &[]);
+        let changed = DEFAULT.replace("b.example", "a.example");
+        for (default, expected) in [
+            (&*changed, "200 403"),
+            ("", "403 403"),
+            (DEFAULT, "403 200"),
+        ] {
+            reload(&mut proxy, "acl.yaml", &format!("{ACL}{default}"));
+            assert_eq!(statuses(&other), expected);
+        }
     });
 }

@@ -6,7 +6,7 @@ use rcgen::{CertificateParams, DnType, Issuer, KeyPair, SanType};
 
 use super::client::{Client, status};
 use super::tls::{CA_CERTIFICATE, CA_KEY};
-use super::{Server, outgate, read, sh, write, write_rules};
+use super::{Server, eventually, outgate, read, sh, write, write_rules};
 
 /// The main policy.
 pub const MAIN: &str = "/srv/main.toml";
@@ -34,6 +34,16 @@ pub fn serve(flags: &str) -> Server {
         "serve --config {MAIN} --listen 127.0.0.1:{PORT} --log /srv/log {flags}"
     ));
     Server::of(command.env("PASSWORD", PASSWORD).env("TOKEN", "real-token"))
+}
+
+/// Replaces a policy file in one step, and waits until the proxy has taken it.
+pub fn reload(proxy: &mut Server, path: &str, text: &str) {
+    let count = |proxy: &Server| proxy.said().matches("reloaded the policy").count();
+    let before = count(proxy);
+    let next = format!("{path}.next");
+    write(&next, text);
+    std::fs::rename(next, path).unwrap();
+    eventually("the policy is reloaded", || count(proxy) > before);
 }
 
 /// The statuses that curl gets with these options for `a.example.com` and for `b.example.com`.

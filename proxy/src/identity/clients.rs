@@ -35,6 +35,7 @@ pub struct NamedClient {
 /// else the listener, or else the address.
 pub struct Clients {
     pub(crate) unnamed: Arc<Policy>,
+    pub(crate) for_other_certificates: Option<Arc<Policy>>,
     pub(crate) entries: Entries,
 }
 
@@ -72,7 +73,15 @@ impl Clients {
     pub fn new(unnamed: Arc<Policy>, named: Vec<NamedClient>) -> Result<Self, ClientsError> {
         Ok(Self {
             unnamed,
+            for_other_certificates: None,
             entries: Entries::new(named)?,
         })
+    }
+
+    /// Gives `policy` instead to a connection that fits no entry, but has shown a valid certificate.
+    #[must_use]
+    pub fn for_other_certificates(mut self, policy: Arc<Policy>) -> Self {
+        self.for_other_certificates = Some(policy);
+        self
     }
 }
