@@ -174,3 +174,16 @@ fn a_reload_changes_the_default_or_takes_it_away() {
         }
     });
 }
+
+#[test]
+fn of_two_common_names_the_last_is_the_service() {
+    test(|_| {
+        let _proxy = serve_with_default(TLS_LISTENER);
+        for (names, expected) in [
+            (["other", "free"], "200 200"),
+            (["free", "other"], "403 200"),
+        ] {
+            assert_eq!(statuses(&issue_with_common_names("two", names)), expected);
+        }
+    });
+}

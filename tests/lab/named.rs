@@ -83,10 +83,23 @@ pub fn write_certificates() {
 
 /// Has the lab's root sign `/srv/FILE.pem`, and gives curl's options for showing it to the proxy.
 pub fn issue(file: &str, common_name: &str, other_names: &[&str]) -> String {
+    sign(file, &parameters(common_name, other_names))
+}
+
+/// The same for a certificate that has two common names.
+pub fn issue_with_common_names(file: &str, [first, second]: [&str; 2]) -> String {
+    // rcgen keeps one value of each type, and takes this spelling for another type.
+    let common_name_again = DnType::CustomDnType(vec![2, 5, 4, 3]);
+    let mut params = parameters(first, &[]);
+    params.distinguished_name.push(common_name_again, second);
+    sign(file, &params)
+}
+
+fn sign(file: &str, params: &CertificateParams) -> String {
     let authority_key = KeyPair::from_pem(&read(CA_KEY)).unwrap();
     let authority = Issuer::from_ca_cert_pem(&read(CA_CERTIFICATE), authority_key).unwrap();
     let key = KeyPair::generate().unwrap();
-    let certificate = parameters(common_name, other_names).signed_by(&key, &authority);
+    let certificate = params.signed_by(&key, &authority);
     keep(file, &certificate.unwrap().pem(), &key)
 }
 

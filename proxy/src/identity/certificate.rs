@@ -9,14 +9,15 @@ pub enum CertificateName {
     /// Its common name, or a DNS name, URI or email address among its alternative names. Capitals
     /// matter only in a URI or an email address.
     Any(String),
-    /// Exactly its common name.
+    /// Exactly its common name. Of several, only the last counts, as in Go.
     Common(String),
 }
 
 /// All the names in one certificate.
 #[derive(Debug, Default)]
 pub struct CertificateNames {
-    common: Vec<String>,
+    /// The last common name.
+    common: Option<String>,
     /// Every name, as [`key_of`] spells it.
     pub(super) keys: Vec<String>,
 }
@@ -53,12 +54,12 @@ impl CertificateNames {
     pub fn contains(&self, wanted: &CertificateName) -> bool {
         match wanted {
             CertificateName::Any(_) => self.keys.contains(&wanted.key()),
-            CertificateName::Common(name) => self.common.contains(name),
+            CertificateName::Common(name) => self.common.as_ref() == Some(name),
         }
     }
 
     pub(super) fn add_common(&mut self, name: &str) {
-        self.common.push(name.to_owned());
+        self.common = Some(name.to_owned());
         self.keys.push(key_of(name));
     }
 
