@@ -113,7 +113,7 @@ impl<'a> Reader<'a> {
 
     fn table(&mut self, depth: usize) -> Result<Value> {
         let mut entries = Vec::new();
-        let mut merged = Vec::new();
+        let mut merged = None;
         let mut keys = HashSet::new();
         loop {
             let key = match self.next()? {
@@ -126,9 +126,8 @@ impl<'a> Reader<'a> {
             let mut entry = self.node(&key, event, depth + 1)?;
             entry.origin = origin;
             if key == MERGE_KEY {
-                for table in entry.one_or_many() {
-                    merged.extend_from_slice(table.entries()?);
-                }
+                ensure!(merged.is_none(), entry.error("\"<<\" is set twice"));
+                merged = Some(entries_to_merge(&entry, &keys)?);
             } else if keys.insert(key) {
                 entries.push(entry);
             } else {
@@ -136,7 +135,7 @@ impl<'a> Reader<'a> {
             }
         }
         // A table's own keys override those that it merges in.
-        for entry in merged {
+        for entry in merged.unwrap_or_default() {
             if keys.insert(entry.key.clone()) {
                 entries.push(entry);
             }
@@ -166,6 +165,27 @@ impl<'a> Reader<'a> {
     }
 }
 
+/// The entries that the `<<` at `node` brings in. `earlier_keys` stand before it in its table.
+///
+/// Smokescreen's parser lets a `<<` override those, and YAML itself does not. So the file could
+/// mean either.
+fn entries_to_merge(node: &Node, earlier_keys: &HashSet<String>) -> Result<Vec<Node>> {
+    let mut merged = Vec::new();
+    for table in node.one_or_many() {
+        merged.extend_from_slice(table.entries()?);
+    }
+    if let Some(entry) = merged
+        .iter()
+        .find(|entry| earlier_keys.contains(&entry.key))
+    {
+        return Err(node.error(format_args!(
+            "{:?} is set both before this `<<` and by it; put the `<<` first",
+            entry.key
+        )));
+    }
+    Ok(merged)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -180,7 +200,7 @@ mod tests {
 
     #[test]
     fn a_tables_own_key_overrides_a_merged_one() {
-        let root = read("a: &a {x: one, y: two}\nb:\n  x: own\n  <<: *a\n").unwrap();
+        let root = read("a: &a {x: one, y: two}\nb:\n  <<: *a\n  x: own\n").unwrap();
         assert_eq!(root.get("b.x").unwrap().text().unwrap(), "own");
         assert_eq!(root.get("b.y").unwrap().text().unwrap(), "two");
     }

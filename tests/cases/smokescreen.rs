@@ -187,3 +187,20 @@ fn of_two_common_names_the_last_is_the_service() {
         }
     });
 }
+
+#[test]
+fn a_merge_that_smokescreen_would_let_override_a_key_is_refused() {
+    test(|_| {
+        let with_service = |keys| {
+            let service = format!("services: [{{name: s, {keys}}}]");
+            write(
+                "acl.yaml",
+                format!("version: v1\ndefault: &d {{action: enforce}}\n{service}"),
+            );
+            check("--client s example.com")
+        };
+        with_service("<<: *d, action: open").says(0, &["allow example.com"]);
+        with_service("action: open, <<: *d").says(2, &["acl.yaml:3", "put the `<<` first"]);
+        with_service("<<: {action: open}, <<: *d").says(2, &["is set twice"]);
+    });
+}
