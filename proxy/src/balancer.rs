@@ -32,7 +32,7 @@ pub enum Header {
     /// The header is not whole yet.
     NeedMore,
     /// The client's address, and the header's length. A balancer gives no address for a health
-    /// check of its own.
+    /// check of its own, or for a client that has none.
     Whole(Option<SocketAddr>, usize),
     /// Why this is no header.
     Malformed(&'static str),

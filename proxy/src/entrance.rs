@@ -80,8 +80,12 @@ impl Entrance {
         if let Some(balancer) = self.as_balancer(newcomer.client) {
             let header = timeout(newcomer.deadline(), read_header(&mut stream)).await;
             let too_slow = |_| Fault::HeadTimeout.because("no whole PROXY header arrived");
-            let client = header.map_err(too_slow)??.unwrap_or(balancer);
-            newcomer.show_address(client);
+            let named = header.map_err(too_slow)??;
+            // A client that the header does not name must not get the entry of the balancer's address.
+            if let Some(address) = named {
+                newcomer.show_address(address);
+            }
+            let client = named.unwrap_or(balancer);
             // The loopback of a balancer on another machine is not this machine's.
             let is_local = client.ip().is_loopback() && balancer.ip().is_loopback();
             if !is_local && !self.is_listed(client.ip()) {

@@ -32,7 +32,7 @@ impl Accepted {
         tune(&socket)?;
         Ok(Self {
             socket: socket.into(),
-            peer: Some(peer),
+            peer: Some(canonical(peer)),
         })
     }
 }
@@ -60,12 +60,15 @@ pub(crate) fn tune(socket: &Socket) -> io::Result<()> {
 
 pub(crate) fn accept(listener: &Socket) -> io::Result<Accepted> {
     let (socket, peer) = accept_nonblocking(listener)?;
-    // An IPv6 listener reports an IPv4 client as `::ffff:a.b.c.d`.
-    let canonical = |peer: SocketAddr| SocketAddr::new(peer.ip().to_canonical(), peer.port());
     Ok(Accepted {
         socket: socket.into(),
         peer: peer.as_socket().map(canonical),
     })
+}
+
+/// An IPv6 listener reports an IPv4 client as `::ffff:a.b.c.d`.
+fn canonical(peer: SocketAddr) -> SocketAddr {
+    SocketAddr::new(peer.ip().to_canonical(), peer.port())
 }
 
 #[cfg(target_os = "linux")]

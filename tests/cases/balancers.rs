@@ -130,3 +130,16 @@ fn allow_client_applies_to_the_real_client() {
         }
     });
 }
+
+#[test]
+fn a_header_without_an_address_does_not_get_the_balancers_entry() {
+    test(|_| {
+        write_policies("clients.a = { from = ['127.0.0.1'], policy = 'a.toml' }");
+        let _proxy = serve(BALANCER);
+        assert_eq!(status_after("127.0.0.1", &text_header("127.0.0.1")), 200);
+        let local = b"\r\n\r\n\0\r\nQUIT\n\x20\0\0\0";
+        for header in [&b"PROXY UNKNOWN\r\n"[..], local] {
+            assert_eq!(status_after("127.0.0.1", header), 403);
+        }
+    });
+}
