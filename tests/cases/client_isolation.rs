@@ -8,6 +8,7 @@ use rustls::{HandshakeKind, ServerConnection, StreamOwned};
 
 use crate::lab::client::{Client, get, status};
 use crate::lab::named::*;
+use crate::lab::nameserver::{Nameserver, Say};
 use crate::lab::tls::WITH_LAB_CA;
 use crate::lab::*;
 
@@ -132,6 +133,30 @@ fn a_tls_session_with_an_origin_serves_one_client() {
         assert!(!is_resumed_for("a"));
         assert!(is_resumed_for("a"));
         assert!(!is_resumed_for("b"));
+    });
+}
+
+#[test]
+fn one_clients_denial_does_not_change_what_a_name_means_to_another() {
+    test(|_| {
+        const UNDER_CORP: &str = "192.175.48.21";
+        const AS_WRITTEN: &str = "192.175.48.23";
+        let nameserver = Nameserver::start("127.0.0.11", |name| match name {
+            "db.team.corp" => Say::address(UNDER_CORP),
+            _ => Say::address(AS_WRITTEN),
+        });
+        write(
+            "/srv/resolv.conf",
+            "nameserver 127.0.0.11\nsearch corp\noptions ndots:5\n",
+        );
+        write_policies(TWO_CLIENTS);
+        write_rules("/srv/a.toml", &["'*.corp' = 'deny'"]);
+        let _proxy = serve("--allow db.team");
+        for (user, expected) in [("a", AS_WRITTEN), ("a", AS_WRITTEN), ("b", UNDER_CORP)] {
+            let response = get(PORT, "http://db.team/", &login(user));
+            assert_contains(&response, &format!(" at={expected}"));
+        }
+        assert_eq!(nameserver.names(), ["db.team", "db.team.corp"]);
     });
 }
 

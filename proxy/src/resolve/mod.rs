@@ -78,6 +78,9 @@ struct SharedLookup {
 struct FinishedLookup {
     outcome: Result<Found, Refusal>,
     expires: Instant,
+    /// Whether a deny rule left out an expansion that comes before the one found. A client without
+    /// that rule might find another host.
+    is_shaped_by_rules: bool,
 }
 
 struct CheckedSystem {
@@ -122,7 +125,7 @@ impl Resolver {
         let cache = self.cache(patience).lock();
         let finished = cache.get(name)?.finished.get()?;
         match &finished.outcome {
-            Ok(found) if finished.is_fresh() => Some(found.clone()),
+            Ok(found) if finished.is_fresh() && !finished.is_shaped_by_rules => Some(found.clone()),
             _ => None,
         }
     }
@@ -213,7 +216,13 @@ async fn find(system: &SystemResolver, search: &Search<'_>, patience: Patience) 
         Patience::Brief => timeout(BRIEF_DEADLINE, finding).await,
     };
     match outcome {
-        Ok(Ok((found, ttl))) => FinishedLookup::new(Ok(found), ttl.min(MAX_TTL)),
+        Ok(Ok((found, ttl))) => {
+            let owner = found.expansion.as_deref().unwrap_or(search.name());
+            FinishedLookup {
+                is_shaped_by_rules: search.skips_ahead_to(owner),
+                ..FinishedLookup::new(Ok(found), ttl.min(MAX_TTL))
+            }
+        }
         Ok(Err(failure)) => FinishedLookup::new(Err(failure), Duration::ZERO),
         Err(_) => FinishedLookup::new(Err(Fault::LookupTimeout.into()), BRIEF_TIMEOUT_TTL),
     }
@@ -241,6 +250,7 @@ impl FinishedLookup {
         Self {
             outcome,
             expires: Instant::now() + ttl,
+            is_shaped_by_rules: false,
         }
     }
 

@@ -13,6 +13,8 @@ pub(super) struct Search<'a> {
     name: &'a Domain,
     /// The name and its expansions, in the order in which they are tried. None of them is denied.
     candidates: Vec<Domain>,
+    /// How many of the candidates come before the first expansion that was left out, if one was.
+    before_first_gap: Option<usize>,
     /// The denial of an expansion that the name is likely to be short for.
     denial: Option<Refusal>,
 }
@@ -26,6 +28,7 @@ impl<'a> Search<'a> {
         let mut search = Self {
             name,
             candidates: Vec::new(),
+            before_first_gap: None,
             denial: None,
         };
         for candidate in all_candidates(name, settings) {
@@ -37,6 +40,9 @@ impl<'a> Search<'a> {
                 search.candidates.push(candidate);
                 continue;
             };
+            search
+                .before_first_gap
+                .get_or_insert(search.candidates.len());
             // A name of one label means nothing by itself, so going on could reach the denied host
             // under another name.
             if name.depth() == 1 {
@@ -95,6 +101,14 @@ impl<'a> Search<'a> {
         match self.denial {
             Some(denial) if matches!(failure, Refusal::Failed(Fault::NoSuchName, _)) => denial,
             _ => failure,
+        }
+    }
+
+    /// Whether a denied expansion would have been tried before `candidate`.
+    pub(super) fn skips_ahead_to(&self, candidate: &Domain) -> bool {
+        match self.before_first_gap {
+            Some(count) => !self.candidates[..count].contains(candidate),
+            None => false,
         }
     }
 
