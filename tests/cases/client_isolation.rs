@@ -273,6 +273,27 @@ fn an_inspected_tunnel_of_a_removed_client_takes_no_more_requests() {
 }
 
 #[test]
+fn an_idle_http2_connection_closes_once_its_clients_credentials_change() {
+    test(|_| {
+        write_policies("clients.a = { from = ['127.0.0.1'], policy = 'a.toml' }");
+        let flags = "--allow www.example.com --download-only --admin 127.0.0.1:9128";
+        let mut proxy = serve(&format!("{flags} {WITH_LAB_CA}"));
+        let has_open = |count| {
+            let sample = format!("\noutgate_open_connections {count}\n");
+            get(9128, "/metrics", "").contains(&sample)
+        };
+        http2::block_on(async {
+            let mut client = http2::Client::connect(PORT, 443).await;
+            reload(&mut proxy, "/srv/a.toml", "[network.domains]");
+            assert_eq!(client.get("/").await.unwrap().status(), 200);
+            assert!(has_open(1));
+            reload(&mut proxy, "/srv/a.toml", CREDENTIAL);
+            eventually("the connection is closed", || has_open(0));
+        });
+    });
+}
+
+#[test]
 fn a_reload_keeps_counting_a_clients_connections() {
     test(|_| {
         let with_limit = |limit| {

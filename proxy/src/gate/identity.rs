@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use outgate_matcher::Policy;
+
 use super::Gate;
 use crate::identity::{Badge, Login, LoginUse};
 use crate::shared::Shared;
@@ -74,6 +76,16 @@ impl Gate {
         match self.tenants.identify(&self.badge) {
             Ok((tenant, _)) if Arc::ptr_eq(&tenant, &self.tenant) => Ok(()),
             _ => Err(REASSIGNED),
+        }
+    }
+
+    /// Waits until [`Self::confirm_identity`] fails.
+    pub(crate) async fn reassigned(&self) {
+        // The generation is read first, so that no change can fall between it and the check.
+        let generation = self.tenant.current_policy().generation;
+        if self.confirm_identity().is_ok() {
+            let confirm = |_: &Policy| self.confirm_identity();
+            self.tenant.first_refusal(generation, confirm).await;
         }
     }
 

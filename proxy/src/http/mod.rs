@@ -65,6 +65,8 @@ use crate::{Client, Fault, Refusal, reply};
 /// When the proxy drains, a busy client learns of it from its next response. A client that sends
 /// nothing for this long is closed.
 const DRAIN_GRACE: Duration = Duration::from_millis(500);
+/// An HTTP/2 connection that is no longer its client's has this long to deliver its refusals.
+const REASSIGNED_GRACE: Duration = Duration::from_secs(1);
 
 const INVALID_HTTP: Refusal =
     Refusal::Inspection("its requests are limited, and this is not valid HTTP");
@@ -226,6 +228,12 @@ async fn serve_http2(gate: &Gate, stream: Stream, handler: Arc<Handler>) {
         biased;
         () = batch.drive(&mut connection) => return,
         () = drain_grace_over(gate) => Pin::new(&mut connection).graceful_shutdown(),
+        // HTTP/2 has no idle deadline, and a refusal cannot tell its client to connect again.
+        () = gate.reassigned() => {
+            Pin::new(&mut connection).graceful_shutdown();
+            let _ = tokio::time::timeout(REASSIGNED_GRACE, batch.drive(connection)).await;
+            return;
+        }
         never = handler.pool.retire_idle_connections() => match never {},
     }
     batch.drive(connection).await;
