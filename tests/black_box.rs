@@ -19,6 +19,7 @@ mod cases {
     mod client_certificates;
     mod client_identity;
     mod client_isolation;
+    mod client_limits;
     mod client_policies;
     mod command;
     mod credentials;

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use outgate_matcher::Policy;
+use parking_lot::Mutex;
 
 use super::Gate;
 use crate::identity::{Badge, Login, LoginUse};
@@ -23,7 +24,7 @@ impl Gate {
             tenants,
             badge: Badge::default(),
             logins: LoginUse::Ignored,
-            seat: None,
+            seat: Mutex::default(),
         }
     }
 
@@ -41,34 +42,43 @@ impl Gate {
     /// Makes this the gate of whoever shows `badge`, and counts it against that client's limit.
     pub(crate) fn identify(&mut self, badge: Badge) -> Result<(), Refusal> {
         let (tenant, logins) = self.tenants.identify(&badge)?;
+        let seat = self.seat.get_mut();
         if !Arc::ptr_eq(&tenant, &self.tenant) {
-            self.seat = None;
+            *seat = None;
             self.tenant = tenant;
         }
         self.badge = badge;
         self.logins = logins;
-        if self.seat.is_none() && self.tenant.name().is_some() {
-            self.seat = Some(self.tenant.seats().take().ok_or(Fault::ClientBusy)?);
+        if seat.is_none() && self.tenant.name().is_some() {
+            *seat = Some(self.tenant.seats().take().ok_or(Fault::ClientBusy)?);
         }
         Ok(())
     }
 
     /// Stops counting the connection against its client's limit.
     pub(crate) fn leave_seat(&mut self) {
-        self.seat = None;
+        *self.seat.get_mut() = None;
     }
 
-    /// Each plain request has a login of its own. If that is another client's, this gives its gate.
-    pub(crate) fn for_request(&self, login: Option<Login>) -> Result<Option<Self>, Refusal> {
-        let badge = self.badge_with(login);
-        let (tenant, logins) = self.tenants.identify(&badge)?;
+    /// Whether this gate can also serve a later request on its connection, which has shown `badge`.
+    pub(crate) fn serves(&self, badge: &Badge) -> bool {
+        let Ok((tenant, logins)) = self.tenants.identify(badge) else {
+            return false;
+        };
         let is_same = Arc::ptr_eq(&tenant, &self.tenant) && logins == self.logins;
-        if is_same && self.confirm_identity().is_ok() {
-            return Ok(None);
+        is_same && self.confirm_identity().is_ok()
+    }
+
+    /// A copy that takes over this gate's seat, for a request that this gate cannot serve.
+    pub(crate) fn successor(&self) -> Self {
+        Self {
+            shared: self.shared.clone(),
+            tenant: self.tenant.clone(),
+            tenants: self.tenants.clone(),
+            badge: self.badge.clone(),
+            logins: self.logins,
+            seat: Mutex::new(self.seat.lock().take()),
         }
-        let mut gate = self.on_same_listener();
-        gate.identify(badge)?;
-        Ok(Some(gate))
     }
 
     /// Fails if the entries have changed so that the connection is no longer this tenant's.

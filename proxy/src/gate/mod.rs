@@ -7,6 +7,7 @@ mod through_parent;
 use std::sync::Arc;
 
 use outgate_matcher::{Host, Permit, Target};
+use parking_lot::Mutex;
 
 use crate::identity::{Badge, LoginUse};
 use crate::lease::{Lease, Visibility};
@@ -30,7 +31,8 @@ pub(crate) struct Gate {
     pub(crate) tenants: Arc<Tenants>,
     badge: Badge,
     logins: LoginUse,
-    seat: Option<Seat>,
+    /// Where the requests on one connection have different gates, this passes from each to the next.
+    seat: Mutex<Option<Seat>>,
 }
 
 /// What a new outbound connection will carry.

@@ -114,6 +114,8 @@ impl Handler {
     }
 
     /// Settles whose request this is. Inside a tunnel, it can only be the tunnel's client's.
+    ///
+    /// After a failure, the connection counts against no client's limit, and must be closed.
     fn identify(&self, headers: &HeaderMap) -> Result<(), Refusal> {
         let gate = self.gate();
         if self.is_inside_tunnel() {
@@ -121,11 +123,16 @@ impl Handler {
         }
         let field = headers.get(Login::FIELD);
         let login = field.map(|value| Login::from_field(value.as_bytes()));
-        if let Some(other) = gate.for_request(login)? {
-            self.pool.clear();
-            *self.gate.lock() = Arc::new(other);
+        let badge = gate.badge_with(login);
+        if gate.serves(&badge) {
+            return Ok(());
         }
-        Ok(())
+        let mut next = gate.successor();
+        let outcome = next.identify(badge);
+        // Even a refused request gets the new gate, so that its record names its own client.
+        self.pool.clear();
+        *self.gate.lock() = Arc::new(next);
+        outcome
     }
 
     async fn pass_on(
