@@ -17,6 +17,8 @@ pub(crate) struct Tenant {
     /// A tenant with no name serves many clients.
     name: Option<Arc<str>>,
     seats: Arc<Seats>,
+    /// Bridges are counted apart, so that they take no room from the connections that they carry.
+    bridge_seats: Arc<Seats>,
     policy: watch::Sender<PolicyVersion>,
     approvals: Option<Approvals>,
     broker: Broker,
@@ -93,6 +95,7 @@ impl Tenant {
         Self {
             name,
             seats: Arc::new(Seats::unlimited()),
+            bridge_seats: Arc::new(Seats::unlimited()),
             policy: watch::Sender::new(first),
             approvals,
             broker,
@@ -153,6 +156,10 @@ impl Tenant {
 
     pub(crate) fn seats(&self) -> &Arc<Seats> {
         &self.seats
+    }
+
+    pub(crate) fn bridge_seats(&self) -> &Arc<Seats> {
+        &self.bridge_seats
     }
 
     pub(crate) fn broker(&self) -> &Broker {

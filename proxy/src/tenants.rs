@@ -82,6 +82,7 @@ impl Tenants {
                 }
             };
             tenant.seats().set_limit(client.max_connections);
+            tenant.bridge_seats().set_limit(client.max_connections);
             tenants.push(tenant);
         }
         for tenant in leftovers.into_iter().flatten() {

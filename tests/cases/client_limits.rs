@@ -1,5 +1,10 @@
 //! What counts against a named client's limit, and what that limit keeps free for it.
 
+use std::net::TcpListener;
+use std::os::unix::net::UnixStream;
+
+use outgate_proxy::bridge::hand_over;
+
 use crate::lab::client::{Client, status};
 use crate::lab::named::*;
 use crate::lab::*;
@@ -62,5 +67,26 @@ fn a_later_request_past_its_clients_limit_ends_the_connection() {
             .iter()
             .find(|record| record["reason"] == "client-limit");
         assert_eq!(refused.unwrap()["identity"], "b");
+    });
+}
+
+#[test]
+fn a_client_has_no_more_bridges_than_its_limit() {
+    test(|_| {
+        write_policies("clients.a = { listener = 'unix:a.sock', max_connections = 2 }");
+        let mut proxy = serve("--listen unix:/srv/a.sock --listen unix:/srv/b.sock");
+        proxy.await_line("b.sock");
+        let bridge = |socket| {
+            let connection = UnixStream::connect(socket).unwrap();
+            let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+            hand_over(&connection, &listener).map(|()| connection)
+        };
+        let first = bridge("/srv/a.sock").unwrap();
+        let _second = bridge("/srv/a.sock").unwrap();
+        assert!(bridge("/srv/a.sock").is_err());
+        bridge("/srv/b.sock").unwrap();
+
+        drop(first);
+        eventually("there is room again", || bridge("/srv/a.sock").is_ok());
     });
 }

@@ -15,6 +15,7 @@ use tokio::time::timeout;
 
 use super::message::{TAKEN, receive};
 use crate::gate::Gate;
+use crate::seats::Seat;
 use crate::socket::{self, ACCEPT_BACKOFF};
 use crate::stream::Stream;
 use crate::{Client, Fault, Protocol, closer};
@@ -35,15 +36,15 @@ struct BridgeThread {
     client: Client,
     serve_client: ServeClient,
     _counted: OwnedSemaphorePermit,
+    _seat: Seat,
 }
 
 /// Takes the listener that is being handed over on `stream`, and gives its clients to
 /// `serve_client` until the sender leaves or the proxy drains.
 pub(crate) async fn serve(gate: Arc<Gate>, stream: Stream, serve_client: ServeClient) {
-    let Some(thread) = BridgeThread::new(&gate, &stream, serve_client) else {
-        gate.visit(Client::Unix, Protocol::Tcp)
-            .refuse(Fault::Busy.into());
-        return;
+    let thread = match BridgeThread::new(&gate, &stream, serve_client) {
+        Ok(thread) => thread,
+        Err(fault) => return gate.visit(Client::Unix, Protocol::Tcp).refuse(fault.into()),
     };
     let (taken_sender, taken) = oneshot::channel();
     let (stopped_sender, stopped) = oneshot::channel();
@@ -80,16 +81,19 @@ pub(crate) async fn serve(gate: Arc<Gate>, stream: Stream, serve_client: ServeCl
 }
 
 impl BridgeThread {
-    /// Returns `None` if the proxy has no room for another bridge.
-    fn new(gate: &Arc<Gate>, stream: &Stream, serve_client: ServeClient) -> Option<Self> {
-        let counted = gate.shared.capacity.count_bridge()?;
-        let connection = stream.socket().as_fd().try_clone_to_owned().ok()?;
-        Some(Self {
+    /// Fails if the sender or the proxy has no room for another bridge.
+    fn new(gate: &Arc<Gate>, stream: &Stream, serve_client: ServeClient) -> Result<Self, Fault> {
+        let seat = gate.tenant.bridge_seats().take().ok_or(Fault::ClientBusy)?;
+        let counted = gate.shared.capacity.count_bridge().ok_or(Fault::Busy)?;
+        let connection = stream.socket().as_fd().try_clone_to_owned();
+        let connection = connection.map_err(|_| Fault::Busy)?;
+        Ok(Self {
             gate: gate.clone(),
             connection,
             client: Client::Bridge(NEXT_NUMBER.fetch_add(1, Ordering::Relaxed)),
             serve_client,
             _counted: counted,
+            _seat: seat,
         })
     }
 
