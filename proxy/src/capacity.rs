@@ -8,8 +8,8 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-/// How many refused clients the proxy waits for, so that it can answer each in its own protocol.
-const MAX_TURNED_AWAY: usize = 64;
+use crate::waiting_room::WaitingRoom;
+
 /// Each bridge takes a thread.
 const MAX_BRIDGES: usize = 1024;
 /// A client takes one descriptor, and its tunnel or its first origin connection takes another.
@@ -24,7 +24,7 @@ const MAX_SPARE_DESCRIPTORS: usize = 10_000;
 pub(crate) struct Capacity {
     max_connections: usize,
     connections: Arc<Semaphore>,
-    turned_away: Arc<Semaphore>,
+    pub(crate) waiting_room: WaitingRoom,
     bridges: Arc<Semaphore>,
     spare_descriptors: Arc<Semaphore>,
     /// The listeners and client connections that a drain waits for.
@@ -49,7 +49,7 @@ impl Capacity {
         Self {
             max_connections,
             connections: Arc::new(Semaphore::new(max_connections)),
-            turned_away: Arc::new(Semaphore::new(MAX_TURNED_AWAY)),
+            waiting_room: WaitingRoom::default(),
             bridges: Arc::new(Semaphore::new(MAX_BRIDGES)),
             spare_descriptors: Arc::new(Semaphore::new(spare_descriptors)),
             unfinished: TaskTracker::new(),
@@ -63,11 +63,6 @@ impl Capacity {
             _counted: self.connections.clone().try_acquire_owned().ok()?,
             _unfinished: self.unfinished.token(),
         })
-    }
-
-    /// Returns `None` if too many refused clients are being waited for already.
-    pub(crate) fn count_turned_away(&self) -> Option<OwnedSemaphorePermit> {
-        self.turned_away.clone().try_acquire_owned().ok()
     }
 
     /// Returns `None` if there are too many bridges already.
@@ -85,6 +80,10 @@ impl Capacity {
     /// A drain does not end before the returned token is dropped.
     pub(crate) fn count_listener(&self) -> TaskTrackerToken {
         self.unfinished.token()
+    }
+
+    pub(crate) fn max_connections(&self) -> usize {
+        self.max_connections
     }
 
     pub(crate) fn open_connections(&self) -> usize {

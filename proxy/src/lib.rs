@@ -50,6 +50,7 @@ mod outbound;
 mod parent;
 mod resolve;
 mod shared;
+mod waiting_room;
 
 // Building blocks.
 mod audit;

@@ -3,16 +3,15 @@
 //! Each thing that it shows can make it another client's. It counts against that client's limit at
 //! once, so that a client which is known by its address cannot fill the proxy with silent connections.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
-
-use tokio::sync::OwnedSemaphorePermit;
 
 use crate::capacity::Admission;
 use crate::gate::Gate;
 use crate::identity::{Badge, CertificateNames, Login};
 use crate::limits::HEAD_DEADLINE;
+use crate::waiting_room::Place;
 use crate::{Client, Fault, Refusal};
 
 /// A client that will most likely be refused gets little time for each step.
@@ -23,8 +22,8 @@ pub(crate) struct Newcomer {
     pub(crate) client: Client,
     /// A refused connection takes none of the connections that other clients could use.
     pub(crate) admission: Result<Admission, Refusal>,
-    /// Instead it takes one of a few places, in which the proxy waits to learn its protocol.
-    place: Option<OwnedSemaphorePermit>,
+    /// Instead it takes a place in the waiting room, if there is one.
+    place: Option<Place>,
 }
 
 impl Newcomer {
@@ -58,6 +57,8 @@ impl Newcomer {
 
     pub(crate) fn show_address(&mut self, address: SocketAddr) {
         self.client = Client::Address(address);
+        // A place that it has so far counts against its balancer.
+        self.place = None;
         let mut badge = self.gate.badge().clone();
         badge.address = Some(address.ip());
         self.identify(badge);
@@ -94,8 +95,18 @@ impl Newcomer {
     pub(crate) fn refuse(&mut self, refusal: Refusal) {
         self.gate.leave_seat();
         self.admission = Err(refusal);
-        if self.place.is_none() {
-            self.place = self.gate.shared.capacity.count_turned_away();
+        if self.is_barred() {
+            // Strangers may have any number of addresses, so they all count as one holder.
+            self.place = self.gate.shared.capacity.waiting_room.enter(None);
+        } else if self.place.is_none() {
+            self.place = self.gate.shared.capacity.waiting_room.enter(self.address());
+        }
+    }
+
+    fn address(&self) -> Option<IpAddr> {
+        match self.client {
+            Client::Address(address) => Some(address.ip()),
+            Client::Unix | Client::Bridge(_) => None,
         }
     }
 

@@ -108,7 +108,8 @@ impl Proxy {
     /// Swaps the named clients and every policy in one step. It closes the connections that their
     /// new policy would refuse, and those that are now another client's.
     pub fn set_clients(&self, clients: Clients) {
-        self.gate.tenants.replace(clients);
+        let max_connections = self.gate.shared.capacity.max_connections();
+        self.gate.tenants.replace(clients, max_connections);
     }
 
     /// Each named client, and how many connections it has open.

@@ -1,4 +1,4 @@
-//! Counts one named client's connections against its own limit.
+//! Counts one tenant's connections against its own limit.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};

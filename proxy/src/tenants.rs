@@ -45,7 +45,8 @@ impl Tenants {
 
     /// Every earlier tenant gets a new version of its policy, so that its connections are
     /// identified and judged again. They wait for the lock, and so see the whole change.
-    pub(crate) fn replace(&self, clients: Clients) {
+    pub(crate) fn replace(&self, clients: Clients, max_connections: usize) {
+        let unnamed_limit = left_for_unnamed(&clients.entries.named, max_connections);
         let mut in_force = self.in_force.write();
         let earlier_policies = (
             self.unnamed.current_policy(),
@@ -57,6 +58,7 @@ impl Tenants {
             entries: clients.entries,
         };
         self.unnamed.set_policy(clients.unnamed);
+        self.unnamed.seats().set_limit(unnamed_limit);
         let earlier = std::mem::replace(&mut *in_force, next);
         // Freeing long lists takes a while, for which no client need wait.
         drop(in_force);
@@ -126,4 +128,12 @@ impl InForce {
         let is_same = earlier.map(Arc::as_ptr).eq(later.map(Arc::as_ptr));
         is_same.then_some(position)
     }
+}
+
+/// Connections that belong to no named client, or not yet, must leave room for the named clients'
+/// limits. Those may add up to more than the proxy has, so they never keep over half of it free.
+fn left_for_unnamed(named: &[NamedClient], max_connections: usize) -> Option<usize> {
+    let limits = named.iter().filter_map(|client| client.max_connections);
+    let promised = limits.reduce(usize::saturating_add)?;
+    Some(max_connections - promised.min(max_connections / 2))
 }

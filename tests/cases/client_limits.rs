@@ -90,3 +90,30 @@ fn a_client_has_no_more_bridges_than_its_limit() {
         eventually("there is room again", || bridge("/srv/a.sock").is_ok());
     });
 }
+
+#[test]
+fn connections_with_no_name_leave_room_for_a_client_that_has_a_limit() {
+    test(|_| {
+        for (limit, expected) in [("", 503), ("max_connections = 2", 200)] {
+            write_policies(&format!(
+                "[clients.a]\nfrom = ['127.0.9.1']\n{limit}
+                [clients.b]\npassword_variable = 'PASSWORD'"
+            ));
+            let _proxy = serve("--allow www.example.com --max-connections 4");
+            let _silent: Vec<_> = (0..100).map(|_| Client::from("127.0.9.2", PORT)).collect();
+            let (by_address, _open) = connect(Client::from("127.0.9.1", PORT), ECHO, "");
+            assert_eq!(by_address, expected);
+            assert_eq!(connect(Client::to(PORT), ECHO, &login("b")).0, expected);
+        }
+    });
+}
+
+#[test]
+fn clients_with_no_name_keep_half_of_the_proxy() {
+    test(|_| {
+        write_policies("clients.a = { from = ['127.0.9.1'], max_connections = 100 }");
+        let _proxy = serve("--allow www.example.com --max-connections 4");
+        let _open = Client::tunnels(PORT, ECHO, 2);
+        assert_eq!(status(&Client::connect(PORT, ECHO).0), 503);
+    });
+}

@@ -49,8 +49,12 @@ impl Gate {
         }
         self.badge = badge;
         self.logins = logins;
-        if seat.is_none() && self.tenant.name().is_some() {
-            *seat = Some(self.tenant.seats().take().ok_or(Fault::ClientBusy)?);
+        if seat.is_none() {
+            let fault = match self.tenant.name() {
+                Some(_) => Fault::ClientBusy,
+                None => Fault::Busy,
+            };
+            *seat = Some(self.tenant.seats().take().ok_or(fault)?);
         }
         Ok(())
     }

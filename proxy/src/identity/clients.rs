@@ -22,7 +22,8 @@ pub struct NamedClient {
     pub marks: Marks,
     /// If it has one, it must also log in.
     pub password: Option<Password>,
-    /// Past this many open connections, it gets a 503.
+    /// Past this many open connections, it gets a 503. Clients with no name leave that many free,
+    /// up to half of the proxy's limit for all named clients together.
     pub max_connections: Option<usize>,
     /// What it has beside the credentials of the whole proxy. If a later entry of the same name
     /// does not hold these same `Arc`s, the client's connections are closed.
