@@ -33,7 +33,6 @@ mod upload;
 mod sizes;
 
 use std::convert::Infallible;
-use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -141,7 +140,7 @@ async fn serve_http1(gate: &Gate, stream: Stream, handler: &Handler) -> Option<S
         biased;
         outcome = &mut connection => outcome,
         () = drain_grace_over(gate) => {
-            Pin::new(&mut connection).graceful_shutdown();
+            std::pin::Pin::new(&mut connection).graceful_shutdown();
             (&mut connection).await
         }
         never = handler.pool.retire_idle_connections() => match never {},
@@ -227,10 +226,10 @@ async fn serve_http2(gate: &Gate, stream: Stream, handler: Arc<Handler>) {
     tokio::select! {
         biased;
         () = batch.drive(&mut connection) => return,
-        () = drain_grace_over(gate) => Pin::new(&mut connection).graceful_shutdown(),
+        () = drain_grace_over(gate) => std::pin::Pin::new(&mut connection).graceful_shutdown(),
         // HTTP/2 has no idle deadline, and a refusal cannot tell its client to connect again.
         () = gate.reassigned() => {
-            Pin::new(&mut connection).graceful_shutdown();
+            std::pin::Pin::new(&mut connection).graceful_shutdown();
             let _ = tokio::time::timeout(REASSIGNED_GRACE, batch.drive(connection)).await;
             return;
         }
