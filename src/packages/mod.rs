@@ -23,6 +23,7 @@ mod refusals;
 mod room;
 mod spool;
 mod state;
+mod turns;
 
 use std::sync::Arc;
 

@@ -7,13 +7,10 @@ use hyper::header::CONTENT_ENCODING;
 use outgate_packages::ListingError;
 use outgate_proxy::{Exchange, Fault, OriginReply, Refusal};
 use tempfile::SpooledTempFile;
-use tokio::sync::Semaphore;
 
 use super::refusals;
 use super::room::{MAX_IN_MEMORY, Share};
-
-/// Reading a document takes a core, and memory in proportion to its number of entries.
-static READERS: Semaphore = Semaphore::const_new(2);
+use super::turns::Turn;
 
 /// Bytes that count against their client's room until they are dropped. Its file has no name.
 pub(super) struct Spool {
@@ -42,7 +39,7 @@ pub(super) async fn read<T: Send + 'static>(
         body.write_all(&chunk).map_err(refusal_for)?;
     }
 
-    let turn = READERS.acquire().await;
+    let turn = Turn::wait_for(exchange.identity().cloned()).await;
     let reading = tokio::task::spawn_blocking(move || {
         let _turn = turn;
         body.rewind()?;
