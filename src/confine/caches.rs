@@ -2,11 +2,11 @@
 
 use std::path::PathBuf;
 
-use outgate_sandbox::{Effect, PathRules};
+use outgate_sandbox::{Effect, PathRules, Rules};
 use rustix::fs::{FsWord, statfs};
 
 use crate::context::Context;
-use crate::registry;
+use crate::registry::{self, MovedCache};
 use crate::settings::Settings;
 
 const PYENV_SHIMS: &str = "$PYENV_ROOT/shims|~/.pyenv/shims";
@@ -40,6 +40,18 @@ pub(super) fn folders(settings: &Settings, context: &Context) -> Vec<PathBuf> {
         caches.push(shims);
     }
     caches
+}
+
+/// Gives a layer to each cache that the user's settings have moved.
+pub(super) fn add_moved(moved_caches: &[MovedCache], settings: &Settings, rules: &mut Rules) {
+    for moved in moved_caches {
+        rules.paths.add(&moved.folder, Effect::Cache);
+        // Without mounts, only a variable can lead a manager to the layer.
+        if settings.has_no_namespaces() {
+            let variable = rules.variables.entry(moved.variable.into());
+            variable.or_insert_with(|| moved.folder.clone().into());
+        }
+    }
 }
 
 /// Where in the caches a command may install programs, in the form of `Rules::program_places`.

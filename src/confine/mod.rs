@@ -15,6 +15,7 @@ mod network;
 mod own_roots;
 pub(crate) mod packages;
 mod planted;
+mod pnpm_store;
 mod reach;
 mod roots;
 mod secrets;
@@ -45,7 +46,7 @@ use self::trust::RootsForHosts;
 pub(crate) use self::user_rules::{UsersDenial, controls_containers, writable_roots};
 use crate::context::Context;
 use crate::engine;
-use crate::registry::{Manager, UserSettings};
+use crate::registry::{Manager, MovedCache, UserSettings};
 use crate::settings::{Mode, Settings};
 
 /// Tells programs that they are in a sandbox. outgate itself never relies on it.
@@ -67,6 +68,8 @@ pub(crate) struct Confinement {
     pub(crate) quarantined: Vec<PathBuf>,
     /// Which rule closed which paths.
     pub(crate) denials: Vec<UsersDenial>,
+    /// The caches that the user's settings have moved.
+    pub(crate) moved_caches: Vec<MovedCache>,
 }
 
 impl Confinement {
@@ -103,6 +106,9 @@ impl Confinement {
         let shown = tokens::redact_files(&user_settings, settings, context, &mut broker, paths);
         secrets::hide_stores(context, &shown, paths)?;
         rules.variables = environment::inherited(&user_settings, settings, context, &mut broker)?;
+        confinement.moved_caches = MovedCache::all(&user_settings, context);
+        caches::add_moved(&confinement.moved_caches, settings, rules);
+        pnpm_store::name_the_usual_one(&confinement.moved_caches, settings, context, rules);
         confinement.credentials = broker.credentials;
         for named in engine::credentials(settings, context)? {
             environment::replace_secret(&named, context, &mut rules.variables);

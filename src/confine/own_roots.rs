@@ -8,9 +8,9 @@ use std::ffi::OsStr;
 
 use outgate_sandbox::Rules;
 
+use super::reach::project_may_set;
 use super::roots::{self, RootStore};
 use crate::context::Context;
-use crate::files;
 use crate::registry::format::Entry;
 use crate::registry::{self, Location, Role, Source, UserSettings};
 
@@ -52,7 +52,8 @@ fn in_npms_settings(
     let npm = registry::find("npm")?;
     let mut entries = user_settings.trusted_entries(npm);
     let (source, ..) = entries.find(|(_, entry, role)| is_cafile(entry, role))?;
-    if is_an_installations(source) || project_may_name_roots(context) {
+    // A project's `cafile` overrides the user's, and may well be the system's bundle.
+    if is_an_installations(source) || project_may_set(".npmrc", "cafile", context) {
         return None;
     }
     let mut stores = BTreeSet::new();
@@ -71,20 +72,6 @@ fn in_npms_settings(
         }
     }
     Some(stores)
-}
-
-/// A project's `cafile` overrides the user's, and may well be the system's bundle.
-fn project_may_name_roots(context: &Context) -> bool {
-    let (Ok(project), Ok(inner)) = (context.project(), context.folders_inside_project()) else {
-        return true;
-    };
-    inner.chain([project]).any(|folder| {
-        let npmrc = folder.join(".npmrc");
-        match roots::read(&npmrc) {
-            Ok(bytes) => files::decode(&bytes).contains("cafile"),
-            Err(_) => !files::is_absent(&npmrc),
-        }
-    })
 }
 
 /// A `cafile` for one registry has a longer key, and leaves the others to the system's roots.

@@ -8,16 +8,23 @@ use std::path::PathBuf;
 use outgate_matcher::Ecosystem;
 use outgate_sandbox::{Effect, LayerStore, Rules, View, resolve};
 
+use super::Confinement;
 use crate::context::Context;
-use crate::registry::{self, Manager};
+use crate::registry::{self, Manager, MovedCache};
 use crate::settings::Settings;
 
 /// `fingerprint` is that of the package rules.
-pub(crate) fn add(fingerprint: &str, settings: &Settings, context: &Context, rules: &mut Rules) {
+pub(crate) fn add(
+    fingerprint: &str,
+    settings: &Settings,
+    context: &Context,
+    confinement: &mut Confinement,
+) {
+    let rules = &mut confinement.rules;
     if let LayerStore::Kept(store) = &mut rules.layer_store {
         *store = Context::store_for_package_rules(store, fingerprint);
     }
-    for cache in users_caches(settings, context) {
+    for cache in users_caches(&confinement.moved_caches, settings, context) {
         // Without mounts, every layer starts empty.
         let effect = if settings.has_no_namespaces() {
             Effect::Cache
@@ -39,12 +46,17 @@ pub(crate) fn add(fingerprint: &str, settings: &Settings, context: &Context, rul
 }
 
 /// Without mounts of its own, a sandbox cannot cover a folder that the command may write.
-pub(crate) fn warn_of_open_caches(view: &View, settings: &Settings, context: &Context) {
+pub(crate) fn warn_of_open_caches(
+    view: &View,
+    moved_caches: &[MovedCache],
+    settings: &Settings,
+    context: &Context,
+) {
     if !settings.judges_packages() {
         return;
     }
     let cannot_mount = context.is_nested() && context.kernel().landlock_abi() > 0;
-    for cache in users_caches(settings, context) {
+    for cache in users_caches(moved_caches, settings, context) {
         if cannot_mount || view.is_writable(&resolve(&cache).path) {
             tracing::warn!(
                 "this sandbox cannot set {} aside, so the package rules do not cover what is \
@@ -56,15 +68,20 @@ pub(crate) fn warn_of_open_caches(view: &View, settings: &Settings, context: &Co
 }
 
 /// The folders in which the user's managers have kept packages of the kinds that are judged.
-fn users_caches(settings: &Settings, context: &Context) -> Vec<PathBuf> {
+fn users_caches(
+    moved_caches: &[MovedCache],
+    settings: &Settings,
+    context: &Context,
+) -> Vec<PathBuf> {
     let mut caches = Vec::new();
     for manager in judged_managers(settings) {
         for place in manager.package_caches {
             caches.extend(context.all_paths(place));
+            caches.extend(moved_caches.iter().flat_map(|moved| moved.paths_for(place)));
         }
     }
     caches.sort();
-    caches.dedup();
+    caches.dedup_by(|later, earlier| later.starts_with(earlier));
     // A folder that cannot be looked at may be there all the same.
     caches.retain(|cache| !matches!(cache.try_exists(), Ok(false)));
     caches

@@ -6,8 +6,10 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use outgate_sandbox::Survey;
 
+use super::roots;
 use super::{files, git, planted};
 use crate::context::Context;
+use crate::files::{decode, is_absent};
 use crate::registry::UserSettings;
 use crate::settings::Settings;
 
@@ -28,6 +30,20 @@ pub(crate) fn user_settings(settings: &Settings, context: &Context) -> Result<Us
     let named: Vec<_> = settings.registries.iter().map(|r| r.manager).collect();
     let is_trusted = |path: &Path| !reach.includes(path);
     Ok(UserSettings::read(&named, context, &is_trusted))
+}
+
+/// Whether a file of the project that is called `name` mentions `setting`, or cannot be read.
+pub(super) fn project_may_set(name: &str, setting: &str, context: &Context) -> bool {
+    let (Ok(project), Ok(inner)) = (context.project(), context.folders_inside_project()) else {
+        return true;
+    };
+    inner.chain([project]).any(|folder| {
+        let file = folder.join(name);
+        match roots::read(&file) {
+            Ok(bytes) => decode(&bytes).contains(setting),
+            Err(_) => !is_absent(&file),
+        }
+    })
 }
 
 impl ProjectsReach {

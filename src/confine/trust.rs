@@ -15,7 +15,7 @@ use outgate_sandbox::{Effect, PathRules, Rules};
 
 use super::reach::ProjectsReach;
 use super::roots::{self, RootStore};
-use super::{java_store, own_roots};
+use super::{java_store, own_roots, without_mounts};
 use crate::context::Context;
 use crate::registry::{self, Manager, UserSettings};
 use crate::settings::Settings;
@@ -93,9 +93,17 @@ pub(super) fn add(
             bundle.push_str(&pem);
         }
     }
+    let mut settings_are_whole = true;
+    if settings.has_no_namespaces() {
+        settings_are_whole =
+            !without_mounts::remove_root_settings(user_settings, &mut rules.paths)?;
+    }
     let mut readers = BTreeMap::from([(bundle.clone(), Vec::new())]);
     for name in VARIABLES {
-        let own = own_roots::named_for(name, rules, user_settings, context);
+        let mut own = None;
+        if settings_are_whole {
+            own = own_roots::named_for(name, rules, user_settings, context);
+        }
         let pem = own.unwrap_or_else(|| bundle.clone());
         readers.entry(pem).or_default().push(name);
     }

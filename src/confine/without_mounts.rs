@@ -3,11 +3,13 @@
 use std::ffi::OsStr;
 use std::path::Path;
 
-use outgate_sandbox::{Access, Effect, Rank, Rules};
+use anyhow::Result;
+use outgate_sandbox::{Access, Effect, PathRules, Rank, Rules};
 
 use super::trust;
 use crate::context::Context;
-use crate::registry::{self, UserSettings};
+use crate::registry::format::Document;
+use crate::registry::{self, Role, Roots, UserSettings};
 
 const COMMON_PLACES: &[&str] = &[
     "HOME",
@@ -34,7 +36,7 @@ pub(super) fn adjust(user_settings: &UserSettings, context: &Context, rules: &mu
     }
     take_out_of_caches(user_settings, rules);
     for (file, name) in SYSTEM_SETTINGS {
-        if is_redacted(Path::new(file), rules) {
+        if redacted_copy(Path::new(file), &rules.paths).is_some() {
             let variable = rules.variables.entry(name.into());
             variable.or_insert_with(|| file.into());
         }
@@ -74,7 +76,49 @@ fn take_out_of_caches(user_settings: &UserSettings, rules: &mut Rules) {
     }
 }
 
-fn is_redacted(file: &Path, rules: &Rules) -> bool {
-    let mut all = rules.paths.as_slice().iter();
-    all.any(|(path, effect)| path == file && matches!(effect, Effect::Redact(_)))
+/// Some managers, such as bun, heed no variable once their settings name a file of roots. Without
+/// mounts that file cannot be given the run's CA, so the copies of the settings must not name it.
+///
+/// Returns whether any did.
+pub(super) fn remove_root_settings(
+    user_settings: &UserSettings,
+    paths: &mut PathRules,
+) -> Result<bool> {
+    let mut has_removed = false;
+    for source in user_settings
+        .sources
+        .iter()
+        .filter(|source| source.is_trusted)
+    {
+        let mut unwanted = Vec::new();
+        for (entry, role) in source.entries() {
+            if matches!(role, Role::Roots(Roots::Path(_))) {
+                unwanted.push(&entry.keys);
+            }
+        }
+        if !unwanted.is_empty()
+            && let Some(file) = source.location.path()
+            && let Some(content) = redacted_copy(file, paths)
+        {
+            let copy = Document::parse(source.document.format, content)?;
+            let entries = copy
+                .entries
+                .iter()
+                .filter(|entry| unwanted.contains(&&entry.keys));
+            let edits = entries.map(|entry| copy.remove(entry)).collect();
+            paths.add(file, Effect::Redact(copy.edited(edits)?));
+            has_removed = true;
+        }
+    }
+    Ok(has_removed)
+}
+
+fn redacted_copy<'a>(file: &Path, paths: &'a PathRules) -> Option<&'a [u8]> {
+    paths
+        .as_slice()
+        .iter()
+        .find_map(|(path, effect)| match effect {
+            Effect::Redact(content) if path == file => Some(content.as_slice()),
+            _ => None,
+        })
 }

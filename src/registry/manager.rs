@@ -52,6 +52,8 @@ pub(crate) struct Manager {
     pub(crate) installations: &'static [&'static str],
     /// The programs that it installs in all those folders, in the form of `Rules::program_places`.
     pub(crate) programs: &'static [&'static str],
+    /// The settings that move one of those folders, each with the variable that does the same.
+    pub(super) cache_settings: &'static [(&'static str, &'static str)],
 
     /// The folders in which it keeps listings and releases. Under package rules they start empty.
     pub(crate) package_caches: &'static [&'static str],
@@ -109,6 +111,7 @@ impl Manager {
         caches_when_named: &[],
         installations: &[],
         programs: &[],
+        cache_settings: &[],
         package_caches: &[],
         no_extras: &[],
         varying_program: None,

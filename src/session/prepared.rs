@@ -9,7 +9,7 @@ use std::sync::Arc;
 use anyhow::{Context as _, Result};
 use outgate_matcher::Policy;
 use outgate_proxy::{Proxy, Record};
-use outgate_sandbox::{CheckedPlan, PrivateTerminal, Rules, Sandbox, Servers, Signals};
+use outgate_sandbox::{CheckedPlan, PrivateTerminal, Sandbox, Servers, Signals};
 
 use super::caches::CacheUpkeep;
 use super::discovery::Watchdog;
@@ -101,7 +101,7 @@ impl Prepared {
             _ => Confinement::for_command(&command, &settings, &policy, &context)?,
         };
         confinement.rules.descriptor_limit = descriptor_limit;
-        add_package_rules(&compiler, &settings, &context, &mut confinement.rules);
+        add_package_rules(&compiler, &settings, &context, &mut confinement);
         let logins = agents::prepare(&settings, &context, &mut confinement.rules)?;
         let expected_ports = expected_ports(&confinement, &settings);
         let log_file = log.as_ref().map(|log| log.0.path.as_path());
@@ -216,11 +216,11 @@ fn add_package_rules(
     compiler: &Compiler,
     settings: &Settings,
     context: &Context,
-    rules: &mut Rules,
+    confinement: &mut Confinement,
 ) {
     if settings.judges_packages() {
         let fingerprint = compiler.lists().packages.fingerprint();
-        confine::packages::add(&fingerprint, settings, context, rules);
+        confine::packages::add(&fingerprint, settings, context, confinement);
     }
 }
 
@@ -237,7 +237,8 @@ fn make_plan(
     let explained = rules.is_watched.then(|| rules.clone());
     let plan = CheckedPlan::at(platform.level.into(), command, rules, platform.kernel)
         .map_err(|error| platform.failure(error, Timing::WhilePlanning))?;
-    confine::packages::warn_of_open_caches(plan.view(), settings, context);
+    let moved_caches = &confinement.moved_caches;
+    confine::packages::warn_of_open_caches(plan.view(), moved_caches, settings, context);
     let scene =
         explained.map(|rules| Scene::new(rules, &confinement.denials, &plan, settings, context));
     Ok((plan, scene.transpose()?))

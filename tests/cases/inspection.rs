@@ -82,6 +82,18 @@ fn npm_keeps_the_systems_roots_unless_its_cafile_replaces_them() {
 }
 
 #[test]
+fn a_program_that_heeds_only_its_settings_or_else_a_variable_trusts_the_runs_ca() {
+    at_each_level(|_| {
+        write("/srv/home/.npmrc", "fund=false\ncafile=/srv/ca.pem\n");
+        // This is how bun finds its roots.
+        let script = r#"grep fund ~/.npmrc; roots=$(sed -n s/cafile=//p ~/.npmrc)
+            curl -sf --cacert "${roots:-$NODE_EXTRA_CA_CERTS}" https://www.example.com/"#;
+        run("--allow *.example.com --download-only", script).says(0, &["fund=false", "reached"]);
+        run("--allow *.example.com", "cat ~/.npmrc").says(0, &["cafile=/srv/ca.pem"]);
+    });
+}
+
+#[test]
 fn the_users_cafile_overrides_that_of_an_installation_of_npm() {
     test(|_| {
         let count = || {

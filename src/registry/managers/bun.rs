@@ -21,6 +21,10 @@ pub(super) const BUN: Manager = Manager {
     role,
     root_variables: npm::NODE_ROOTS,
     caches_when_named: &["$BUN_INSTALL_CACHE_DIR|$BUN_INSTALL/install/cache|~/.bun/install/cache"],
+    cache_settings: &[
+        ("cache", "BUN_INSTALL_CACHE_DIR"),
+        ("cache.dir", "BUN_INSTALL_CACHE_DIR"),
+    ],
     package_caches: &[
         "$BUN_INSTALL_CACHE_DIR|$BUN_INSTALL/install/cache|~/.bun/install/cache",
         "$XDG_CACHE_HOME/.bun/install/cache",

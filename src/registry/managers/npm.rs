@@ -40,6 +40,7 @@ pub(super) const NPM: Manager = Manager {
         "~/.npm/bin/*",
         "~/.npm/*/bin/*",
     ],
+    cache_settings: &[("cache", "npm_config_cache")],
     package_caches: &[
         "$NPM_CONFIG_CACHE/_cacache|$npm_config_cache/_cacache|~/.npm/_cacache",
         "$NPM_CONFIG_CACHE/_npx|$npm_config_cache/_npx|~/.npm/_npx",
@@ -70,17 +71,30 @@ pub(super) const PNPM: Manager = Manager {
         ),
         ("$XDG_CONFIG_HOME/pnpm/config.yaml", Format::Yaml),
     ],
-    variables: &["npm_config_", "PNPM_"],
+    variables: &["npm_config_", "pnpm_config_", "PNPM_"],
     role,
     root_variables: NODE_ROOTS,
-    caches: &["$PNPM_HOME|$XDG_DATA_HOME/pnpm"],
+    caches: &[
+        "$PNPM_HOME|$XDG_DATA_HOME/pnpm",
+        "$npm_config_store_dir",
+        "$pnpm_config_store_dir",
+        "$npm_config_cache_dir",
+        "$pnpm_config_cache_dir",
+    ],
     programs: &[
         "$PNPM_HOME/*|$XDG_DATA_HOME/pnpm/*",
         "$PNPM_HOME/bin/*|$XDG_DATA_HOME/pnpm/bin/*",
     ],
+    // pnpm 10 reads the first variable of each pair, and later releases read the second.
+    cache_settings: &[
+        ("store-dir", "npm_config_store_dir"),
+        ("store-dir", "pnpm_config_store_dir"),
+        ("cache-dir", "npm_config_cache_dir"),
+        ("cache-dir", "pnpm_config_cache_dir"),
+    ],
     package_caches: &[
-        "$PNPM_HOME/store|$XDG_DATA_HOME/pnpm/store",
-        "$XDG_CACHE_HOME/pnpm",
+        "$npm_config_store_dir|$pnpm_config_store_dir|$PNPM_HOME/store|$XDG_DATA_HOME/pnpm/store",
+        "$npm_config_cache_dir|$pnpm_config_cache_dir|$XDG_CACHE_HOME/pnpm",
     ],
     no_extras: &[("pnpm_config_update_notifier", "false")],
     prelude: PRELUDE,

@@ -26,6 +26,7 @@ pub(super) const PIP: Manager = Manager {
     role,
     root_variables: PYTHON_ROOTS,
     caches: &["$PIP_CACHE_DIR"],
+    cache_settings: &[("cache-dir", "PIP_CACHE_DIR")],
     package_caches: &["$PIP_CACHE_DIR|$XDG_CACHE_HOME/pip"],
     no_extras: &[("PIP_DISABLE_PIP_VERSION_CHECK", "1")],
     if_missing: "A virtual environment in the project cannot be asked. ",

@@ -31,6 +31,7 @@ pub(super) const POETRY: Manager = Manager {
     role,
     root_variables: PYTHON_ROOTS,
     caches: &["$POETRY_CACHE_DIR"],
+    cache_settings: &[("cache-dir", "POETRY_CACHE_DIR")],
     package_caches: &[
         "$POETRY_CACHE_DIR/cache|$XDG_CACHE_HOME/pypoetry/cache",
         "$POETRY_CACHE_DIR/artifacts|$XDG_CACHE_HOME/pypoetry/artifacts",

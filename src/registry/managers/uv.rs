@@ -28,6 +28,7 @@ pub(super) const UV: Manager = Manager {
         "$UV_TOOL_DIR|$XDG_DATA_HOME/uv/tools",
         "$UV_PYTHON_INSTALL_DIR|$XDG_DATA_HOME/uv/python",
     ],
+    cache_settings: &[("cache-dir", "UV_CACHE_DIR")],
     package_caches: &["$UV_CACHE_DIR|$XDG_CACHE_HOME/uv"],
     prelude: "export UV_HTTP_RETRIES=0",
     ask: "uv --version",

@@ -32,6 +32,10 @@ pub(super) const YARN: Manager = Manager {
     ],
     caches_when_named: &["/usr/local/share/.cache/yarn"],
     programs: &["~/.yarn/bin/*"],
+    cache_settings: &[
+        ("cache-folder", "YARN_CACHE_FOLDER"),
+        ("global-folder", "YARN_GLOBAL_FOLDER"),
+    ],
     package_caches: &[
         "$YARN_CACHE_FOLDER|$XDG_CACHE_HOME/yarn|/usr/local/share/.cache/yarn",
         "$YARN_GLOBAL_FOLDER|$XDG_DATA_HOME/yarn/berry|~/.yarn/berry",
