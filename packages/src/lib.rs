@@ -26,6 +26,6 @@ pub use locked::{Locked, LockedRelease};
 pub use name::{Name, NameError};
 pub use outgate_matcher::Ecosystem;
 pub use release::Release;
-pub use rules::{Objection, PackageRules, Rules};
+pub use rules::{Objection, PackageRules, Rules, in_words};
 pub use selector::{Selector, SelectorError};
 pub use version::{Version, VersionError};

@@ -212,8 +212,8 @@ impl fmt::Display for Objection {
             Self::TooYoung { age, min_age } => {
                 let age = age.as_secs();
                 let rounded = age - age % largest_unit(|size| age >= size).0;
-                let age = in_words(rounded);
-                let min_age = in_words(min_age.as_secs());
+                let age = in_words(Duration::from_secs(rounded));
+                let min_age = in_words(*min_age);
                 write!(f, "{age} old, and the minimum age is {min_age}")
             }
             Self::Undated => {
@@ -223,7 +223,9 @@ impl fmt::Display for Objection {
     }
 }
 
-fn in_words(seconds: u64) -> String {
+/// An age in the largest unit that gives it exactly, such as `7 days` or `36 hours`.
+pub fn in_words(age: Duration) -> String {
+    let seconds = age.as_secs();
     let (size, unit) = largest_unit(|size| seconds >= size && seconds.is_multiple_of(size));
     match seconds / size {
         1 => format!("1 {unit}"),

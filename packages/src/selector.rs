@@ -35,9 +35,9 @@ pub enum SelectorError {
     #[error(transparent)]
     Ecosystem(#[from] UnknownEcosystem),
     #[error("{0}; a version follows the name after an `@`")]
-    Name(#[from] NameError),
+    Name(NameError),
     #[error("{0}; name one exact version, or leave it out to mean them all")]
-    Version(#[from] VersionError),
+    Version(VersionError),
     #[error("the pattern is too complex")]
     Glob,
 }
@@ -82,7 +82,8 @@ impl FromStr for Selector {
         // An `@` in the first place starts a scope.
         let (names, version) = match rest.rsplit_once('@') {
             Some((names, version)) if !names.is_empty() => {
-                (names, Some(Version::parse(ecosystem, version)?))
+                let version = Version::parse(ecosystem, version).map_err(SelectorError::Version)?;
+                (names, Some(version))
             }
             _ => (rest, None),
         };
@@ -97,10 +98,12 @@ impl FromStr for Selector {
 impl Names {
     fn parse(ecosystem: Ecosystem, text: &str) -> Result<Self, SelectorError> {
         if !text.contains('*') {
-            return Ok(Self::One(Name::parse(ecosystem, text)?));
+            return Name::parse(ecosystem, text)
+                .map(Self::One)
+                .map_err(SelectorError::Name);
         }
         // A name holds none of the other marks that a glob acts on.
-        Name::parse(ecosystem, &text.replace('*', "x"))?;
+        Name::parse(ecosystem, &text.replace('*', "x")).map_err(SelectorError::Name)?;
         let glob = Glob::new(&normalise(ecosystem, text)).map_err(|_| SelectorError::Glob)?;
         Ok(Self::Glob(ecosystem, glob.compile_matcher()))
     }

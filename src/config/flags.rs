@@ -1,7 +1,8 @@
 //! The layer that the command line adds.
 
-use anyhow::{Context as _, Error, Result, ensure};
+use anyhow::{Context as _, Error, Result, bail, ensure};
 use outgate_matcher::{Action, Origin, Rule, Unlisted};
+use outgate_packages::Selector;
 
 use super::words::{parse_range, variable_name};
 use crate::registry;
@@ -52,7 +53,11 @@ fn read_network(sources: &Sources, settings: &mut Settings) -> Result<()> {
             .push(rule("--allow-private", Action::Allow, text)?.private());
     }
     for text in &sources.deny {
-        settings.rules.push(rule("--deny", Action::Deny, text)?);
+        let denial = rule("--deny", Action::Deny, text);
+        if denial.is_err() && text.parse::<Selector>().is_ok() {
+            bail!("--deny takes hosts; to deny the package {text:?}, give it to --deny-package");
+        }
+        settings.rules.push(denial?);
     }
     for name in &sources.registry {
         let manager = registry::find(name).with_context(|| {

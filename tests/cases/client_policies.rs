@@ -147,7 +147,7 @@ fn a_client_cannot_loosen_the_main_package_rules() {
             "packages.min_age = '7d'",
             "packages = { min_age = '0s', exempt = ['npm:new'] }",
         );
-        check_as_a("npm:new@1.0.0").says(0, &["at least 7days old"]);
+        check_as_a("npm:new@1.0.0").says(0, &["at least 7 days old"]);
         write(
             "/srv/a.toml",
             "packages.indexes.other = ['https://www.example.com/a/']",

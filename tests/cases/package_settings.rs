@@ -185,7 +185,7 @@ fn no_later_layer_loosens_the_managed_rules() {
 
         install("[packages]\nmin_age = '7d'\nlocked = ['/srv/a.json']\n");
         let warnings = ["shorter one is ignored", "`exempt` is ignored"];
-        check().says(1, &["at least 7days old", "deny npm:b@1.0.0"]);
+        check().says(1, &["at least 7 days old", "deny npm:b@1.0.0"]);
         check().says(1, &warnings);
         sh("outgate policy").ok().never_says("/go/");
     });
@@ -289,6 +289,122 @@ fn the_users_own_cache_is_set_aside_for_the_kinds_that_are_judged() {
         assert_eq!(run("--min-age 7d", script).out, "pip ");
         assert_eq!(run("--min-age 7d --mode read-only", script).out, "pip ");
         assert_eq!(run("--min-age 7d --mode full-access", script).out, "pip ");
+    });
+}
+
+#[test]
+fn a_slip_gets_a_message_that_names_it_once() {
+    test(|_| {
+        write_own_policy("");
+        let outgate = |words: &str| sh(&format!("outgate {words}"));
+        outgate("check --min-age 7 a.example.com").says(2, &["needs a unit, as in 7d or 7h"]);
+        outgate("check --deny npm:a a.example.com").says(2, &["--deny-package"]);
+        outgate("check --locked npm a.example.com").says(2, &["cannot use a lockfile"]);
+        outgate("check npm:a@1").says(2, &["deny npm:a@1  name one package"]);
+        outgate("check pkg:npm/a@1.0.0").says(2, &["deny pkg:npm/a@1.0.0  name one package"]);
+        let refused = outgate("check --deny-package npm:a@1.1 a.example.com");
+        assert_eq!(refused.err.matches("is not a whole version").count(), 1);
+    });
+}
+
+#[test]
+fn check_says_that_it_leaves_a_packages_url_open() {
+    test(|_| {
+        write("/srv/policy.toml", shopper::HOSTS);
+        let url = format!("{}/js/a", registry::INDEX_HOST);
+        let check = |flags: &str| {
+            sh(&format!(
+                "outgate check --config /srv/policy.toml {flags} {url}"
+            ))
+        };
+        check("").ok().never_says("package rules");
+        check("--deny-package npm:a").says(0, &["unless the package rules refuse it"]);
+    });
+}
+
+/// Each has a file of settings, its text, and where the manager then keeps packages.
+const MOVED_CACHES: &[(&str, &str, &str)] = &[
+    (".npmrc", "cache=/srv/moved", "/srv/moved/_cacache"),
+    (".npmrc", "cache = ${HOME}/moved\r\n", "/srv/home/moved"),
+    (".npmrc", "store-dir=~/moved", "/srv/home/moved"),
+    (
+        ".config/pnpm/config.yaml",
+        "storeDir: /srv/moved",
+        "/srv/moved",
+    ),
+    (".yarnrc", "cache-folder \"/srv/moved\"", "/srv/moved"),
+    (".yarnrc", "--install.cache-folder /srv/moved", "/srv/moved"),
+    (".yarnrc.yml", "globalFolder: moved", "/srv/home/moved"),
+    (
+        ".bunfig.toml",
+        "[install.cache]\ndir = '/srv/moved'",
+        "/srv/moved",
+    ),
+    (
+        ".config/pip/pip.conf",
+        "[global]\ncache-dir = /srv/moved",
+        "/srv/moved",
+    ),
+    (
+        ".config/uv/uv.toml",
+        "cache-dir = '/srv/moved'",
+        "/srv/moved",
+    ),
+    (
+        ".config/pypoetry/config.toml",
+        "cache-dir = '/srv/moved'",
+        "/srv/moved/artifacts",
+    ),
+];
+
+#[test]
+fn a_cache_that_the_settings_have_moved_is_set_aside_too() {
+    test(|_| {
+        write("/srv/policy.toml", shopper::HOSTS);
+        for (file, text, cache) in MOVED_CACHES {
+            write(format!("/srv/home/{file}"), text);
+            write(format!("{cache}/entry"), "cached");
+            let script = format!("cat {cache}/entry; mkdir -p {cache}/new");
+            let seen = |flags: &str| {
+                run(&format!("--config /srv/policy.toml {flags}"), &script)
+                    .ok()
+                    .out
+            };
+            assert_eq!(seen(""), "cached", "{text}");
+            assert_eq!(seen("--min-age 7d"), "", "{text}");
+            assert!(!exists(format!("{cache}/new")), "{text}");
+            sh(&format!("rm /srv/home/{file}")).ok();
+        }
+    });
+}
+
+#[test]
+fn a_variable_leads_to_the_layer_of_a_moved_cache_where_there_are_no_mounts() {
+    without_namespaces(|_| {
+        write_own_policy("min_age = '7d'");
+        write("/srv/home/.npmrc", "store-dir=/srv/moved");
+        write("/srv/moved/entry", "cached");
+        for variable in ["npm_config_store_dir", "pnpm_config_store_dir"] {
+            let script =
+                format!("test ${variable} && cd ${variable} && rm -f new && ls && touch new");
+            assert_eq!(run("", &script).ok().out, "");
+        }
+        assert_eq!(sh("ls /srv/moved").out, "entry\n");
+    });
+}
+
+#[test]
+fn pnpm_is_told_its_usual_store_unless_a_setting_names_another() {
+    with_namespaces(|_| {
+        let store = || run("", "echo -n $pnpm_config_store_dir").ok().out;
+        assert_eq!(store(), "");
+        write("pnpm-lock.yaml", "");
+        assert_eq!(store(), "/srv/home/.local/share/pnpm/store");
+        write("pnpm-workspace.yaml", "storeDir: store");
+        assert_eq!(store(), "");
+        write("pnpm-workspace.yaml", "");
+        write("/srv/home/.config/pnpm/config.yaml", "storeDir: /srv/moved");
+        assert_eq!(store(), "");
     });
 }
 

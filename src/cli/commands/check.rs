@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use anyhow::{Context as _, Result, ensure};
 use outgate_matcher::{HostError, Permit, Policy, Request, Rule, Target, Verdict};
-use outgate_packages::{Name, Selector, SelectorError, Version};
+use outgate_packages::{Name, Selector, SelectorError, Version, in_words};
 use outgate_proxy::{Proxy, Refusal};
 use serde::Serialize;
 use tokio::runtime::Runtime;
@@ -24,6 +24,8 @@ use crate::settings::ClientSettings;
 const DEFAULT_PORT: u16 = 443;
 /// How much of a text that is not a target is repeated.
 const MAX_SHOWN: usize = 300;
+const PACKAGE_LEFT_OPEN: &str =
+    "allowed, unless the package rules refuse it; to ask those, write it as in npm:NAME@1.0.0";
 
 /// The keys are what `--json` prints.
 #[derive(Default, Serialize)]
@@ -57,6 +59,7 @@ enum Status {
 struct Checker {
     policy: Arc<Policy>,
     packages: Arc<CompiledPackages>,
+    judges_packages: bool,
     /// Only `--resolve` needs these.
     resolver: Option<(Runtime, Proxy)>,
 }
@@ -133,6 +136,7 @@ impl Checker {
         Ok(Self {
             policy: policies.with(addition),
             packages: loaded.compiler.packages_with(addition),
+            judges_packages: loaded.settings.judges_packages(),
             resolver: None,
         })
     }
@@ -145,6 +149,7 @@ impl Checker {
         let selector = match text.parse::<Selector>() {
             Ok(selector) => selector,
             Err(SelectorError::Version(_)) => return Ok(Finding::not_a_package(text)),
+            Err(_) if text.starts_with("pkg:") => return Ok(Finding::not_a_package(text)),
             Err(_) => return Ok(self.check_target(text)),
         };
         let Some(name) = selector.single_name() else {
@@ -175,10 +180,7 @@ impl Checker {
         let detail = match version.map(|version| rules.min_age_of(version)) {
             None => "not refused as a whole; add @VERSION to judge a release".to_owned(),
             Some(None) => "allowed".to_owned(),
-            Some(Some(age)) => {
-                let age = humantime::format_duration(age);
-                format!("allowed, if it is at least {age} old")
-            }
+            Some(Some(age)) => format!("allowed, if it is at least {} old", in_words(age)),
         };
         Ok(Finding {
             decision: "allow",
@@ -225,6 +227,13 @@ impl Checker {
         finding.allow(permit);
         if let Some(request) = request {
             permit.admit(&request)?;
+            let is_a_registry = permit
+                .by()
+                .rule()
+                .is_some_and(|rule| !rule.packages.is_empty());
+            if is_a_registry && self.judges_packages {
+                finding.detail = PACKAGE_LEFT_OPEN.to_owned();
+            }
         }
         let Some((runtime, proxy)) = &self.resolver else {
             return Ok(());
@@ -274,6 +283,7 @@ impl Finding {
 
     fn not_a_package(text: &str) -> Self {
         Self {
+            target: format!("{text:.MAX_SHOWN$}"),
             detail: "name one package, with one whole version or none, as in npm:NAME@1.0.0".into(),
             ..Self::not_a_target(text, HostError::Port)
         }

@@ -151,7 +151,8 @@ fn read_lockfile(path: &Path, project: Option<&Path>) -> Result<Vec<LockedReleas
             unusable()
         );
     }
-    let bytes = files::read_regular(path, lockfile::MAX_BYTES as u64)?;
+    let bytes =
+        files::read_regular(path, lockfile::MAX_BYTES as u64).context("cannot use a lockfile")?;
     let read = lockfile::read(&files::decode(&bytes)).with_context(unusable)?;
     // What comes from git is ordinary, and a matter for the rules about hosts.
     let is_invalid = |entry: &&LeftOut| entry.reason == LeftOutReason::Invalid;

@@ -55,6 +55,9 @@ fn parse_age(text: &str) -> Result<Duration, String> {
     if text.ends_with(['m', 'M']) {
         return Err("write `min` for minutes, or `months`".to_owned());
     }
+    if text.parse::<u64>().is_ok_and(|number| number > 0) {
+        return Err(format!("the time needs a unit, as in {text}d or {text}h"));
+    }
     humantime::parse_duration(&text.to_ascii_lowercase())
         .map_err(|error| format!("write a time like 7d or 12h: {error}"))
 }
