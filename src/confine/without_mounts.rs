@@ -106,7 +106,13 @@ pub(super) fn remove_root_settings(
                 .iter()
                 .filter(|entry| unwanted.contains(&&entry.keys));
             let edits = entries.map(|entry| copy.remove(entry)).collect();
-            paths.add(file, Effect::Redact(copy.edited(edits)?));
+            let edited = copy.edited(edits)?;
+            // An original with no secrets stays readable, because Yarn 1 fails on a closed one.
+            if source.document.edited(Vec::new())? == content {
+                paths.add(file, Effect::Replace(edited));
+            } else {
+                paths.add(file, Effect::Redact(edited));
+            }
             has_removed = true;
         }
     }

@@ -90,6 +90,14 @@ fn a_program_that_heeds_only_its_settings_or_else_a_variable_trusts_the_runs_ca(
             curl -sf --cacert "${roots:-$NODE_EXTRA_CA_CERTS}" https://www.example.com/"#;
         run("--allow *.example.com --download-only", script).says(0, &["fund=false", "reached"]);
         run("--allow *.example.com", "cat ~/.npmrc").says(0, &["cafile=/srv/ca.pem"]);
+
+        let original = || run("--download-only", "cat /srv/home/.npmrc");
+        original().says(0, &["fund=false"]);
+        write(
+            "/srv/home/.npmrc",
+            "cafile=/srv/ca.pem\n//example.org/:_authToken=hunter2\n",
+        );
+        original().never_says("hunter2");
     });
 }
 
