@@ -31,6 +31,8 @@ pub struct Record {
     pub client: Client,
     /// The name of the [`NamedClient`](crate::NamedClient) that they are, if any.
     pub identity: Option<Arc<str>>,
+    /// If they are no named client, but showed a valid certificate: the first 256 bytes of its names.
+    pub unknown_certificate: Option<Arc<str>>,
     /// How they asked.
     pub protocol: Protocol,
     /// The host asked for, if the client got as far as naming a valid one.

@@ -26,6 +26,10 @@ const MISSING: Header = Header::Malformed("a balancer must start with a PROXY he
 const INVALID: Header = Header::Malformed("the PROXY header is not valid");
 const TOO_LONG: Header = Header::Malformed("the PROXY header is too long");
 
+/// Why a header is refused where none is expected.
+pub(crate) const UNEXPECTED: &str =
+    "a PROXY header is taken only once, and only from an address in --proxy-protocol";
+
 /// The outcome of parsing the start of a balancer's connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Header {
@@ -49,6 +53,10 @@ pub fn parse_header(bytes: &[u8]) -> Header {
     } else {
         MISSING
     }
+}
+
+pub(crate) fn starts_with_header(bytes: &[u8]) -> bool {
+    bytes.starts_with(TEXT_START) || bytes.starts_with(BINARY_START)
 }
 
 fn parse_text(bytes: &[u8]) -> Header {

@@ -14,7 +14,7 @@ use crate::newcomer::Newcomer;
 use crate::parent::Hops;
 use crate::stream::Stream;
 use crate::visit::Visit;
-use crate::{Client, Fault, Protocol, Refusal, bridge, departure, reply, socks};
+use crate::{Client, Fault, Protocol, Refusal, balancer, bridge, departure, reply, socks};
 
 const ESTABLISHED: &[u8] = b"HTTP/1.1 200 Connection established\r\n\r\n";
 
@@ -172,6 +172,10 @@ fn parse_head(stream: &mut Stream, learnt: &mut Learnt) -> Option<Intent> {
         Ok(httparse::Status::Partial) => return None,
         Err(httparse::Error::TooManyHeaders) => {
             return Some(Intent::Unreadable(Fault::HeadTooLarge.into()));
+        }
+        Err(_) if balancer::starts_with_header(bytes) => {
+            let refusal = Fault::BadRequest.because(balancer::UNEXPECTED);
+            return Some(Intent::Unreadable(refusal));
         }
         Err(error) => return Some(Intent::Unreadable(Fault::BadRequest.because(error))),
     };

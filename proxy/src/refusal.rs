@@ -42,6 +42,11 @@ pub enum Refusal {
     Login,
     /// It is not clear which client this is.
     Identity(&'static str),
+    /// The client sent no login, and was asked for one. Without it, this is why it is refused.
+    LoginRequired(Box<Refusal>),
+    /// The login names this client, on a connection that does not fit the client's marks. The
+    /// password was not looked at.
+    MisplacedLogin(Arc<str>),
 }
 
 /// What failed.
@@ -180,8 +185,18 @@ impl Refusal {
             Self::Credential(_) => "credential",
             Self::Package(cause) => cause.code,
             Self::Failed(fault, _) => fault.code(),
-            Self::Login => "bad-login",
+            Self::Login | Self::MisplacedLogin(_) => "bad-login",
+            Self::LoginRequired(_) => "login-required",
             Self::Identity(_) => "identity",
+        }
+    }
+
+    /// The refusal that the client is told of. A stranger must not learn which users exist.
+    pub(crate) fn as_told(&self) -> &Self {
+        match self {
+            Self::LoginRequired(cause) => cause,
+            Self::MisplacedLogin(_) => &Self::Login,
+            _ => self,
         }
     }
 
@@ -251,6 +266,12 @@ impl fmt::Display for Refusal {
                 f.write_str("the TLS hello is malformed, too large or too slow")
             }
             Self::Login => f.write_str("the user or the password for the proxy is wrong"),
+            Self::LoginRequired(cause) => write!(f, "{cause}, so the client was asked to log in"),
+            Self::MisplacedLogin(client) => write!(
+                f,
+                "the client {client:?} may not log in from this address, on this listener \
+                 or with this certificate"
+            ),
             Self::Inspection(why) | Self::Credential(why) | Self::Identity(why) => f.write_str(why),
             Self::Package(cause) => f.write_str(&cause.phrase),
             Self::Failed(fault, None) => f.write_str(fault.phrase()),

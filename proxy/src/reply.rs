@@ -21,16 +21,18 @@ pub(crate) struct Reply {
 }
 
 /// Writes the visit's record, and returns the reply for its client.
-pub(crate) fn refuse(mut visit: Visit, refusal: Refusal) -> Reply {
+pub(crate) fn refuse(mut visit: Visit, mut refusal: Refusal) -> Reply {
+    let told = refusal.as_told();
     let mut reply = Reply {
-        status: status(&refusal),
-        error: error_field(&refusal),
-        body: explain(visit.record(), &refusal),
+        status: status(told),
+        error: error_field(told),
+        body: explain(visit.record(), told),
     };
     if visit.may_challenge() && refusal.lacks_a_rule() {
         reply.status = LOGIN_REQUIRED;
         let advice = "If you have a login for this proxy, other rules apply once you use it.\n";
         reply.body.push_str(advice);
+        refusal = Refusal::LoginRequired(Box::new(refusal));
     }
     visit.refuse(refusal);
     reply
@@ -120,7 +122,10 @@ fn error_field(refusal: &Refusal) -> Option<&'static str> {
         }
         Refusal::Inspection(_) | Refusal::Credential(_) => "blocked-by-method-policy",
         Refusal::Package(_) => "blocked-by-package-policy",
-        Refusal::Login | Refusal::Identity(_) => "blocked-by-identity",
+        Refusal::Login
+        | Refusal::LoginRequired(_)
+        | Refusal::MisplacedLogin(_)
+        | Refusal::Identity(_) => "blocked-by-identity",
         Refusal::OwnPort => "blocked-by-address-guard",
         Refusal::Failed(..) => return None,
     };
@@ -139,6 +144,11 @@ fn explain(record: &Record, refusal: &Refusal) -> String {
     if let Some(note) = refusal.note() {
         body.push_str(&note);
         body.push('\n');
+    }
+    if let Some(names) = &record.unknown_certificate {
+        body.push_str(&format!(
+            "Your certificate, for {names:?}, fits none of this proxy's named clients.\n"
+        ));
     }
     body.push_str("This is network policy, not a fault. Retrying will not help.\n");
     if let Some(host) = &record.host

@@ -87,9 +87,9 @@ async fn log_in(stream: &mut Stream, gate: &Gate) -> io::Result<Result<Login, Re
         Ok(login) => login,
         Err((_, why)) => return Ok(Err(Rejection::new(&LOGIN_REFUSED, why))),
     };
-    if !gate.accepts(&login) {
+    if let Err(refusal) = gate.check_login(&login) {
         return Ok(Err(Rejection {
-            refusal: Refusal::Login,
+            refusal,
             reply: LOGIN_REFUSED.to_vec(),
         }));
     }

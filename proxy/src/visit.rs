@@ -32,6 +32,7 @@ impl Visit {
         let record = Record {
             client,
             identity: None,
+            unknown_certificate: None,
             protocol,
             host: None,
             port: None,
@@ -60,6 +61,10 @@ impl Visit {
 
     pub(crate) fn set_identity(&mut self, name: Option<Arc<str>>) {
         self.0.record.identity = name;
+    }
+
+    pub(crate) fn set_unknown_certificate(&mut self, names: Arc<str>) {
+        self.0.record.unknown_certificate = Some(names);
     }
 
     pub(crate) fn allow_challenge(&mut self) {

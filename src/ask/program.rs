@@ -10,10 +10,13 @@ use outgate_matcher::Target;
 use outgate_proxy::{Answer, Approver};
 
 use crate::context::{Context, Variables};
+use crate::engine::PasswordVariables;
 
 pub(crate) struct AskProgram {
     pub(crate) path: PathBuf,
     variables: Variables,
+    /// A reload can add to these, so they are removed anew for each question.
+    passwords: PasswordVariables,
 }
 
 impl AskProgram {
@@ -40,7 +43,14 @@ impl AskProgram {
         Ok(Self {
             path,
             variables: context.variables().clone(),
+            passwords: PasswordVariables::default(),
         })
+    }
+
+    /// Keeps the clients' passwords out of the program's environment.
+    pub(crate) fn without(mut self, passwords: PasswordVariables) -> Self {
+        self.passwords = passwords;
+        self
     }
 
     /// The program runs outside the sandbox, so it must not look for code where the command can write.
@@ -83,6 +93,9 @@ impl AskProgram {
             .stdin(Stdio::null())
             .stdout(io::stderr())
             .kill_on_drop(true);
+        for variable in self.passwords.names() {
+            command.env_remove(variable);
+        }
         match client {
             Some(client) => command.env("OUTGATE_CLIENT", client),
             None => command.env_remove("OUTGATE_CLIENT"),

@@ -439,9 +439,12 @@ pub(super) struct Setup {
 
 #[derive(Args)]
 pub(super) struct Print {
-    /// Add a rule for each unlisted target in this log
+    /// Add a rule for each unlisted target in this log; `-` reads standard input
     #[arg(long, value_name = "FILE")]
     pub(super) from_log: Vec<PathBuf>,
+    /// Take only this named client's lines of the log, to draft its own file
+    #[arg(long, value_name = "NAME", requires = "from_log")]
+    pub(super) client: Option<String>,
     #[command(flatten)]
     pub(super) policy: PolicyFlags,
     #[command(flatten)]

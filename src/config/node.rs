@@ -194,11 +194,17 @@ impl Node {
 
 /// Names the known word that `found` looks like a misspelling of, or else all of them.
 fn suggest(found: &str, known: &[&str]) -> String {
+    match likely_meant(found, known) {
+        Some(word) => format!("did you mean `{word}`?"),
+        None => format!("expected one of: {}", known.join(", ")),
+    }
+}
+
+/// The known word that `found` looks like a misspelling of.
+pub(super) fn likely_meant<'a>(found: &str, known: &[&'a str]) -> Option<&'a str> {
     let found = found.to_lowercase();
     let found = &found[..found.floor_char_boundary(MAX_COMPARED)];
     let distance = |word: &str| strsim::damerau_levenshtein(found, &word.to_lowercase());
-    match known.iter().min_by_key(|word| distance(word)) {
-        Some(word) if distance(word) <= 1 + word.len() / 4 => format!("did you mean `{word}`?"),
-        _ => format!("expected one of: {}", known.join(", ")),
-    }
+    let closest = *known.iter().min_by_key(|word| distance(word))?;
+    (distance(closest) <= 1 + closest.len() / 4).then_some(closest)
 }

@@ -8,7 +8,7 @@ use outgate_proxy::CertificateName;
 
 use super::client_entry;
 use super::document::Document;
-use super::node::{Node, Value};
+use super::node::{Node, Value, likely_meant};
 use crate::settings::{ClientEntry, Settings};
 
 const FILE_KEYS: &[&str] = &[
@@ -37,7 +37,7 @@ type DeniedUnder<'a> = HashMap<&'a str, &'a Rule>;
 
 pub(super) fn read(file: &Document, main: &mut Settings) -> Result<()> {
     let root = &file.root;
-    warn_of_other_keys(root, FILE_KEYS, &mut main.warnings)?;
+    check_other_keys(root, FILE_KEYS, &mut main.warnings)?;
     required(root, "version")?.one_of(&[("v1", ())])?;
 
     let mut denies = Vec::new();
@@ -77,7 +77,7 @@ fn like(main: &Settings) -> Settings {
 
 fn read_service(service: &Node, denied: &DeniedUnder<'_>, main: &Settings) -> Result<Settings> {
     let mut own = like(main);
-    warn_of_other_keys(service, SERVICE_KEYS, &mut own.warnings)?;
+    check_other_keys(service, SERVICE_KEYS, &mut own.warnings)?;
     add_allows(list(service, "allowed_domains")?, &mut own)?;
     // An allow rule that is denied as a whole gets the usual warning for a dead rule.
     for allow in &own.rules {
@@ -150,14 +150,26 @@ fn denied_under(denies: &[Rule]) -> DeniedUnder<'_> {
 }
 
 /// Smokescreen ignores keys that it does not know. Those that it knows beside ours only open more,
-/// such as `allowed_external_proxies`, or add headers.
-fn warn_of_other_keys(table: &Node, known: &[&str], warnings: &mut Vec<String>) -> Result<()> {
+/// such as `allowed_external_proxies`, or add headers. But a misspelt key could lose a denial.
+fn check_other_keys(table: &Node, known: &[&str], warnings: &mut Vec<String>) -> Result<()> {
     for entry in table.entries()? {
-        if !known.contains(&entry.key.as_str()) {
-            warnings.push(format!("{}: {:?} is ignored", entry.origin, entry.key));
+        if known.contains(&entry.key.as_str()) {
+            continue;
         }
+        if is_misspelt(entry, table, known) {
+            return Err(entry.unknown(known));
+        }
+        warnings.push(format!("{}: {:?} is ignored", entry.origin, entry.key));
     }
     Ok(())
+}
+
+/// A `note` beside a `name` is a key of its own. A list may be meant to add to the right one.
+fn is_misspelt(entry: &Node, table: &Node, known: &[&str]) -> bool {
+    let Some(meant) = likely_meant(&entry.key, known) else {
+        return false;
+    };
+    present(table, meant).is_none() || matches!(entry.value, Value::List(_))
 }
 
 /// A key with nothing after it counts as absent.

@@ -5,6 +5,10 @@ use outgate_matcher::{Hosts, Pattern, Ports};
 
 /// Parses a range, or one address.
 pub(crate) fn parse_range(text: &str) -> Result<IpNet, String> {
+    if text.contains(',') {
+        let advice = "write one range; for more, repeat the flag, or in a file write a list";
+        return Err(advice.to_owned());
+    }
     let pattern = text.parse::<Pattern>().map_err(|error| error.to_string())?;
     match pattern.hosts {
         Hosts::Range(range) if pattern.ports == Ports::ALL => Ok(range),

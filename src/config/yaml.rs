@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use outgate_matcher::Origin;
-use saphyr_parser::{Event, Parser, ScalarStyle, StrInput};
+use saphyr_parser::{Event, Parser, ScalarStyle, ScanError, StrInput};
 
 use super::document::Document;
 use super::node::{Node, Value};
@@ -18,6 +18,7 @@ const MERGE_KEY: &str = "<<";
 const NULLS: [&str; 5] = ["", "~", "null", "Null", "NULL"];
 
 struct Reader<'a> {
+    text: &'a str,
     events: Parser<'a, StrInput<'a>>,
     /// Where the last event was.
     origin: Origin,
@@ -27,8 +28,10 @@ struct Reader<'a> {
 }
 
 pub(super) fn parse(path: &Path, text: &str) -> Result<Document> {
+    let text = text.trim_start_matches('\u{feff}');
     let mut reader = Reader {
-        events: Parser::new_from_str(text.trim_start_matches('\u{feff}')),
+        text,
+        events: Parser::new_from_str(text),
         origin: Origin {
             source: Arc::from(path.to_string_lossy()),
             line: Some(1),
@@ -66,10 +69,20 @@ impl<'a> Reader<'a> {
             }
             Some(Err(error)) => {
                 self.origin.line = Some(error.marker().line() as u32);
-                Err(self.error(&format!("not valid YAML: {}", error.info())))
+                let mut message = format!("not valid YAML: {}", error.info());
+                if self.character_at(&error) == Some('*') {
+                    message.push_str("; put a value that starts with `*` in quotes");
+                }
+                Err(self.error(&message))
             }
             None => Err(self.error("not valid YAML: it ends too soon")),
         }
+    }
+
+    fn character_at(&self, error: &ScanError) -> Option<char> {
+        let marker = error.marker();
+        let line = self.text.lines().nth(marker.line().checked_sub(1)?)?;
+        line.chars().nth(marker.col())
     }
 
     /// Reads the value that starts with `event`.

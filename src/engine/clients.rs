@@ -3,19 +3,18 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use anyhow::{Context as _, Result, ensure};
-use outgate_proxy::{Clients, Credential, NamedClient, Password};
+use anyhow::{Context as _, Result};
+use outgate_proxy::{Clients, Credential, NamedClient};
 
-use super::credentials;
+use super::{PasswordVariables, Reception, credentials};
 use crate::config::Policies;
 use crate::context::Context;
-use crate::settings::{ClientEntry, CredentialRule, Settings};
+use crate::settings::{CredentialRule, Settings};
 
 /// What the entries are checked against, and what must last from one reload to the next.
 pub(crate) struct Enrolment {
-    /// The names of the proxy's listeners.
-    listeners: Vec<String>,
-    asks_for_certificates: bool,
+    reception: Reception,
+    passwords: PasswordVariables,
     /// By the client's name. A client keeps its placeholders while its rules for them stay the same.
     brokered: HashMap<String, Brokered>,
 }
@@ -27,15 +26,15 @@ struct Brokered {
 }
 
 impl Enrolment {
-    pub(crate) fn new(listeners: Vec<String>, asks_for_certificates: bool) -> Self {
+    pub(crate) fn new(reception: Reception, passwords: PasswordVariables) -> Self {
         Self {
-            listeners,
-            asks_for_certificates,
+            reception,
+            passwords,
             brokered: HashMap::new(),
         }
     }
 
-    /// If this fails, it has changed nothing.
+    /// If this fails, it has changed nothing for any client.
     pub(crate) fn enrol(
         &mut self,
         settings: &Settings,
@@ -46,11 +45,11 @@ impl Enrolment {
         let mut brokered = HashMap::new();
         for entry in &settings.clients.entries {
             let whose = || format!("{}: the client {:?}", entry.origin, entry.name);
-            self.check_listener(entry).with_context(whose)?;
+            self.reception.check_listener(entry).with_context(whose)?;
             let mut client = NamedClient::new(&entry.name, policies.with(entry.addition));
             client.marks = entry.marks.clone();
             client.max_connections = entry.max_connections;
-            client.password = password(entry, context).with_context(whose)?;
+            client.password = self.passwords.read(entry, context).with_context(whose)?;
             if let Some(own) = settings.clients.own_settings(entry) {
                 let its_own = self.broker(&entry.name, own, context).with_context(whose)?;
                 client.credentials.clone_from(&its_own.credentials);
@@ -60,7 +59,7 @@ impl Enrolment {
         }
         let clients = self.with_default(named, settings.clients.for_unnamed, policies)?;
         self.brokered = brokered;
-        self.warn_of_unasked_certificates(&settings.clients.entries);
+        self.reception.warn_of_doubts(&settings.clients.entries);
         Ok(clients)
     }
 
@@ -72,23 +71,11 @@ impl Enrolment {
         default: Option<usize>,
         policies: &Policies,
     ) -> Result<Clients> {
-        if default.is_some() && self.asks_for_certificates {
+        if default.is_some() && self.reception.asks_for_certificates {
             let clients = Clients::new(policies.with(None), named)?;
             return Ok(clients.for_other_certificates(policies.with(default)));
         }
         Ok(Clients::new(policies.with(default), named)?)
-    }
-
-    /// After a slip here, the client would go without its denials and its limit.
-    fn check_listener(&self, entry: &ClientEntry) -> Result<()> {
-        if let Some(listener) = &entry.marks.listener {
-            ensure!(
-                self.listeners.contains(listener),
-                "its listener {listener} is none of this proxy's: {}",
-                self.listeners.join(", ")
-            );
-        }
-        Ok(())
     }
 
     fn broker(&self, client: &str, own: &Settings, context: &Context) -> Result<Brokered> {
@@ -108,30 +95,4 @@ impl Enrolment {
         }
         Ok(brokered)
     }
-
-    fn warn_of_unasked_certificates(&self, entries: &[ClientEntry]) {
-        let needs_one = |entry: &&ClientEntry| entry.marks.certificate.is_some();
-        if !self.asks_for_certificates
-            && let Some(entry) = entries.iter().find(needs_one)
-        {
-            tracing::warn!(
-                "{}: without --listen tls:IP:PORT and --client-ca, no client is known by its certificate",
-                entry.origin
-            );
-        }
-    }
-}
-
-/// The variable's name is not repeated in a message, in case it is the password by mistake.
-fn password(entry: &ClientEntry, context: &Context) -> Result<Option<Password>> {
-    let Some(variable) = &entry.password_variable else {
-        return Ok(None);
-    };
-    // A secret that was mounted from a file often ends with a line break.
-    let password = context.text_variable(variable).unwrap_or_default().trim();
-    ensure!(
-        !password.is_empty(),
-        "the variable that its `password_variable` names is not set, is empty or is not UTF-8"
-    );
-    Ok(Some(Password::new(password)))
 }

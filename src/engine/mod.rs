@@ -2,6 +2,8 @@
 
 mod clients;
 mod parents;
+mod passwords;
+mod reception;
 
 use std::ffi::OsStr;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -14,6 +16,8 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::runtime::Runtime;
 
 pub(crate) use self::clients::Enrolment;
+pub(crate) use self::passwords::PasswordVariables;
+pub(crate) use self::reception::Reception;
 use crate::context::Context;
 use crate::settings::Settings;
 
@@ -44,7 +48,7 @@ pub(crate) fn builder(
 }
 
 /// Running out of descriptors would fail connections that are within the limit.
-fn max_connections() -> usize {
+pub(crate) fn max_connections() -> usize {
     let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
     let for_tunnels = descriptors
         .saturating_sub(SPARE_DESCRIPTORS)

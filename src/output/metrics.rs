@@ -7,8 +7,6 @@ use std::sync::Arc;
 use outgate_proxy::{Protocol, Record, Stats};
 use parking_lot::Mutex;
 
-use crate::reload::ReloadOutcome;
-
 #[derive(Default)]
 pub(crate) struct Metrics(Mutex<Totals>);
 
@@ -45,12 +43,12 @@ impl Metrics {
         traffic.received += record.received;
     }
 
-    pub(crate) fn reloaded(&self, outcome: ReloadOutcome) {
-        let mut totals = self.0.lock();
-        match outcome {
-            ReloadOutcome::Applied => totals.reloads_applied += 1,
-            ReloadOutcome::Failed => totals.reloads_failed += 1,
-        }
+    pub(crate) fn count_applied_reload(&self) {
+        self.0.lock().reloads_applied += 1;
+    }
+
+    pub(crate) fn count_failed_reload(&self) {
+        self.0.lock().reloads_failed += 1;
     }
 
     pub(super) fn render(

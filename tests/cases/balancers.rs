@@ -93,6 +93,19 @@ fn only_a_balancer_may_send_a_header() {
             assert_eq!(status_after("127.0.0.1", &header), 200);
             assert_eq!(status_after("127.0.0.2", &header), 400);
         }
+        eventually("both refusals name the flag", || {
+            read("/srv/log").matches("--proxy-protocol").count() == 2
+        });
+    });
+}
+
+#[test]
+fn taking_everybody_for_a_balancer_gets_a_warning() {
+    test(|_| {
+        write_policies("");
+        assert_lacks(&serve(BALANCER).said(), "warning");
+        let said = serve("--proxy-protocol 0.0.0.0/0").said();
+        assert_contains(&said, "claim any address");
     });
 }
 

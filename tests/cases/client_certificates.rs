@@ -1,5 +1,6 @@
 //! The TLS listener, and clients that are known by their certificates.
 
+use crate::lab::client::Client;
 use crate::lab::named::*;
 use crate::lab::tls::WITH_LAB_CA;
 use crate::lab::*;
@@ -7,6 +8,15 @@ use crate::lab::*;
 const BY_CERTIFICATE: &str = "
     clients.a = { certificate = 'a.corp.example', policy = 'a.toml' }
     clients.b = { certificate = 'spiffe://corp.example/b', policy = 'b.toml' }";
+/// What `openssl x509 -req` makes when it is given no extensions.
+const VERSION_1: &str = "-----BEGIN CERTIFICATE-----
+MIIBFTCBvAIULnH3i4nm8QdzmXK6Ndf+IrJ95uswCgYIKoZIzj0EAwIwDTELMAkG
+A1UEAwwCY2EwHhcNMjYxMjMwMjM1NDU5WhcNMjcwMTI5MjM1NDU5WjAOMQwwCgYD
+VQQDDANvbGQwWTATBgcqhkjOPQIBBggqhkjOPQMBBwNCAAQDpkltVRC+d26+73xs
+tJTs8yq7WKUUYIkmVk2naA0uxcL3IxkyGrhFWqEVKwN9EAClYqwsSEGcquF8Ixik
+sZSTMAoGCCqGSM49BAMCA0gAMEUCIBR4a+Q/8a9Bi249ab+cSKOJInDatIPlzmEk
+yzDrHYPcAiEAlqHNDuXdlrPPZ8ftxmjZPfRwY5wWoVK9s9GdTDjertg=
+-----END CERTIFICATE-----";
 
 fn start(main: &str, flags: &str) -> Server {
     write_policies(main);
@@ -40,6 +50,56 @@ fn a_certificate_from_another_authority_is_refused() {
         eventually("the failure is logged", || {
             read("/srv/log").contains("tls-failed")
         });
+    });
+}
+
+#[test]
+fn a_certificate_that_fits_no_entry_is_named_in_the_refusal_and_the_log() {
+    test(|_| {
+        let mut proxy = start(BY_CERTIFICATE, "");
+        let fetch = |options| sh(&format!("curl -s {options} b.example.com"));
+        fetch(issue("known", "a.corp.example", &[])).never_says("Your certificate");
+        let odd = issue("odd", "C\x1b", &["long.corp.example", &"x".repeat(1000)]);
+        fetch(odd).says(
+            0,
+            &[r#"Your certificate, for "C\u{1b}, long.corp.example, x"#],
+        );
+        proxy.stop();
+
+        let records = records("/srv/log");
+        assert!(records[0]["unknown_certificate"].is_null());
+        let names = records[1]["unknown_certificate"].as_str().unwrap();
+        assert!(names.starts_with("C\x1b, long.corp.example, x"), "{names}");
+        assert_eq!(names.len(), 256);
+    });
+}
+
+#[test]
+fn the_log_says_in_words_why_a_handshake_failed() {
+    test(|_| {
+        let _proxy = start(BY_CERTIFICATE, "");
+        let await_cause = |cause| eventually(cause, || read("/srv/log").contains(cause));
+        statuses("-x http://127.0.0.1:3443");
+        await_cause("its proxy URL must begin with https://");
+        Client::to(3443).send("PROXY UNKNOWN\r\n").head();
+        await_cause("--proxy-protocol");
+        statuses(&self_sign("forged", "a.corp.example"));
+        await_cause("no CA in --client-ca has signed it");
+        statuses(&format!(
+            "{OVER_TLS} --proxy-cert /srv/ca.pem --proxy-key /srv/ca.key"
+        ));
+        await_cause("it is marked as a CA");
+    });
+}
+
+#[test]
+fn a_certificate_of_version_1_is_explained() {
+    test(|_| {
+        write("/srv/old.pem", VERSION_1);
+        write_certificates();
+        let flags = TLS_LISTENER.replace("proxy.pem", "old.pem");
+        let parts = ["--tls-cert /srv/old.pem", "not of X.509 version 3"];
+        Ran::of(&mut outgate(&format!("serve {flags}"))).says(2, &parts);
     });
 }
 
@@ -112,11 +172,11 @@ fn a_tls_listener_and_its_files_need_each_other() {
             ),
             (
                 format!("{listen} {certificate} --tls-key /srv/other.key"),
-                "does not go with",
+                "--tls-key /srv/other.key: the certificate does not go with the key",
             ),
             (
                 TLS_LISTENER.replace("ca.pem", "ca.key"),
-                "not a PEM certificate",
+                "--client-ca /srv/ca.key: the clients' authority cannot be used: it is not a PEM",
             ),
         ] {
             Ran::of(&mut outgate(&format!("serve {flags}"))).says(2, &[cause]);

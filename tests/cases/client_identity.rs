@@ -94,6 +94,23 @@ fn a_password_counts_only_where_the_rest_of_its_entry_fits() {
 }
 
 #[test]
+fn only_the_log_tells_a_login_from_elsewhere_from_a_wrong_one() {
+    test(|_| {
+        let bare = "[clients.b]\npassword_variable = 'PASSWORD'";
+        write_policies(&format!("{BY_PASSWORD_AND_ADDRESS}\n{bare}"));
+        let mut proxy = serve("");
+        for way in [PLAIN, "-x socks5h://127.0.0.1:3128"] {
+            let answer = |user| sh(&format!("curl -s {way} -U {user}:{PASSWORD} a.example.com"));
+            assert_eq!(answer("a").out, answer("nobody").out);
+        }
+        proxy.stop();
+        let log = read("/srv/log");
+        assert_eq!(log.matches("may not log in from this address").count(), 2);
+        assert_eq!(log.matches("password for the proxy is wrong").count(), 2);
+    });
+}
+
+#[test]
 fn a_stranger_cannot_try_passwords() {
     test(|_| {
         write_policies(BY_PASSWORD);
@@ -119,6 +136,22 @@ fn a_client_that_waits_for_a_challenge_gets_one() {
         for url in ["http://a.example.com", "https://a.example.com"] {
             sh(&format!("{curl} {url}")).says(0, &["reached"]);
         }
+    });
+}
+
+#[test]
+fn a_challenge_has_a_reason_of_its_own_and_drafts_no_rule() {
+    test(|_| {
+        write_policies(BY_PASSWORD);
+        let mut proxy = serve("");
+        assert_eq!(connect(Client::to(PORT), "a.example.com:7", "").0, 407);
+        assert_eq!(status(&get(PORT, "http://www.example.com/", "")), 403);
+        proxy.stop();
+        assert_eq!(records("/srv/log")[0]["reason"], "login-required");
+
+        let draft = sh("outgate policy --config /srv/main.toml --from-log /srv/log");
+        draft.says(0, &["www.example.com", "asked for a login"]);
+        draft.never_says("a.example.com");
     });
 }
 
@@ -224,5 +257,46 @@ fn an_entry_that_could_never_fit_stops_the_proxy() {
             write_policies(&format!("[clients.a]\n{entry}"));
             Ran::of(&mut outgate("serve --config /srv/main.toml")).says(2, &["main.toml:1", cause]);
         }
+    });
+}
+
+#[test]
+fn a_doubtful_entry_gets_a_warning() {
+    test(|_| {
+        let said = |entry: &str| {
+            write_policies(&format!("[clients.a]\n{entry}"));
+            let flags = "--allow-client 10.1.0.0/16 --max-connections 100";
+            let mut proxy = serve(&format!("{flags} --listen unix:/srv/a.sock"));
+            proxy.await_line("listening on unix:");
+            proxy.said()
+        };
+        let sound = "from = ['10.0.0.0/8', '10.1.2.3', '127.0.0.2']\nmax_connections = 100";
+        assert_lacks(&said(sound), "warning");
+        for (entry, doubt) in [
+            ("from = '10.2.0.0/16'", "outside --allow-client"),
+            (
+                "from = '10.1.2.3'\nlistener = 'unix:a.sock'",
+                "remove `from`",
+            ),
+            (
+                "from = '10.1.2.3'\nmax_connections = 101",
+                "above --max-connections",
+            ),
+            ("certificate = 'a.pem'", "looks like a file"),
+            ("certificate = 'CN=a.corp.example'", "what follows CN="),
+            ("certificate = '*.corp.example'", "no wildcard"),
+        ] {
+            assert_contains(&said(entry), doubt);
+        }
+    });
+}
+
+#[test]
+fn ranges_that_a_comma_joins_are_explained() {
+    test(|_| {
+        let ranges = "10.1.0.0/16,10.2.0.0/16";
+        sh(&format!("outgate serve --allow-client {ranges}")).says(2, &["repeat the flag"]);
+        write_policies(&format!("clients.a.from = '{ranges}'"));
+        sh("outgate serve --config /srv/main.toml").says(2, &["write a list"]);
     });
 }

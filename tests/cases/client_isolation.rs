@@ -90,6 +90,19 @@ fn an_approval_holds_for_one_client() {
 }
 
 #[test]
+fn the_ask_command_gets_no_variable_that_has_held_a_password() {
+    test(|_| {
+        write_policies("clients.a.password_variable = 'PASSWORD'");
+        write_program("/srv/ask", "#!/bin/sh\necho $PASSWORD,$TOKEN >>/srv/asked");
+        let mut proxy = serve("--ask-command /srv/ask");
+        tunnel_as("a", ECHO);
+        reload(&mut proxy, MAIN, "clients.a.password_variable = 'TOKEN'");
+        assert!(Client::tunnel(PORT, ECHO).echoes());
+        assert_eq!(read("/srv/asked"), ",real-token\n,\n");
+    });
+}
+
+#[test]
 fn an_origin_connection_serves_one_client() {
     test(|_| {
         write_policies(TWO_CLIENTS);

@@ -249,19 +249,65 @@ fn the_printed_policy_keeps_its_clients() {
 }
 
 #[test]
-fn a_clients_log_adds_no_rule_to_the_main_policy() {
+fn check_suggests_no_flag_that_would_open_a_host_to_every_client() {
     test(|_| {
         write_policies(ENTRIES);
-        let mut proxy = serve("--unlisted report");
-        tunnel_as("a", "wanted.example.com:7");
-        proxy.stop();
-        let printed = |file| {
-            sh(&format!(
-                "outgate policy --config {file} --from-log /srv/log"
-            ))
-        };
-        printed("/srv/a.toml").says(0, &["wanted.example.com"]);
-        printed(MAIN).says(0, &["left out what named clients"]);
-        printed(MAIN).never_says("wanted.example.com");
+        sh(&format!("outgate check --config {MAIN} c.example.com")).says(1, &["--allow"]);
+        for words in ["c.example.com", "--json c.example.com"] {
+            let ran = check_as_a(words);
+            ran.says(1, &["allow it in the policy of the client"]);
+            ran.never_says("--allow");
+        }
+    });
+}
+
+#[test]
+fn a_client_that_denies_everything_is_shut_out_of_the_main_rules_too() {
+    test(|_| {
+        let main = "[network.domains]
+            'www.example.com' = 'allow'
+            '10.9.0.1' = 'allow'
+            'fd00::1' = 'allow'";
+        let targets = "www.example.com 10.9.0.1 [fd00::1]";
+        write_both(main, "");
+        assert_eq!(verdicts(AS_A, targets), "allow allow allow");
+        write_rules("/srv/a.toml", &["'*' = 'deny'"]);
+        assert_eq!(verdicts(AS_A, targets), "deny deny deny");
+    });
+}
+
+/// Each client, and one that has no name, asks for an unlisted host.
+fn write_log_of_three_clients() {
+    write_policies(ENTRIES);
+    let mut proxy = serve("--unlisted report");
+    tunnel_as("a", "for-a.example.com:7");
+    tunnel_as("b", "for-b.example.com:7");
+    assert!(Client::tunnel(PORT, "for-all.example.com:7").echoes());
+    proxy.stop();
+}
+
+#[test]
+fn a_clients_log_adds_no_rule_to_the_main_policy() {
+    test(|_| {
+        write_log_of_three_clients();
+        for config in ["", "--config /srv/main.toml"] {
+            let ran = sh(&format!("outgate policy {config} --from-log /srv/log"));
+            ran.says(0, &["for-all.example.com", "left out what named clients"]);
+            ran.never_says("for-a.example.com");
+        }
+        let as_a = format!("outgate policy {AS_A} --from-log /srv/log");
+        sh(&as_a).says(2, &["give the client's file to --config"]);
+    });
+}
+
+#[test]
+fn a_clients_file_is_drafted_from_its_own_lines() {
+    test(|_| {
+        write_log_of_three_clients();
+        let draft = "outgate policy --config /srv/a.toml --from-log - </srv/log --client";
+        sh(&format!("{draft} c")).says(0, &["no request of a client named \"c\""]);
+        write("/srv/a.toml", sh(&format!("{draft} a")).ok().out);
+        let targets = "a.example.com for-a.example.com:7 for-b.example.com:7 for-all.example.com:7";
+        assert_eq!(verdicts(AS_A, targets), "allow allow deny deny");
     });
 }

@@ -23,3 +23,17 @@ fn sigterm_stops_accepting_and_lets_open_tunnels_go_on_for_a_bounded_time() {
         assert!(status.success(), "{status}");
     });
 }
+
+#[test]
+fn closing_is_announced_only_if_a_connection_is_open() {
+    test(|_| {
+        let mut idle = Server::start("--drain 0");
+        idle.stop();
+        assert_lacks(&idle.said(), "closing");
+
+        let mut busy = Server::start("--allow *.example.com --drain 0");
+        let _tunnel = Client::tunnel(busy.port, "www.example.com:7");
+        signal(&busy.child, Signal::TERM);
+        busy.await_line("closing 1 connection");
+    });
+}

@@ -107,10 +107,35 @@ fn a_file_that_smokescreen_refuses_is_refused() {
             ("action: open", "action: opne", "did you mean `open`"),
             ("name: copy", "name: strict", "defined already"),
             ("'*.example.org'", "'*'", "can only start with `*.`"),
-            ("'*.example.org'", "*.example.org", "not valid YAML"),
+            (
+                "'*.example.org'",
+                "*.example.org",
+                "starts with `*` in quotes",
+            ),
         ] {
             write("acl.yaml", ACL.replace(right, wrong));
             check("example.com").says(2, &[cause]);
+        }
+    });
+}
+
+#[test]
+fn a_misspelt_key_is_an_error_and_any_other_a_warning() {
+    test(|_| {
+        for acl in [
+            ACL.replace("global_deny_list", "global_denylist"),
+            format!("{ACL}global_denylist: [b.example.com]"),
+        ] {
+            write("acl.yaml", acl);
+            check("--client free b.example.com").says(2, &["did you mean `global_deny_list`"]);
+        }
+        for key in [
+            "note: x",
+            "mitm_domains: []",
+            "allowed_external_proxies: []",
+        ] {
+            write("acl.yaml", ACL.replace("project: one", key));
+            check("--client strict a.example.com").says(0, &["is ignored"]);
         }
     });
 }

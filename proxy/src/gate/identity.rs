@@ -107,9 +107,10 @@ impl Gate {
         self.logins != LoginUse::Ignored
     }
 
-    pub(crate) fn accepts(&self, login: &Login) -> bool {
+    pub(crate) fn check_login(&self, login: &Login) -> Result<(), Refusal> {
         let badge = self.badge_with(Some(login.clone()));
-        self.tenants.identify(&badge).is_ok()
+        self.tenants.identify(&badge)?;
+        Ok(())
     }
 
     pub(crate) fn badge(&self) -> &Badge {

@@ -162,6 +162,11 @@ impl Gate {
     pub(crate) fn visit(&self, client: Client, protocol: Protocol) -> Visit {
         let mut visit = Visit::new(self.shared.audit.clone(), client, protocol);
         visit.set_identity(self.tenant.name().cloned());
+        if let Some(names) = &self.badge.certificate
+            && self.tenant.name().is_none()
+        {
+            visit.set_unknown_certificate(names.summary());
+        }
         visit
     }
 }

@@ -1,6 +1,11 @@
 //! The names in a client's certificate.
 
+use std::sync::Arc;
+
 use x509_parser::extensions::GeneralName;
+
+/// A certificate can have any number of names, and its summary goes into many records.
+const MAX_SUMMARY_BYTES: usize = 256;
 
 /// The name that a client's certificate must hold.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -20,6 +25,7 @@ pub struct CertificateNames {
     common: Option<String>,
     /// Every name, as [`key_of`] spells it.
     pub(super) keys: Vec<String>,
+    summary: Arc<str>,
 }
 
 impl CertificateName {
@@ -34,8 +40,11 @@ impl CertificateNames {
     pub fn read(der: &[u8]) -> Option<Self> {
         let (_, certificate) = x509_parser::parse_x509_certificate(der).ok()?;
         let mut names = Self::default();
+        let mut as_written = Vec::new();
         for name in certificate.subject().iter_common_name() {
-            names.add_common(name.as_str().ok()?);
+            let name = name.as_str().ok()?;
+            names.add_common(name);
+            as_written.push(name);
         }
         if let Some(alternatives) = certificate.subject_alternative_name().ok()? {
             for name in &alternatives.value.general_names {
@@ -44,10 +53,19 @@ impl CertificateNames {
                 | GeneralName::RFC822Name(name) = name
                 {
                     names.add_alternative(name);
+                    as_written.push(name);
                 }
             }
         }
+        as_written.dedup();
+        let all = as_written.join(", ");
+        names.summary = all[..all.floor_char_boundary(MAX_SUMMARY_BYTES)].into();
         Some(names)
+    }
+
+    /// The start of the names as the certificate has them, for people to read.
+    pub(crate) fn summary(&self) -> Arc<str> {
+        self.summary.clone()
     }
 
     /// Whether the certificate has this name.

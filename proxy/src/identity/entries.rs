@@ -74,7 +74,7 @@ impl Entries {
         let is_expected_to_log_in = self.fits_marks_with_password(badge);
         let takes_logins = is_expected_to_log_in || self.has_bare_password;
         if takes_logins && let Some(login) = &badge.login {
-            let position = self.log_in(login, badge).ok_or(Refusal::Login)?;
+            let position = self.log_in(login, badge)?;
             return Ok((Some(position), LoginUse::Accepted));
         }
         let position = self.find_by_marks(badge)?;
@@ -93,11 +93,17 @@ impl Entries {
     }
 
     /// The marks are checked first, so that a password cannot be tried from where it may not be used.
-    fn log_in(&self, login: &Login, badge: &Badge) -> Option<usize> {
-        let position = self.position_of(&login.user)?;
+    fn log_in(&self, login: &Login, badge: &Badge) -> Result<usize, Refusal> {
+        let position = self.position_of(&login.user).ok_or(Refusal::Login)?;
         let client = &self.named[position];
-        let password = client.password.as_ref()?;
-        (client.marks.fit(badge) && *password == login.password).then_some(position)
+        let password = client.password.as_ref().ok_or(Refusal::Login)?;
+        if !client.marks.fit(badge) {
+            return Err(Refusal::MisplacedLogin(client.name.clone()));
+        }
+        if *password != login.password {
+            return Err(Refusal::Login);
+        }
+        Ok(position)
     }
 
     fn fits_marks_with_password(&self, badge: &Badge) -> bool {

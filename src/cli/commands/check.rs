@@ -71,7 +71,11 @@ pub(in crate::cli) fn main(arguments: &Check, context: &Context) -> Result<u8> {
         checker.resolver = Some((engine::runtime(context)?, proxy));
     }
     let mut status = Status::Allowed;
-    let mut print = |finding: Finding| {
+    let mut print = |mut finding: Finding| {
+        // A flag would open the target for every client.
+        if let (Some(fix), Some(client)) = (&mut finding.fix, &arguments.client) {
+            *fix = format!("allow it in the policy of the client {client:?}");
+        }
         status = status.max(finding.status);
         let line = if arguments.json {
             json::compact(&finding)

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
-use std::io::BufReader;
+use std::io::{self, BufRead, BufReader};
 use std::num::NonZeroU16;
 use std::path::Path;
 
@@ -33,9 +33,11 @@ struct UnlistedTargets {
     ports: BTreeMap<Host, BTreeSet<u16>>,
     /// How many rules they would make.
     count: usize,
-    /// A rule in a policy that has clients would hold for all of them.
-    leaves_out_named_clients: bool,
-    has_left_one_out: bool,
+    /// Whose lines count. Without a name, those of the clients that have none.
+    client: Option<String>,
+    has_seen_client: bool,
+    has_left_out_others: bool,
+    has_left_out_challenges: bool,
 }
 
 /// The keys of a log's line that matter here.
@@ -50,22 +52,27 @@ struct LoggedLine {
 pub(in crate::cli) fn main(arguments: &Print, context: &Context) -> Result<u8> {
     let mut sources = sources::from_flags(&arguments.policy, &arguments.sandbox);
     sources.may_have_clients = true;
+    // Only `serve` has clients, and it reads no project's policy.
+    sources.has_no_project = arguments.client.is_some();
     let Loaded {
         mut settings,
         mut compiler,
         ..
     } = super::load(&sources, context)?;
+    ensure!(
+        arguments.client.is_none() || settings.clients.entries.is_empty(),
+        "--client drafts a client's own file, but this policy has [clients], so its rules hold \
+         for everybody; give the client's file to --config"
+    );
     let mut unlisted = UnlistedTargets {
-        leaves_out_named_clients: !settings.clients.entries.is_empty(),
+        client: arguments.client.clone(),
         ..UnlistedTargets::default()
     };
     for path in &arguments.from_log {
         read_log(path, &mut unlisted)
             .with_context(|| format!("cannot read the log {}", path.display()))?;
     }
-    if unlisted.has_left_one_out {
-        tracing::warn!("left out what named clients asked for; that belongs in their own policies");
-    }
+    unlisted.warn_of_gaps();
     if unlisted.count > 0 {
         let mut strict = settings.clone();
         strict.unlisted = None;
@@ -126,7 +133,7 @@ fn read_log(path: &Path, unlisted: &mut UnlistedTargets) -> Result<()> {
     let mut has_records = false;
     let mut first_skipped = None;
     let mut skipped = 0;
-    let mut input = BufReader::new(File::open(path)?);
+    let mut input = open_log(path)?;
     let mut number = 0u64;
     while let Some(line) = next_line(&mut input)? {
         number += 1;
@@ -157,19 +164,26 @@ fn read_log(path: &Path, unlisted: &mut UnlistedTargets) -> Result<()> {
     Ok(())
 }
 
+fn open_log(path: &Path) -> io::Result<Box<dyn BufRead>> {
+    if path.as_os_str() == "-" {
+        return Ok(Box::new(io::stdin().lock()));
+    }
+    Ok(Box::new(BufReader::new(File::open(path)?)))
+}
+
 fn read_line(line: &str, unlisted: &mut UnlistedTargets) -> Result<()> {
     let logged: LoggedLine = serde_json::from_str(line)?;
     let Some(host) = logged.host else {
         return Ok(());
     };
     let host: Host = host.parse()?;
-    if logged.reason != "unlisted" && logged.reason != "approved" {
-        return Ok(());
-    }
-    if logged.identity.is_some() && unlisted.leaves_out_named_clients {
-        unlisted.has_left_one_out = true;
-    } else {
-        unlisted.add(host, logged.port);
+    let is_wanted = logged.identity == unlisted.client;
+    unlisted.has_seen_client |= is_wanted;
+    match logged.reason.as_str() {
+        "unlisted" | "approved" if is_wanted => unlisted.add(host, logged.port),
+        "unlisted" | "approved" => unlisted.has_left_out_others = true,
+        "login-required" => unlisted.has_left_out_challenges = true,
+        _ => {}
     }
     Ok(())
 }
@@ -186,6 +200,25 @@ impl UnlistedTargets {
             if is_new && ports.len() > 1 {
                 self.count += 1;
             }
+        }
+    }
+
+    fn warn_of_gaps(&self) {
+        if let Some(client) = &self.client {
+            if !self.has_seen_client {
+                tracing::warn!("the log has no request of a client named {client:?}");
+            }
+            return;
+        }
+        if self.has_left_out_others {
+            tracing::warn!(
+                "left out what named clients asked for; to draft a client's own file, add --client NAME"
+            );
+        }
+        if self.has_left_out_challenges {
+            tracing::warn!(
+                "left out the requests that were asked for a login, which may be a named client's"
+            );
         }
     }
 

@@ -1,6 +1,7 @@
 //! Gives each named client its policy, once the main one is known.
 
 mod compile;
+mod doubts;
 mod file;
 
 use std::collections::{HashMap, HashSet};
@@ -26,6 +27,9 @@ pub(super) fn complete(
     let mut clients = std::mem::take(&mut main.clients);
     keep_each_name_once(&mut clients.entries)?;
     reject_overlap(&clients.entries)?;
+    for entry in &clients.entries {
+        main.warnings.extend(doubts::about(entry));
+    }
 
     let mut positions: HashMap<PathBuf, usize> = HashMap::new();
     let mut entries = std::mem::take(&mut clients.entries);

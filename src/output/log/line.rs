@@ -17,6 +17,8 @@ pub(super) struct Line<'a> {
     time: String,
     client: Option<String>,
     identity: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    unknown_certificate: Option<&'a str>,
     protocol: Option<&'a str>,
     host: Option<String>,
     port: Option<u16>,
@@ -46,6 +48,7 @@ impl<'a> Line<'a> {
             time: now(),
             client: Some(record.client.to_string()),
             identity: record.identity.as_deref(),
+            unknown_certificate: record.unknown_certificate.as_deref(),
             protocol: Some(record.protocol.as_str()),
             host: record.host.as_ref().map(ToString::to_string),
             port: record.port,

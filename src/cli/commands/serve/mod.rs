@@ -22,7 +22,7 @@ use crate::cli::flags::{SandboxFlags, Serve};
 use crate::cli::sources;
 use crate::config::Policies;
 use crate::context::Context;
-use crate::engine::Enrolment;
+use crate::engine::{Enrolment, PasswordVariables, Reception};
 use crate::output::{Admin, Log, Metrics, printable, standard_error};
 use crate::reload::{ReloadOutcome, Reloader, Trigger};
 use crate::settings::Settings;
@@ -41,7 +41,8 @@ pub(in crate::cli) fn main(arguments: &Serve, context: &Context) -> Result<u8> {
     } = super::load(&sources, context)?;
     let policies = Policies::compile(&settings, policy, &compiler)?;
     let sockets = Sockets::bind(arguments)?;
-    let mut enrolment = Enrolment::new(sockets.names.clone(), arguments.client_ca.is_some());
+    let passwords = PasswordVariables::default();
+    let mut enrolment = Enrolment::new(reception(arguments, &sockets), passwords.clone());
     let clients = enrolment.enrol(&settings, &policies, context)?;
     // Only the proxy may keep the policies, so that a reload frees them.
     drop(policies);
@@ -53,7 +54,7 @@ pub(in crate::cli) fn main(arguments: &Serve, context: &Context) -> Result<u8> {
     let nothing = Policy::from_rules([])?;
     let builder = engine::builder(nothing, &settings, context, &sockets.proxy_addresses)?;
     let builder = builder.audit(audit_to(log.clone(), counted));
-    let proxy = configure(builder, arguments, &settings, context)?.build();
+    let proxy = configure(builder, arguments, &settings, passwords, context)?.build();
     proxy.set_clients(clients);
     for &address in &sockets.proxy_addresses {
         proxy.shield(address);
@@ -115,23 +116,40 @@ async fn serve(
         () = proxy.drain() => {}
         () = signals.next_stop() => {}
         () = tokio::time::sleep(drain) => {
-            tracing::info!("closing {} connections that are still open", proxy.stats().open);
+            let open = proxy.stats().open;
+            if open > 0 {
+                tracing::info!("closing {open} connections that are still open");
+            }
         }
     }
     Ok(())
+}
+
+fn reception(arguments: &Serve, sockets: &Sockets) -> Reception {
+    Reception {
+        listeners: sockets.names.clone(),
+        asks_for_certificates: arguments.client_ca.is_some(),
+        client_ranges: sockets::client_ranges(arguments),
+        max_connections: match arguments.max_connections {
+            Some(limit) => limit.get(),
+            None => engine::max_connections(),
+        },
+    }
 }
 
 fn configure(
     mut builder: Builder,
     arguments: &Serve,
     settings: &Settings,
+    passwords: PasswordVariables,
     context: &Context,
 ) -> Result<Builder> {
     if let Some(limit) = arguments.max_connections {
         builder = builder.max_connections(limit.get());
     }
     if let Some(program) = &settings.ask_command {
-        builder = builder.approver(AskProgram::find(program, context)?);
+        let program = AskProgram::find(program, context)?;
+        builder = builder.approver(program.without(passwords));
     } else if settings
         .with_additions()
         .any(|own| own.unlisted == Some(Unlisted::Ask))
@@ -186,10 +204,11 @@ fn audit_to(log: Option<Arc<Log>>, metrics: Option<Arc<Metrics>>) -> impl Fn(&Re
 }
 
 fn announce_reloads(metrics: Arc<Metrics>) -> impl Fn(ReloadOutcome) {
-    move |outcome| {
-        metrics.reloaded(outcome);
-        if outcome == ReloadOutcome::Applied {
+    move |outcome| match outcome {
+        ReloadOutcome::Applied => {
+            metrics.count_applied_reload();
             tracing::info!("reloaded the policy");
         }
+        ReloadOutcome::Failed => metrics.count_failed_reload(),
     }
 }

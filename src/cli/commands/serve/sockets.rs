@@ -33,6 +33,7 @@ pub(super) struct BoundListener {
 impl Sockets {
     pub(super) fn bind(arguments: &Serve) -> Result<Self> {
         let tls = tls::for_listeners(arguments)?;
+        warn_of_balancers_everywhere(&arguments.proxy_protocol);
         let mut sockets = Self::default();
         if let Some(address) = arguments.admin {
             sockets.admin = Some(bind_tcp(address, admin_clients(arguments))?);
@@ -58,9 +59,8 @@ impl Sockets {
         self.proxy_addresses.push(bound);
         let balancers = arguments.proxy_protocol.clone();
         let mut listener = Listener::tcp(socket).behind_balancers(balancers);
-        // Only a listener on loopback can have no ranges. It leaves the choice to any balancer.
-        if !arguments.allow_client.is_empty() || arguments.proxy_protocol.is_empty() {
-            listener = listener.only_from(arguments.allow_client.clone());
+        if let Some(ranges) = client_ranges(arguments) {
+            listener = listener.only_from(ranges);
         }
         match tls {
             Some(tls) => self.add(
@@ -95,6 +95,15 @@ impl Sockets {
     }
 }
 
+/// Where clients may come from, besides loopback. `None` allows all.
+pub(super) fn client_ranges(arguments: &Serve) -> Option<Vec<IpNet>> {
+    // Only a listener on loopback can have no ranges. It leaves the choice to any balancer.
+    if arguments.allow_client.is_empty() && !arguments.proxy_protocol.is_empty() {
+        return None;
+    }
+    Some(arguments.allow_client.clone())
+}
+
 pub(super) fn admin_clients(arguments: &Serve) -> &[IpNet] {
     if arguments.allow_admin.is_empty() {
         &arguments.allow_client
@@ -108,6 +117,17 @@ pub(super) fn remove_unix_sockets(arguments: &Serve) {
     for address in &arguments.listen {
         if let Listen::Unix(path) = address {
             remove_if_stale(path);
+        }
+    }
+}
+
+fn warn_of_balancers_everywhere(balancers: &[IpNet]) {
+    for range in balancers {
+        if range.prefix_len() == 0 {
+            tracing::warn!(
+                "--proxy-protocol {range} lets whoever can connect claim any address, \
+                 and so pass --allow-client and every `from`; name only the balancers"
+            );
         }
     }
 }

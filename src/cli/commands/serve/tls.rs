@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use anyhow::{Context as _, Result, bail, ensure};
-use outgate_proxy::ListenerTls;
+use anyhow::{Result, bail, ensure};
+use outgate_proxy::{ListenerTls, ListenerTlsError};
 
 use crate::cli::flags::Serve;
 use crate::files::read_text;
@@ -31,7 +31,20 @@ pub(super) fn for_listeners(arguments: &Serve) -> Result<Option<ListenerTls>> {
         &read_pem(key)?,
         authorities.as_deref(),
     );
-    Ok(Some(tls.context("cannot serve TLS")?))
+    let error = match tls {
+        Ok(tls) => return Ok(Some(tls)),
+        Err(error) => error,
+    };
+    let certificate = certificate.display();
+    let key = key.display();
+    match (&error, &arguments.client_ca) {
+        (ListenerTlsError::Certificate(_), _) => bail!("--tls-cert {certificate}: {error}"),
+        (ListenerTlsError::Key(_), _) => bail!("--tls-key {key}: {error}"),
+        (ListenerTlsError::Authority(_), Some(path)) => {
+            bail!("--client-ca {}: {error}", path.display())
+        }
+        _ => bail!("--tls-cert {certificate} and --tls-key {key}: {error}"),
+    }
 }
 
 pub(super) fn read_pem(path: &Path) -> Result<String> {
