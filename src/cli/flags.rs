@@ -59,13 +59,13 @@ Exits with 0 if all are allowed, 1 if any is denied, and 2 for bad usage or a ba
 Examples:
   outgate check --allow '*.example.com' www.example.com example.com:80
   outgate check --config policy.toml --json - < hosts.txt")]
-    Check(Check),
+    Check(Box<Check>),
     /// Print the merged policy as TOML
     #[command(after_help = "\
 Examples:
   outgate policy --from-log run.jsonl > policy.toml
   outgate policy --codex ~/.codex/config.toml")]
-    Policy(Print),
+    Policy(Box<Print>),
     /// Show what a run with --snapshot changed in the project
     Changes(Changes),
     /// Take back what a run with --snapshot changed
