@@ -173,6 +173,7 @@ impl Authority {
             .with_no_client_auth()
             .with_single_cert(chain, key)?;
         config.alpn_protocols = Offer::Both.protocols();
+        config.ignore_client_order = true;
         // All tenants share this configuration, so it must hold no sessions.
         config.session_storage = Arc::new(NoServerSessionStorage {});
         Ok(config)

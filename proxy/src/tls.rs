@@ -10,7 +10,7 @@ use rustls::client::Resumption;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName};
-use rustls::{ClientConfig, RootCertStore};
+use rustls::{CipherSuite, ClientConfig, RootCertStore, SupportedCipherSuite};
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
@@ -159,7 +159,12 @@ impl Offer {
 }
 
 pub(crate) fn provider() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::aws_lc_rs::default_provider())
+    let mut provider = rustls::crypto::aws_lc_rs::default_provider();
+    // This is the fastest suite, and the one that browsers prefer. rustls would put AES-256 first.
+    let is_slower =
+        |suite: &SupportedCipherSuite| suite.suite() != CipherSuite::TLS13_AES_128_GCM_SHA256;
+    provider.cipher_suites.sort_by_key(is_slower);
+    Arc::new(provider)
 }
 
 /// Enough random bytes that nobody can guess them.
