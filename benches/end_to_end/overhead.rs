@@ -85,7 +85,9 @@ fn npm_ci() {
     table.row("with a cafile", |way| seconds(*way, NPM_CI));
     // Inside, npm then reads the system's roots again for each connection.
     write_npmrc("");
-    let script = format!("export NODE_EXTRA_CA_CERTS=$SSL_CERT_FILE; {NPM_CI}");
+    // The machine's own settings for npm might name a `cafile`.
+    let script =
+        format!("export NODE_EXTRA_CA_CERTS=$SSL_CERT_FILE; {NPM_CI} --globalconfig /dev/null");
     table.row("with Node's roots", |way| seconds(*way, &script));
 
     write_npmrc(&cafile);
