@@ -201,10 +201,17 @@ impl<R: Read + Seek> Json<R> {
 
     /// Copies a part of the document. Reading goes on from the end of that part.
     pub(super) fn copy(&mut self, span: Span, out: &mut impl Write) -> io::Result<()> {
-        let distance = span.start as i64 - self.position as i64;
-        self.source.seek_relative(distance)?;
+        self.go_to(span.start)?;
         io::copy(&mut (&mut self.source).take(span.end - span.start), out)?;
         self.position = span.end;
+        Ok(())
+    }
+
+    /// Goes to a value that was passed earlier.
+    pub(super) fn go_to(&mut self, position: u64) -> io::Result<()> {
+        let distance = position as i64 - self.position as i64;
+        self.source.seek_relative(distance)?;
+        self.position = position;
         Ok(())
     }
 

@@ -3,18 +3,20 @@
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
 use std::io::{Read, Seek, Write};
+use std::num::NonZeroU64;
 use std::ops::Range;
 
 use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
 use percent_encoding::percent_decode_str;
+use url::Url;
 
 use super::json::{Commas, Json, Span};
 use super::{Entry, Keep, Listing, ListingError, MAX_ENTRIES, parse_date};
 use crate::{Ecosystem, Release, Version};
 
-/// The most text that is held of all versions and their URLs together.
-const MAX_TEXT: usize = 48 << 20;
+/// The most text that is held of all versions together.
+const MAX_TEXT: usize = 32 << 20;
 /// A real listing has about twenty members beside those that change.
 const MAX_OTHER_MEMBERS: usize = 1000;
 const LATEST: &str = "latest";
@@ -38,7 +40,7 @@ pub(super) fn filter(
         None if !outline.versions.is_empty() => {}
         _ => return Err(ListingError::OtherPackage),
     }
-    outline.judge(listing, keep);
+    outline.judge(&mut json, listing, keep)?;
     outline.write(&mut json, out)?;
     Ok("application/json")
 }
@@ -64,11 +66,13 @@ struct Outline {
     hasher: RandomState,
 }
 
-/// One member of `versions`. The ranges are in [`Outline::text`].
+/// One member of `versions`.
 struct Manifest {
     span: Span,
+    /// Where the version is in [`Outline::text`].
     version: Range<u32>,
-    tarball: Range<u32>,
+    /// Where the file's URL is in the document. All the URLs together would take much memory.
+    tarball: Option<NonZeroU64>,
 }
 
 impl Outline {
@@ -120,11 +124,11 @@ impl Outline {
     fn read_versions(&mut self, json: &mut Json<impl Read + Seek>) -> Result<(), ListingError> {
         json.open(b'{')?;
         while let Some(key) = json.next_key()? {
-            let tarball = text_at(json, &["dist", "tarball"])?;
+            let tarball = place_of_text(json, &["dist", "tarball"])?;
             let manifest = Manifest {
                 span: key.start..json.position(),
                 version: self.hold(&key.text),
-                tarball: self.hold(&tarball.unwrap_or_default()),
+                tarball,
             };
             self.versions.push(manifest);
             if self.versions.len() > MAX_ENTRIES || self.text.len() > MAX_TEXT {
@@ -161,13 +165,19 @@ impl Outline {
     }
 
     /// Removes the versions that `keep` does not want, and the tags that point to them.
-    fn judge(&mut self, listing: &Listing, keep: Keep<'_>) {
+    fn judge(
+        &mut self,
+        json: &mut Json<impl Read + Seek>,
+        listing: &Listing,
+        keep: Keep<'_>,
+    ) -> Result<(), ListingError> {
         let latest = self.tags.get(LATEST);
         let latest = latest.and_then(|text| Version::parse(Ecosystem::Npm, text).ok());
         let mut next_best: Option<Version> = None;
         for manifest in &self.versions {
             let hash = self.hasher.hash_one(self.held(&manifest.version));
-            let entry = self.entry_of(manifest, hash, listing);
+            let file = manifest.file(json, listing)?;
+            let entry = self.entry_of(manifest, hash, file, listing);
             let Some(entry) = entry.filter(|entry| keep(entry)) else {
                 self.removed.insert(hash);
                 continue;
@@ -184,15 +194,18 @@ impl Outline {
             let tag = self.tags.entry(LATEST.to_owned());
             tag.or_insert_with(|| version.to_string());
         }
+        Ok(())
     }
 
-    fn entry_of(&self, manifest: &Manifest, hash: u64, listing: &Listing) -> Option<Entry> {
+    fn entry_of(
+        &self,
+        manifest: &Manifest,
+        hash: u64,
+        file: Option<Url>,
+        listing: &Listing,
+    ) -> Option<Entry> {
         let version = Version::parse(Ecosystem::Npm, self.held(&manifest.version)).ok()?;
         let name = listing.name.clone();
-        let file = match self.held(&manifest.tarball) {
-            "" => None,
-            tarball => listing.url.join(tarball).ok(),
-        };
         let seconds = self.dates.get(&hash);
         Some(Entry {
             release: Release { name, version },
@@ -247,13 +260,34 @@ impl Outline {
     }
 }
 
-/// Passes over one value, and returns the text that `keys` lead to inside it.
-fn text_at(
+impl Manifest {
+    fn file(
+        &self,
+        json: &mut Json<impl Read + Seek>,
+        listing: &Listing,
+    ) -> Result<Option<Url>, ListingError> {
+        let Some(position) = self.tarball else {
+            return Ok(None);
+        };
+        json.go_to(position.get())?;
+        let text: String = json.read()?;
+        if text.is_empty() {
+            return Ok(None);
+        }
+        Ok(listing.url.join(&text).ok())
+    }
+}
+
+/// Passes over one value, and returns the position of the text that `keys` lead to inside it.
+fn place_of_text(
     json: &mut Json<impl Read + Seek>,
     keys: &[&str],
-) -> Result<Option<String>, ListingError> {
+) -> Result<Option<NonZeroU64>, ListingError> {
     let Some((wanted, deeper)) = keys.split_first() else {
-        return json.read_if_text();
+        let is_text = json.peek()? == Some(b'"');
+        let position = NonZeroU64::new(json.position());
+        json.skip()?;
+        return Ok(if is_text { position } else { None });
     };
     if json.peek()? != Some(b'{') {
         json.skip()?;
@@ -263,7 +297,7 @@ fn text_at(
     json.open(b'{')?;
     while let Some(key) = json.next_key()? {
         if key.text == *wanted {
-            found = text_at(json, deeper)?;
+            found = place_of_text(json, deeper)?;
         } else {
             json.skip()?;
         }
