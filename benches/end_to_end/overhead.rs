@@ -83,7 +83,6 @@ fn npm_ci() {
     let ways = [("inspected", Some(INSPECTED)), ("no sandbox", None)];
     let table = Table::new("seconds for npm ci of 300 packages", &ways).with_rounds(ROUNDS);
     table.row("with a cafile", |way| seconds(*way, NPM_CI));
-    // Inside, npm then reads the system's roots again for each connection.
     write_npmrc("");
     // The machine's own settings for npm might name a `cafile`.
     let script =

@@ -6,13 +6,16 @@
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
 
+use outgate_matcher::{Requests, Rule};
 use outgate_sandbox::Rules;
 
+use super::network;
 use super::reach::project_may_set;
 use super::roots::{self, RootStore};
 use crate::context::Context;
 use crate::registry::format::Entry;
 use crate::registry::{self, Location, Role, Source, UserSettings};
+use crate::settings::Settings;
 
 pub(super) const NPM_VARIABLE: &str = "npm_config_cafile";
 /// The managers that heed that variable.
@@ -42,6 +45,14 @@ pub(super) fn named_for(
         pem.push_str(&store.to_pem().ok().filter(|roots| !roots.is_empty())?);
     }
     (!pem.is_empty()).then_some(pem)
+}
+
+/// Whether the run's CA signs for every host that the command can reach. npm then needs no other root.
+pub(super) fn are_needless(settings: &Settings) -> bool {
+    let opts_out = |rule: &Rule| matches!(rule.requests, Requests::Uninspected);
+    // Download-only does not apply to the machine's own ports.
+    let has_no_local_port = network::forwards(settings).is_ok_and(|ports| ports.is_empty());
+    settings.download_only && has_no_local_port && !settings.rules.iter().any(opts_out)
 }
 
 /// Other managers heed npm's variable too, so their roots must be among these.

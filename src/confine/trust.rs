@@ -104,6 +104,9 @@ pub(super) fn add(
         if settings_are_whole {
             own = own_roots::named_for(name, rules, user_settings, context);
         }
+        if *name == own_roots::NPM_VARIABLE && own_roots::are_needless(settings) {
+            own.get_or_insert_default();
+        }
         let pem = own.unwrap_or_else(|| bundle.clone());
         readers.entry(pem).or_default().push(name);
     }

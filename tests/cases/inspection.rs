@@ -39,11 +39,29 @@ fn a_tunnel_may_be_opened_before_it_is_needed() {
     });
 }
 
-/// How many certificates the file that `variable` names has, in a run that inspects.
+/// A run with these flags inspects some hosts, and not all.
+const PARTLY_INSPECTED: &str = "--download-only --allow localhost:5432";
+
 fn certificates_in(variable: &str) -> usize {
+    certificates_under(PARTLY_INSPECTED, variable)
+}
+
+/// How many certificates the file that `variable` names has, in a run with these flags.
+fn certificates_under(flags: &str, variable: &str) -> usize {
     let script = format!("grep -c 'BEGIN CERTIFICATE' \"${variable}\"");
-    let ran = run("--download-only", &script).ok();
-    ran.out.trim().parse().unwrap()
+    run(flags, &script).ok().out.trim().parse().unwrap()
+}
+
+#[test]
+fn npm_gets_only_the_runs_ca_if_every_host_is_inspected() {
+    test(|_| {
+        let count = |flags: &str| certificates_under(flags, "npm_config_cafile");
+        assert_eq!(count("--download-only --allow *.example.com"), 1);
+        let pinned = r#""pinned.example.com" = { action = "allow", inspect = false }"#;
+        write_rules("/srv/policy", &[pinned]);
+        assert!(count("--download-only --config /srv/policy") > 2);
+        assert!(count(PARTLY_INSPECTED) > 2);
+    });
 }
 
 #[test]
@@ -106,7 +124,7 @@ fn the_users_cafile_overrides_that_of_an_installation_of_npm() {
     test(|_| {
         let count = || {
             let script = "grep -c 'BEGIN CERTIFICATE' $npm_config_cafile";
-            let mut command = outgate("run --download-only -- sh -c");
+            let mut command = outgate(&format!("run {PARTLY_INSPECTED} -- sh -c"));
             command.arg(script).env("NPM_CONFIG_PREFIX", "/srv/node");
             Ran::of(&mut command)
                 .ok()
