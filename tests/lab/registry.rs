@@ -14,7 +14,7 @@ use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use http_body_util::Full;
+use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper::{Request, Response};
@@ -207,9 +207,13 @@ impl Registry {
             let registry = self.clone();
             tokio::spawn(async move {
                 let stream = TokioIo::new(accepting.await?);
-                let service = service_fn(|request| {
+                let service = service_fn(|request: Request<Incoming>| {
                     let response = registry.0.lock().unwrap().respond(&request);
-                    async { Ok::<_, Infallible>(response) }
+                    async {
+                        // An answer that came before the end of the body would reset the stream.
+                        let _ = request.into_body().collect().await;
+                        Ok::<_, Infallible>(response)
+                    }
                 });
                 let server = auto::Builder::new(TokioExecutor::new());
                 server.serve_connection(stream, service).await
