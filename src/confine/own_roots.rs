@@ -9,7 +9,6 @@ use std::ffi::OsStr;
 use outgate_matcher::{Requests, Rule};
 use outgate_sandbox::Rules;
 
-use super::network;
 use super::reach::project_may_set;
 use super::roots::{self, RootStore};
 use crate::context::Context;
@@ -21,10 +20,29 @@ pub(super) const NPM_VARIABLE: &str = "npm_config_cafile";
 /// The managers that heed that variable.
 const NPM_READERS: [&str; 4] = ["npm", "pnpm", "yarn", "bun"];
 
+/// As PEM, the roots that the readers of `variable` need beside the run's CA, or `None` for all roots.
+///
+/// There are no `user_settings` if the command does not get to see them whole.
+pub(super) fn needed_for(
+    variable: &str,
+    rules: &Rules,
+    user_settings: Option<&UserSettings>,
+    settings: &Settings,
+    context: &Context,
+) -> Option<String> {
+    if let Some(user_settings) = user_settings
+        && let Some(named) = named_for(variable, rules, user_settings, context)
+    {
+        return Some(named);
+    }
+    let needs_none = variable == NPM_VARIABLE && inspects_every_host(settings, rules);
+    needs_none.then(String::new)
+}
+
 /// As PEM, the roots that the readers of `variable` use outside the sandbox.
 ///
 /// Returns `None` if the user has named none, or if there is any doubt about what is in them.
-pub(super) fn named_for(
+fn named_for(
     variable: &str,
     rules: &Rules,
     user_settings: &UserSettings,
@@ -48,10 +66,10 @@ pub(super) fn named_for(
 }
 
 /// Whether the run's CA signs for every host that the command can reach. npm then needs no other root.
-pub(super) fn are_needless(settings: &Settings) -> bool {
+fn inspects_every_host(settings: &Settings, rules: &Rules) -> bool {
     let opts_out = |rule: &Rule| matches!(rule.requests, Requests::Uninspected);
     // Download-only does not apply to the machine's own ports.
-    let has_no_local_port = network::forwards(settings).is_ok_and(|ports| ports.is_empty());
+    let has_no_local_port = rules.network.forwards.is_empty();
     settings.download_only && has_no_local_port && !settings.rules.iter().any(opts_out)
 }
 

@@ -93,20 +93,15 @@ pub(super) fn add(
             bundle.push_str(&pem);
         }
     }
-    let mut settings_are_whole = true;
-    if settings.has_no_namespaces() {
-        settings_are_whole =
-            !without_mounts::remove_root_settings(user_settings, &mut rules.paths)?;
+    let mut whole_settings = Some(user_settings);
+    if settings.has_no_namespaces()
+        && without_mounts::remove_root_settings(user_settings, &mut rules.paths)?
+    {
+        whole_settings = None;
     }
     let mut readers = BTreeMap::from([(bundle.clone(), Vec::new())]);
     for name in VARIABLES {
-        let mut own = None;
-        if settings_are_whole {
-            own = own_roots::named_for(name, rules, user_settings, context);
-        }
-        if *name == own_roots::NPM_VARIABLE && own_roots::are_needless(settings) {
-            own.get_or_insert_default();
-        }
+        let own = own_roots::needed_for(name, rules, whole_settings, settings, context);
         let pem = own.unwrap_or_else(|| bundle.clone());
         readers.entry(pem).or_default().push(name);
     }

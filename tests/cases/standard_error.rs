@@ -105,6 +105,14 @@ fn start_run(standard_error: PipeWriter) -> Child {
 }
 
 #[test]
+fn a_run_that_inspects_gives_a_warning_only_once() {
+    test(|_| {
+        let said = run("--download-only --allow localhost", "true").ok().err;
+        assert_eq!(said.matches("forwards no port").count(), 1, "{said}");
+    });
+}
+
+#[test]
 fn a_run_ends_although_nobody_reads_its_summary() {
     test(|_| {
         let (_reader, writer) = full_pipe();
