@@ -7,11 +7,10 @@ use outgate_sandbox::Rules;
 
 use super::reach::project_may_set;
 use crate::context::Context;
-use crate::registry::MovedCache;
+use crate::registry::{MovedCache, USUAL_PNPM_STORE};
 use crate::settings::Settings;
 
 const VARIABLE: &str = "pnpm_config_store_dir";
-const USUAL_STORE: &str = "$PNPM_HOME/store|$XDG_DATA_HOME/pnpm/store";
 
 /// The variable overrides every file, so it is set only if none of them names a store.
 pub(super) fn name_the_usual_one(
@@ -32,7 +31,7 @@ pub(super) fn name_the_usual_one(
         || moved_caches.iter().any(|moved| moved.variable == VARIABLE)
         || project_may_set("pnpm-workspace.yaml", "storeDir", context)
         || project_may_set(".npmrc", "store-dir", context);
-    if !is_named && let Some(store) = context.first_path(USUAL_STORE) {
+    if !is_named && let Some(store) = context.first_path(USUAL_PNPM_STORE) {
         rules.variables.insert(VARIABLE.into(), store.into());
     }
 }

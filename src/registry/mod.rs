@@ -23,6 +23,7 @@ mod user_settings;
 pub(crate) use self::manager::{HostsFrom, Manager};
 use self::managers::MANAGERS;
 pub(crate) use self::managers::java::secret_options;
+pub(crate) use self::managers::npm::USUAL_PNPM_STORE;
 pub(crate) use self::moved_caches::MovedCache;
 pub(crate) use self::proxy::{ManagersProxy, ProxyUrl};
 pub(crate) use self::role::{Audience, Encoding, Login, Role, Roots};

@@ -12,7 +12,7 @@ mod gradle;
 pub(super) mod java;
 mod maven;
 pub(super) mod netrc;
-mod npm;
+pub(super) mod npm;
 mod pip;
 mod poetry;
 mod uv;

@@ -57,6 +57,9 @@ pub(super) const NPM: Manager = Manager {
     ..Manager::DEFAULT
 };
 
+/// The place of pnpm's store, if no setting names one.
+pub(crate) const USUAL_PNPM_STORE: &str = "$PNPM_HOME/store|$XDG_DATA_HOME/pnpm/store";
+
 pub(super) const PNPM: Manager = Manager {
     name: "pnpm",
     ecosystem: Some(Ecosystem::Npm),
@@ -93,7 +96,8 @@ pub(super) const PNPM: Manager = Manager {
         ("cache-dir", "pnpm_config_cache_dir"),
     ],
     package_caches: &[
-        "$npm_config_store_dir|$pnpm_config_store_dir|$PNPM_HOME/store|$XDG_DATA_HOME/pnpm/store",
+        "$npm_config_store_dir|$pnpm_config_store_dir",
+        USUAL_PNPM_STORE,
         "$npm_config_cache_dir|$pnpm_config_cache_dir|$XDG_CACHE_HOME/pnpm",
     ],
     no_extras: &[("pnpm_config_update_notifier", "false")],
