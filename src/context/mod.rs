@@ -12,7 +12,7 @@ use nix::unistd::{User, getuid};
 #[cfg(target_os = "linux")]
 use outgate_sandbox::Kernel;
 
-pub(crate) use self::places::MANAGED_POLICY;
+pub(crate) use self::places::{MANAGED_POLICY, alternatives, join};
 
 pub(crate) type Variables = BTreeMap<OsString, OsString>;
 

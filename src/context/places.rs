@@ -15,6 +15,21 @@ pub(crate) const MANAGED_POLICY: &str = "/etc/outgate/managed.toml";
 const CONFIG_FOLDER: &str = "$XDG_CONFIG_HOME/outgate";
 const STATE_FOLDER: &str = "$XDG_STATE_HOME/outgate";
 
+/// Each alternative of `place`, as its first part and the path below that.
+pub(crate) fn alternatives(place: &str) -> impl Iterator<Item = (&str, &str)> {
+    place
+        .split('|')
+        .map(|alternative| alternative.split_once('/').unwrap_or((alternative, "")))
+}
+
+/// The path `rest` below `base`, with no needless slash. Each start works out hundreds of these.
+pub(crate) fn join(base: &Path, rest: &str) -> PathBuf {
+    let mut path = PathBuf::with_capacity(base.as_os_str().len() + rest.len() + 1);
+    path.extend(base);
+    path.extend(Path::new(rest));
+    path
+}
+
 impl Context {
     /// Every path that `place` stands for here, the most specific first.
     pub(crate) fn all_paths(&self, place: &str) -> Vec<PathBuf> {
@@ -35,12 +50,11 @@ impl Context {
     /// Every path that `place` would stand for with another home.
     pub(crate) fn all_paths_for_home(&self, place: &str, home: Option<&Path>) -> Vec<PathBuf> {
         let mut paths = Vec::new();
-        for alternative in place.split('|') {
-            let (start, rest) = alternative.split_once('/').unwrap_or((alternative, ""));
+        for (start, rest) in alternatives(place) {
             for base in self.bases(start, home) {
                 // A relative value would lead into the project.
                 if base.is_absolute() {
-                    paths.push(base.join(rest).components().collect());
+                    paths.push(join(&base, rest));
                 }
             }
         }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::format::Entry;
 use super::setting::{self, plain_name, strip_prefix};
 use super::{Location, Manager, Source, UserSettings};
-use crate::context::Context;
+use crate::context::{Context, alternatives, join};
 
 /// A setting that has the same effect as giving `variable` the value `folder`.
 pub(crate) struct MovedCache {
@@ -31,10 +31,9 @@ impl MovedCache {
     /// The paths that `place` stands for because of this setting.
     pub(crate) fn paths_for(&self, place: &str) -> Vec<PathBuf> {
         let mut paths = Vec::new();
-        for alternative in place.split('|') {
-            let (start, rest) = alternative.split_once('/').unwrap_or((alternative, ""));
+        for (start, rest) in alternatives(place) {
             if start.strip_prefix('$') == Some(self.variable) {
-                paths.push(self.folder.join(rest).components().collect());
+                paths.push(join(&self.folder, rest));
             }
         }
         paths

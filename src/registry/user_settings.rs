@@ -4,6 +4,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use foldhash::{HashMap, HashSet};
 use outgate_matcher::Target;
 use outgate_packages::Index;
 
@@ -49,7 +50,7 @@ pub(crate) struct Source {
     pub(crate) is_in_other_home: bool,
 }
 
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) enum Location {
     File(PathBuf),
     /// A file that is hidden unless a login in it is brokered.
@@ -67,6 +68,8 @@ pub(crate) struct Unusable {
 struct Reading<'a> {
     context: &'a Context,
     is_trusted: &'a dyn Fn(&Path) -> bool,
+    /// The places that have been looked at. Those outside a home are the same for every home.
+    tried: HashSet<Location>,
     found: UserSettings,
 }
 
@@ -199,26 +202,33 @@ impl<'a> Reading<'a> {
         Self {
             context,
             is_trusted,
+            tried: HashSet::default(),
             found: UserSettings::default(),
         }
     }
 
     fn add_all(&mut self, managers: &[&'static Manager], named: &[&'static Manager]) {
         self.add_variables(managers);
-        for (location, format, readers) in self.wanted(managers, named, self.context.home()) {
-            self.add_files(&location, format, &readers, 0);
+        self.add_home(self.context.home(), managers, named);
+    }
+
+    fn add_home(
+        &mut self,
+        home: Option<&Path>,
+        managers: &[&'static Manager],
+        named: &[&'static Manager],
+    ) {
+        for (location, format, readers) in self.wanted(managers, named, home) {
+            if self.tried.insert(location.clone()) {
+                self.add_files(&location, format, &readers, 0);
+            }
         }
     }
 
     /// Changing `HOME` does not move the tokens in the account's own home.
     fn add_other_home(&mut self, home: &Path, managers: &[&'static Manager]) {
-        let usual = self.wanted(managers, &[], self.context.home());
         let first_new = self.found.sources.len();
-        for (location, format, readers) in self.wanted(managers, &[], Some(home)) {
-            if !usual.iter().any(|(known, ..)| *known == location) {
-                self.add_files(&location, format, &readers, 0);
-            }
-        }
+        self.add_home(Some(home), managers, &[]);
         for source in &mut self.found.sources[first_new..] {
             source.is_trusted = false;
             source.is_in_other_home = true;
@@ -244,9 +254,11 @@ impl<'a> Reading<'a> {
         home: Option<&Path>,
     ) -> Vec<(Location, Format, Vec<&'static Manager>)> {
         let mut wanted: Vec<(Location, Format, Vec<&'static Manager>)> = Vec::new();
+        let mut positions = HashMap::default();
         for &manager in managers {
             for (location, format) in self.locations(manager, named, home) {
-                match wanted.iter_mut().find(|(known, ..)| *known == location) {
+                let position = *positions.entry(location.clone()).or_insert(wanted.len());
+                match wanted.get_mut(position) {
                     Some((_, _, readers)) => readers.push(manager),
                     None => wanted.push((location, format, vec![manager])),
                 }
