@@ -1,6 +1,5 @@
 //! How paths travel to the helper. serde's own way takes only UTF-8, and a file's name can be any bytes.
 
-use std::collections::BTreeSet;
 use std::ffi::OsString;
 
 use serde_with::{As, FromInto};
@@ -8,4 +7,3 @@ use serde_with::{As, FromInto};
 pub(crate) type OnePath = As<FromInto<OsString>>;
 pub(crate) type MaybePath = As<Option<FromInto<OsString>>>;
 pub(crate) type Paths = As<Vec<FromInto<OsString>>>;
-pub(crate) type PathSet = As<BTreeSet<FromInto<OsString>>>;

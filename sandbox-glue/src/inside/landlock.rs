@@ -3,11 +3,10 @@
 //! A Landlock rule belongs to a file, not to a path. So this runs after the mounts are made, and
 //! opens each path as the command will see it.
 
-use std::collections::BTreeSet;
+use std::ffi::OsString;
 use std::io;
-use std::ops::Bound::{Excluded, Unbounded};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use landlock::{ABI, Access, AccessFs, BitFlags, RulesetCreated, make_bitflags};
 use rustix::fs::{Mode, OFlags};
@@ -16,6 +15,7 @@ use crate::descriptors::{is_folder, standard_streams};
 use crate::error::During;
 use crate::kernel::deny_everything;
 use crate::lower::grants::Grants;
+use crate::lower::secrets::Secrets;
 use crate::{Error, Kernel, Stage, sys};
 
 type Rights = BitFlags<AccessFs>;
@@ -25,10 +25,9 @@ const WRITE: Rights = make_bitflags!(AccessFs::{WriteFile | Truncate});
 /// Even in a writable folder, the command may not use the machine's sockets or make a device.
 const NEVER_IMPLIED: Rights = make_bitflags!(AccessFs::{ResolveUnix | MakeChar | MakeBlock});
 
-struct RulesetBuilder<'a> {
+struct RulesetBuilder {
     ruleset: OwnedFd,
     abi: ABI,
-    grants: &'a Grants,
 }
 
 pub(super) fn ruleset(grants: &Grants, kernel: Kernel) -> Result<RulesetCreated, Error> {
@@ -41,7 +40,6 @@ fn build(grants: &Grants, abi: ABI) -> io::Result<RulesetCreated> {
     let builder = RulesetBuilder {
         ruleset: descriptor.ok_or(io::ErrorKind::Unsupported)?,
         abi,
-        grants,
     };
     let root = Path::new("/");
     let change = AccessFs::from_all(abi) & !NEVER_IMPLIED;
@@ -50,9 +48,9 @@ fn build(grants: &Grants, abi: ABI) -> io::Result<RulesetCreated> {
     } else {
         builder.allow(root, AccessFs::ReadDir.into())?;
     }
-    builder.allow_reading(root)?;
+    builder.allow_reading(root, Some(&grants.secrets))?;
     for path in &grants.reopened {
-        builder.allow_reading(path)?;
+        builder.allow_reading(path, grants.secrets.at(path))?;
     }
     for path in &grants.writable {
         builder.allow(path, change)?;
@@ -71,47 +69,31 @@ fn build(grants: &Grants, abi: ABI) -> io::Result<RulesetCreated> {
     Ok(ruleset)
 }
 
-impl RulesetBuilder<'_> {
-    /// Lets the command read `path` and what is under it, apart from the secrets.
+impl RulesetBuilder {
+    /// Lets the command read `path` and what is under it, apart from the `secrets` there.
     ///
     /// A rule covers everything under its path, and none can be taken back. So a folder on the way
     /// to a secret gets no rule, and each of its other entries gets one.
-    fn allow_reading(&self, path: &Path) -> io::Result<()> {
-        if self.grants.closed.contains(path) {
-            return Ok(());
-        }
-        if self.secrets_under(path).next().is_none() {
-            return self.allow(path, READ);
-        }
-        let entries: BTreeSet<PathBuf> = match path.read_dir() {
+    fn allow_reading(&self, path: &Path, secrets: Option<&Secrets>) -> io::Result<()> {
+        let secrets = match secrets {
+            Some(secrets) if secrets.is_closed => return Ok(()),
+            Some(secrets) if !secrets.entries.is_empty() => secrets,
+            _ => return self.allow(path, READ),
+        };
+        let names: Vec<OsString> = match path.read_dir() {
             Ok(entries) => entries
                 .flatten()
                 .filter(|entry| entry.file_type().is_ok_and(|kind| !kind.is_symlink()))
-                .map(|entry| entry.path())
+                .map(|entry| entry.file_name())
                 .collect(),
             Err(_) if !path.is_dir() => return self.allow(path, READ),
             // Some machines do not let /home be listed. Only the known ways through it are taken.
-            Err(_) => self
-                .secrets_under(path)
-                .filter_map(|secret| secret.ancestors().find(|step| step.parent() == Some(path)))
-                .map(Path::to_owned)
-                .collect(),
+            Err(_) => secrets.entries.keys().cloned().collect(),
         };
-        for entry in entries {
-            self.allow_reading(&entry)?;
+        for name in names {
+            self.allow_reading(&path.join(&name), secrets.entries.get(&name))?;
         }
         Ok(())
-    }
-
-    fn secrets_under(&self, folder: &Path) -> impl Iterator<Item = &PathBuf> {
-        // In a sorted set, the paths under a folder come right after it.
-        [&self.grants.closed, &self.grants.masked]
-            .into_iter()
-            .flat_map(move |secrets| {
-                secrets
-                    .range::<Path, _>((Excluded(folder), Unbounded))
-                    .take_while(move |secret| secret.starts_with(folder))
-            })
     }
 
     /// A path that cannot be opened gets no rule, and so stays closed.

@@ -4,11 +4,11 @@
 //! which is the machine's Unix sockets and FIFOs. It also keeps a secret hidden if the secret
 //! appears during the run, or is replaced from outside, which detaches the mount that masks it.
 
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::secrets::Secrets;
 use crate::view::{Fixture, Found, Location, Shown};
 use crate::{View, wire};
 
@@ -25,12 +25,7 @@ pub(crate) struct Grants {
     /// The command may connect to these.
     #[serde(with = "wire::Paths")]
     pub(crate) sockets: Vec<PathBuf>,
-    /// Secrets that must not be readable at all.
-    #[serde(with = "wire::PathSet")]
-    pub(crate) closed: BTreeSet<PathBuf>,
-    /// Secrets that a mount covers. The mask is readable, and whatever replaces it is not.
-    #[serde(with = "wire::PathSet")]
-    pub(crate) masked: BTreeSet<PathBuf>,
+    pub(crate) secrets: Secrets,
     /// Paths under a closed secret that the command may read after all.
     #[serde(with = "wire::Paths")]
     pub(crate) reopened: Vec<PathBuf>,
@@ -41,8 +36,8 @@ pub(super) fn behind_mounts(view: &View) -> Grants {
     let mut grants = Grants::starting_from(view);
     for (path, location) in view.differences() {
         match location.shown {
-            Shown::Hidden if location.found == Found::Nothing => grants.close(&path),
-            Shown::Hidden | Shown::Redacted(_) => grants.mask(&path),
+            Shown::Hidden if location.found == Found::Nothing => grants.secrets.close(&path),
+            Shown::Hidden | Shown::Redacted(_) => grants.secrets.mask(&path),
             _ => grants.allow_what_is_shown(&path, location),
         }
     }
@@ -72,14 +67,6 @@ impl Grants {
             _ => {}
         }
     }
-
-    pub(super) fn close(&mut self, secret: &Path) {
-        self.closed.insert(secret.to_owned());
-    }
-
-    pub(super) fn mask(&mut self, secret: &Path) {
-        self.masked.insert(secret.to_owned());
-    }
 }
 
 #[cfg(test)]
@@ -94,15 +81,17 @@ mod tests {
     fn a_secret_that_exists_is_masked() {
         let folder = Folder::new();
         let grants = behind_mounts(&folder.view(&[("a/b", HIDE)]));
-        assert_eq!(grants.masked, [folder.root.join("a/b")].into());
-        assert_eq!(grants.closed, [].into());
+        let secret = folder.root.join("a/b");
+        assert!(grants.secrets.at(&secret).is_some());
+        assert!(!grants.secrets.closes(&secret));
     }
 
     #[test]
     fn a_secret_that_does_not_exist_yet_is_closed() {
         let folder = Folder::new();
         let grants = behind_mounts(&folder.view(&[("a/later", HIDE)]));
-        assert_eq!(grants.closed, [folder.root.join("a/later")].into());
+        assert!(grants.secrets.closes(&folder.root.join("a/later")));
+        assert!(!grants.secrets.closes(&folder.root.join("a")));
     }
 
     #[test]

@@ -62,16 +62,17 @@ fn writable_folder_above<'a>(grants: &'a Grants, path: &Path) -> Option<&'a Path
 
 /// The case of a path outside the writable folders.
 fn grant(grants: &mut Grants, path: &Path, location: &Location) {
-    let is_in_closed_folder = grants.closed.iter().any(|folder| path.starts_with(folder));
     match &location.shown {
         Shown::Machine { writable: true } => grants.writable.push(path.to_owned()),
-        Shown::Machine { writable: false } | Shown::Cache { warm: true } if is_in_closed_folder => {
+        Shown::Machine { writable: false } | Shown::Cache { warm: true }
+            if grants.secrets.closes(path) =>
+        {
             grants.reopened.push(path.to_owned());
         }
         // Some programs find their settings by a way that no variable changes.
         Shown::Redacted(content) if has_content(path, content) => {}
-        Shown::Hidden | Shown::Redacted(_) | Shown::Private(_) => grants.close(path),
-        Shown::Fixture(Fixture::Folder) => grants.close(path),
+        Shown::Hidden | Shown::Redacted(_) | Shown::Private(_) => grants.secrets.close(path),
+        Shown::Fixture(Fixture::Folder) => grants.secrets.close(path),
         Shown::Fixture(Fixture::Device(device)) => grants.devices.push(device.clone()),
         // The folder holds the user's other terminals. The supervisor opens the command's own.
         Shown::Fixture(Fixture::Terminals) => {

@@ -10,6 +10,7 @@ mod listing;
 pub(crate) mod mirror;
 pub(crate) mod mounts;
 mod nested;
+pub(crate) mod secrets;
 
 use serde::{Deserialize, Serialize};
 

@@ -28,19 +28,19 @@ fn add(grants: &mut Grants, path: &Path, location: &Location) -> Result<(), Erro
             .iter()
             .any(|folder| path.starts_with(folder));
     match &location.shown {
-        Shown::Hidden if location.found == Found::Nothing => grants.close(path),
+        Shown::Hidden if location.found == Found::Nothing => grants.secrets.close(path),
         Shown::Hidden | Shown::Redacted(_) if is_already_masked(path, location) => {
-            grants.mask(path);
+            grants.secrets.mask(path);
         }
         Shown::Hidden | Shown::Redacted(_) if is_in_writable_folder => {
             return Err(cannot("hide", path));
         }
-        Shown::Hidden | Shown::Redacted(_) => grants.close(path),
+        Shown::Hidden | Shown::Redacted(_) => grants.secrets.close(path),
         Shown::Machine { writable: false } => {
             if is_in_writable_folder && !is_read_only(path) {
                 return Err(cannot("protect", path));
             }
-            if grants.closed.iter().any(|secret| path.starts_with(secret)) {
+            if grants.secrets.closes(path) {
                 grants.reopened.push(path.to_owned());
             }
         }
@@ -90,7 +90,8 @@ mod tests {
     fn a_secret_outside_the_writable_folders_is_closed() {
         let folder = Folder::new();
         let grants = lower(&folder.view(&[("a/b", HIDE)])).unwrap();
-        assert_eq!(grants.closed, [folder.root.join("a/b")].into());
+        assert!(grants.secrets.closes(&folder.root.join("a/b")));
+        assert!(!grants.secrets.closes(&folder.root.join("a")));
     }
 
     #[test]
