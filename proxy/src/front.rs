@@ -2,8 +2,10 @@
 
 use std::io;
 use std::mem::MaybeUninit;
+use std::sync::Arc;
 
 use futures_util::FutureExt;
+use hyper::header::PROXY_AUTHORIZATION;
 use outgate_matcher::Target;
 use tokio::io::AsyncWriteExt;
 use tokio::time::timeout;
@@ -23,7 +25,7 @@ pub(crate) struct Opening {
     /// A client whose protocol is not known is taken to speak HTTP.
     pub(crate) protocol: Protocol,
     pub(crate) intent: Intent,
-    pub(crate) login: Option<Login>,
+    pub(crate) login: Option<Arc<Login>>,
 }
 
 /// What a client wants.
@@ -45,7 +47,7 @@ pub(crate) enum Intent {
 /// What has been learnt so far. It is still known if the deadline passes.
 struct Learnt {
     protocol: Protocol,
-    login: Option<Login>,
+    login: Option<Arc<Login>>,
 }
 
 /// A client that has sent its first message, and awaits the reply.
@@ -184,7 +186,7 @@ fn parse_head(stream: &mut Stream, learnt: &mut Learnt) -> Option<Intent> {
         let found = fields.find(|field| field.name.eq_ignore_ascii_case(name))?;
         Some(found.value)
     };
-    learnt.login = field(Login::FIELD).map(Login::from_field);
+    learnt.login = field(PROXY_AUTHORIZATION.as_str()).map(|value| Login::from_field(value).into());
     if head.method != Some("CONNECT") {
         return Some(Intent::Http);
     }

@@ -70,7 +70,7 @@ impl Newcomer {
         self.identify(badge);
     }
 
-    pub(crate) fn show_login(&mut self, login: Option<Login>) {
+    pub(crate) fn show_login(&mut self, login: Option<Arc<Login>>) {
         self.identify(self.gate.badge_with(login));
     }
 

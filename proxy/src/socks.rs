@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::io;
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use outgate_matcher::{Host, HostError, Target};
 use tokio::io::AsyncWriteExt;
@@ -58,7 +59,7 @@ type HostAndRest<'a> = (Result<Host, HostError>, &'a [u8]);
 pub(crate) async fn handshake(
     stream: &mut Stream,
     checker: Option<&Gate>,
-    login: &mut Option<Login>,
+    login: &mut Option<Arc<Login>>,
 ) -> io::Result<Result<(Target, Hops), Rejection>> {
     let greeting = match read(stream, parse_methods).await? {
         Ok(greeting) => greeting,
@@ -81,10 +82,10 @@ pub(crate) async fn handshake(
     Ok(outcome)
 }
 
-async fn log_in(stream: &mut Stream, gate: &Gate) -> io::Result<Result<Login, Rejection>> {
+async fn log_in(stream: &mut Stream, gate: &Gate) -> io::Result<Result<Arc<Login>, Rejection>> {
     send(stream, [VERSION, PASSWORD]).await?;
     let login = match read(stream, parse_login).await? {
-        Ok(login) => login,
+        Ok(login) => Arc::new(login),
         Err((_, why)) => return Ok(Err(Rejection::new(&LOGIN_REFUSED, why))),
     };
     if let Err(refusal) = gate.check_login(&login) {

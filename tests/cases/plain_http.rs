@@ -110,6 +110,24 @@ fn fields_meant_for_the_proxy_are_dropped() {
 }
 
 #[test]
+fn a_field_is_dropped_however_connection_lists_it() {
+    test(|_| {
+        let proxy = Server::start(RULES);
+        let fields = "Connection: Keep-Alive,\tX-ONE ,,\r\n\
+            Connection: x-two,close\r\n\
+            Keep-Alive: timeout=5\r\n\
+            x-one: 1\r\n\
+            X-Two: 1\r\n\
+            X-Kept: 1\r\n";
+        let seen = get(proxy.port, "http://www.example.com:8080/", fields);
+        assert_contains(&seen, "X-Kept");
+        for dropped in ["timeout=5", "x-one", "X-Two"] {
+            assert_lacks(&seen, dropped);
+        }
+    });
+}
+
+#[test]
 fn an_upgrade_passes_with_its_first_bytes() {
     test(|_| {
         let proxy = Server::start(RULES);

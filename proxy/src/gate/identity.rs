@@ -70,7 +70,8 @@ impl Gate {
             return false;
         };
         let is_same = Arc::ptr_eq(&tenant, &self.tenant) && logins == self.logins;
-        is_same && self.confirm_identity().is_ok()
+        // With the same login, it is the gate's own badge that has just been identified.
+        is_same && (badge.login == self.badge.login || self.confirm_identity().is_ok())
     }
 
     /// A copy that takes over this gate's seat, for a request that this gate cannot serve.
@@ -107,7 +108,7 @@ impl Gate {
         self.logins != LoginUse::Ignored
     }
 
-    pub(crate) fn check_login(&self, login: &Login) -> Result<(), Refusal> {
+    pub(crate) fn check_login(&self, login: &Arc<Login>) -> Result<(), Refusal> {
         let badge = self.badge_with(Some(login.clone()));
         self.tenants.identify(&badge)?;
         Ok(())
@@ -117,9 +118,9 @@ impl Gate {
         &self.badge
     }
 
-    pub(crate) fn badge_with(&self, login: Option<Login>) -> Badge {
+    pub(crate) fn badge_with(&self, login: Option<Arc<Login>>) -> Badge {
         Badge {
-            login: login.map(Arc::new),
+            login,
             ..self.badge.clone()
         }
     }

@@ -104,8 +104,8 @@ pub(super) fn expects_continue(headers: &HeaderMap) -> bool {
 fn requested_upgrade(head: &Parts) -> Upgrade {
     let headers = &head.headers;
     let is_offered = head.version == Version::HTTP_11
-        && has_token(headers, CONNECTION, "upgrade")
-        && tokens(headers, UPGRADE).next().is_some();
+        && tokens(headers, UPGRADE).next().is_some()
+        && has_token(headers, CONNECTION, "upgrade");
     if is_offered && !tokens(headers, UPGRADE).any(carries_requests) {
         Upgrade::Passed
     } else {
@@ -127,6 +127,10 @@ fn is_override(name: &HeaderName) -> bool {
 }
 
 fn strip(headers: &mut HeaderMap, kind: MessageKind, upgrade: Upgrade) {
+    // `keep-alive` goes anyway. Without it, this list is nearly always empty.
+    let listed: Vec<_> = tokens(headers, CONNECTION)
+        .filter(|token| !token.eq_ignore_ascii_case("keep-alive"))
+        .collect();
     let must_go = |name: &HeaderName| match name.as_str() {
         "upgrade" => upgrade == Upgrade::Dropped,
         "connection" | "keep-alive" | "te" | Hops::FIELD => true,
@@ -134,7 +138,7 @@ fn strip(headers: &mut HeaderMap, kind: MessageKind, upgrade: Upgrade) {
         text if text.starts_with("proxy-") => true,
         // `Connection` lists more fields to remove, but it must not change the host or the framing.
         _ if name == HOST || name == CONTENT_LENGTH => false,
-        text => has_token(headers, CONNECTION, text),
+        text => listed.iter().any(|token| token.eq_ignore_ascii_case(text)),
     };
     let names: Vec<_> = headers
         .keys()
@@ -159,8 +163,8 @@ fn tokens(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &str> {
         .get_all(name)
         .into_iter()
         .map(|value| value.to_str().unwrap_or("?"))
-        .flat_map(|value| value.split(','))
-        .map(str::trim)
+        .flat_map(|value| value.split([',']))
+        .map(str::trim_ascii)
         .filter(|token| !token.is_empty())
 }
 

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use hyper::body::Incoming;
-use hyper::header::{ACCEPT_ENCODING, AUTHORIZATION, CONNECTION, HeaderValue};
+use hyper::header::{ACCEPT_ENCODING, AUTHORIZATION, CONNECTION, HeaderValue, PROXY_AUTHORIZATION};
 use hyper::http::request::Parts;
 use hyper::http::uri::PathAndQuery;
 use hyper::upgrade::OnUpgrade;
@@ -121,8 +121,8 @@ impl Handler {
         if self.is_inside_tunnel() {
             return gate.confirm_identity();
         }
-        let field = headers.get(Login::FIELD);
-        let login = field.map(|value| Login::from_field(value.as_bytes()));
+        let field = headers.get(PROXY_AUTHORIZATION);
+        let login = field.map(|value| Login::from_field(value.as_bytes()).into());
         let badge = gate.badge_with(login);
         if gate.serves(&badge) {
             return Ok(());

@@ -8,6 +8,7 @@ use hyper::rt::Executor;
 use tokio_util::sync::CancellationToken;
 
 use super::slots::Slot;
+use super::standby::on_standby;
 use crate::gate::Gate;
 use crate::lease::Lease;
 use crate::{Fault, Refusal};
@@ -79,17 +80,25 @@ impl<F: Future + Send + 'static> Executor<F> for Link {
             tokio::select! {
                 biased;
                 _ = task => {}
-                denial = terms.gate.revoked(&terms.lease) => {
-                    // Another task of this connection may have noted it already.
-                    let _ = terms.revocation.set(denial);
-                }
-                () = terms.closing_grace_over() => {}
+                () = on_standby(terms.expiry()) => {}
             }
         });
     }
 }
 
 impl Terms {
+    /// Waits until the connection may live no longer.
+    async fn expiry(&self) {
+        tokio::select! {
+            biased;
+            denial = self.gate.revoked(&self.lease) => {
+                // Another task of this connection may have noted it already.
+                let _ = self.revocation.set(denial);
+            }
+            () = self.closing_grace_over() => {}
+        }
+    }
+
     async fn closing_grace_over(&self) {
         self.client_left.cancelled().await;
         tokio::time::sleep(CLOSING_GRACE).await;

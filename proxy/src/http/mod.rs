@@ -31,6 +31,7 @@ mod slots;
 mod upload;
 
 mod sizes;
+mod standby;
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -54,6 +55,7 @@ pub use self::hook::{Exchange, Hook, OriginReply};
 use self::interim::{Interim, Phase};
 use self::raw_url::Position;
 use self::sizes::{CLIENT_BUFFER, MAX_STREAMS, SEND_BUFFER, UPLOAD_WINDOW};
+use self::standby::on_standby;
 use crate::dialled::Dialled;
 use crate::gate::Gate;
 use crate::limits::{HEAD_DEADLINE, MAX_HEAD};
@@ -124,9 +126,7 @@ async fn serve_http1(gate: &Gate, stream: Stream, handler: &Handler) -> Option<S
         // hyper looks for the end of input before it first polls the response, so the request must
         // count as in flight from this call on.
         let in_flight = handler.in_flight.token();
-        Box::pin(respond_over_http1(
-            handler, request, &interim, &backlog, in_flight,
-        ))
+        respond_over_http1(handler, request, &interim, &backlog, in_flight)
     });
     let mut connection = http1::Builder::new()
         .timer(TokioTimer::new())
@@ -139,11 +139,10 @@ async fn serve_http1(gate: &Gate, stream: Stream, handler: &Handler) -> Option<S
     let outcome = tokio::select! {
         biased;
         outcome = &mut connection => outcome,
-        () = drain_grace_over(gate) => {
+        () = on_standby(tidy_until_drained(gate, handler)) => {
             std::pin::Pin::new(&mut connection).graceful_shutdown();
             (&mut connection).await
         }
-        never = handler.pool.retire_idle_connections() => match never {},
     };
     let parts = connection.into_parts();
     let mut stream = parts.io.into_inner().into_inner();
@@ -226,16 +225,25 @@ async fn serve_http2(gate: &Gate, stream: Stream, handler: Arc<Handler>) {
     tokio::select! {
         biased;
         () = batch.drive(&mut connection) => return,
-        () = drain_grace_over(gate) => std::pin::Pin::new(&mut connection).graceful_shutdown(),
+        () = on_standby(tidy_until_drained(gate, &handler)) => {
+            std::pin::Pin::new(&mut connection).graceful_shutdown();
+        }
         // HTTP/2 has no idle deadline, and a refusal cannot tell its client to connect again.
-        () = gate.reassigned() => {
+        () = on_standby(gate.reassigned()) => {
             std::pin::Pin::new(&mut connection).graceful_shutdown();
             let _ = tokio::time::timeout(REASSIGNED_GRACE, batch.drive(connection)).await;
             return;
         }
-        never = handler.pool.retire_idle_connections() => match never {},
     }
     batch.drive(connection).await;
+}
+
+/// Retires idle origin connections, until a drain calls for the client's connection to end.
+async fn tidy_until_drained(gate: &Gate, handler: &Handler) {
+    tokio::select! {
+        () = drain_grace_over(gate) => {}
+        never = handler.pool.retire_idle_connections() => match never {},
+    }
 }
 
 async fn drain_grace_over(gate: &Gate) {

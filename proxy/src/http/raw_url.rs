@@ -58,13 +58,32 @@ impl Position {
     }
 
     fn pass_within_head(&mut self, input: &[u8]) -> usize {
-        for (index, &byte) in input.iter().enumerate() {
-            if *self == Self::AfterHead || self.must_encode(byte) {
-                return index;
+        let mut index = 0;
+        while *self != Self::AfterHead {
+            let Some(skipped) = self.find_next_that_matters(&input[index..]) else {
+                return input.len();
+            };
+            index += skipped;
+            if self.must_encode(input[index]) {
+                break;
             }
-            *self = self.after(byte);
+            *self = self.after(input[index]);
+            index += 1;
         }
-        input.len()
+        index
+    }
+
+    /// Skips bytes that neither change the position nor need encoding, as most of a head's do.
+    fn find_next_that_matters(self, input: &[u8]) -> Option<usize> {
+        let mut bytes = input.iter();
+        match self {
+            Self::Field => memchr::memchr(b'\n', input),
+            Self::Path | Self::Query => {
+                bytes.position(|byte| matches!(byte, b'\n' | b'?' | b'<' | b'>' | b'`' | b'"'))
+            }
+            Self::Method => bytes.position(|&byte| byte == b' '),
+            _ => bytes.next().map(|_| 0),
+        }
     }
 
     /// Returns the `input` that starts here, with whatever it holds of the current URL encoded.
@@ -137,6 +156,22 @@ mod tests {
         assert_eq!(passed, "GET /".len());
         let expected = b"%3C%60\"?%3C`%22 HTTP/1.1\r\nA: <\r\n\r\n<";
         assert_eq!(position.encode(&input[passed..]), expected);
+    }
+
+    #[test]
+    fn no_byte_that_matters_is_skipped() {
+        for position in [
+            Position::Method,
+            Position::Path,
+            Position::Query,
+            Position::Field,
+        ] {
+            for byte in 0..=u8::MAX {
+                if position.must_encode(byte) || position.after(byte) != position {
+                    assert_eq!(position.find_next_that_matters(&[b'a', byte]), Some(1));
+                }
+            }
+        }
     }
 
     #[test]

@@ -33,9 +33,6 @@ impl PartialEq for Password {
 }
 
 impl Login {
-    /// The header field that carries a login.
-    pub(crate) const FIELD: &str = "proxy-authorization";
-
     /// A user that is not UTF-8 becomes the empty name, which no client has.
     pub fn new(user: &[u8], password: &[u8]) -> Self {
         Self {
@@ -44,7 +41,7 @@ impl Login {
         }
     }
 
-    /// Reads the field's value (RFC 7617). Anything but a Basic login is a wrong one.
+    /// Reads the value of `Proxy-Authorization` (RFC 7617). Anything but a Basic login is a wrong one.
     pub fn from_field(value: &[u8]) -> Self {
         let pair = decode_basic(value).unwrap_or_default();
         match pair.iter().position(|&byte| byte == b':') {
