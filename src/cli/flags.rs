@@ -26,7 +26,9 @@ pub(super) struct Cli {
     pub(super) command: Command,
 }
 
+// Only the chosen command's flags are built, which shortens every start.
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub(super) enum Command {
     /// Run a command in a sandbox whose only way out is the proxy
     #[command(after_help = "\
