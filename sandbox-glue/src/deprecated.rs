@@ -109,7 +109,7 @@ impl Plan {
             watch: None,
         };
         Ok(CheckedPlan {
-            view: self.view,
+            view: self.view.into(),
             instructions,
         })
     }

@@ -49,9 +49,10 @@ impl Survey {
     /// Like [`resolve`], but each step is taken as it was when this survey first looked at it.
     pub fn resolve(&mut self, path: &Path) -> Resolved {
         let mut resolved = Resolved {
-            path: PathBuf::from("/"),
+            path: PathBuf::with_capacity(path.as_os_str().len()),
             links: Vec::new(),
         };
+        resolved.path.push("/");
         self.follow(path, &mut resolved);
         resolved
     }
@@ -84,7 +85,8 @@ impl Survey {
     fn follow(&mut self, path: &Path, so_far: &mut Resolved) {
         for component in path.components() {
             match component {
-                Component::RootDir => so_far.path = PathBuf::from("/"),
+                // An absolute path replaces the one so far.
+                Component::RootDir => so_far.path.push("/"),
                 Component::ParentDir => {
                     so_far.path.pop();
                 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -17,7 +18,7 @@ const TEMPORARY_FOLDER_VARIABLES: [&str; 3] = ["TMPDIR", "TMP", "TEMP"];
 /// A plan for a sandbox. Having one proves that the kernel can enforce all of its rules.
 #[derive(Clone, Debug)]
 pub struct CheckedPlan {
-    pub(crate) view: View,
+    pub(crate) view: Arc<View>,
     pub(crate) instructions: Instructions,
 }
 
@@ -121,12 +122,20 @@ impl CheckedPlan {
             level,
             watch,
         };
-        Ok(Self { view, instructions })
+        Ok(Self {
+            view: Arc::new(view),
+            instructions,
+        })
     }
 
     /// The files as the command will see them.
     pub fn view(&self) -> &View {
         &self.view
+    }
+
+    /// The same for a caller that outlives the plan.
+    pub fn shared_view(&self) -> Arc<View> {
+        self.view.clone()
     }
 
     pub(crate) fn notices(&self) -> Vec<String> {

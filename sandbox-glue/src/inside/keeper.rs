@@ -1,5 +1,6 @@
 //! The keeper: makes the namespaces, forks their init, sets up their network, and tidies up after.
 
+use std::mem::ManuallyDrop;
 use std::{fs, io};
 
 use netlink_socket2::NetlinkSocket;
@@ -30,9 +31,11 @@ pub(super) fn run(launcher: &Channel) -> Result<(), Error> {
     let user = process::geteuid();
     let group = process::getegid();
     let entered = sys::unshare(NAMESPACES).map(|()| map_ids(user, group));
-    let (mut instructions, terminal) = launcher
+    let (instructions, terminal) = launcher
         .receive_with::<Instructions>()
         .during(Stage::Launch, "read the plan")?;
+    // Freeing the plan would delay the end of both processes, by copying the pages that they share.
+    let mut instructions = ManuallyDrop::new(instructions);
     if instructions.level == Level::Landlock {
         return Err(wrong_level());
     }
