@@ -94,6 +94,7 @@ mod cases {
     mod supervisor;
     mod teardown;
     mod terminal;
+    mod threads;
     mod trust;
     mod undo;
     mod undo_faults;

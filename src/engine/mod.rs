@@ -4,28 +4,26 @@ mod clients;
 mod parents;
 mod passwords;
 mod reception;
+mod runtime;
 
 use std::ffi::OsStr;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::num::NonZeroUsize;
 
 use anyhow::{Context as _, Result};
 use outgate_matcher::{Host, Policy};
 use outgate_proxy::{Builder, Credential, DEFAULT_MAX_CONNECTIONS, Proxy};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::runtime::Runtime;
 
 pub(crate) use self::clients::Enrolment;
 pub(crate) use self::passwords::PasswordVariables;
 pub(crate) use self::reception::Reception;
+pub(crate) use self::runtime::runtime;
 use crate::context::Context;
 use crate::settings::Settings;
 
 /// Descriptors for listeners, lookups, pipes, files and clients that are being turned away.
 const SPARE_DESCRIPTORS: u64 = 200;
 const DESCRIPTORS_PER_TUNNEL: u64 = 2;
-const MAX_WORKERS: usize = 8;
-const WORKERS_VARIABLE: &str = "TOKIO_WORKER_THREADS";
 
 /// A credential that the settings name, and the variable that holds it.
 pub(crate) struct NamedCredential {
@@ -63,27 +61,6 @@ pub(crate) fn max_connections_as_a_guest() -> usize {
     let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
     let tunnels = usize::try_from(descriptors / 4 / DESCRIPTORS_PER_TUNNEL).unwrap_or(usize::MAX);
     tunnels.min(DEFAULT_MAX_CONNECTIONS)
-}
-
-pub(crate) fn runtime(context: &Context) -> Result<Runtime> {
-    tokio::runtime::Builder::new_multi_thread()
-        .worker_threads(worker_count(context)?)
-        .enable_all()
-        .build()
-        .context("cannot start the proxy's threads")
-}
-
-/// The proxy takes half of the cores. The rest are for its clients, which mostly run on this machine.
-fn worker_count(context: &Context) -> Result<usize> {
-    // tokio can read this variable itself, but it panics at a bad value.
-    if let Some(value) = context.variable(WORKERS_VARIABLE) {
-        let count: NonZeroUsize = value.to_string_lossy().parse().ok().with_context(|| {
-            format!("{WORKERS_VARIABLE} must be a number above 0, and is {value:?}")
-        })?;
-        return Ok(count.get());
-    }
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    Ok((cores / 2).clamp(1, MAX_WORKERS))
 }
 
 /// Raises this process's soft limit on descriptors to the hard one, and returns what it was.

@@ -1,5 +1,6 @@
 //! The life of one confined command: a sandbox, and the proxy that is its only way out.
 
+mod background;
 mod caches;
 mod discovery;
 mod failure;

@@ -11,6 +11,7 @@ use outgate_matcher::Policy;
 use outgate_proxy::{Proxy, Record};
 use outgate_sandbox::{CheckedPlan, PrivateTerminal, Sandbox, Servers, Signals};
 
+use super::background::Background;
 use super::caches::CacheUpkeep;
 use super::discovery::Watchdog;
 use super::failure::{Platform, Timing};
@@ -140,13 +141,15 @@ impl Prepared {
         let caches = CacheUpkeep::new(&settings, &context);
         let hidden = super::snapshot::hidden_paths(&settings, plan.view());
 
-        // The threads start while the kernel builds the sandbox.
+        // It must open its files before they are mounted over, or it could take a replacement for
+        // the file that a mount protects.
         let reloader = reloader(settings, compiler, &context, &plan);
+        // The threads start while the kernel builds the sandbox.
         let start_threads = || start_threads(&context, reloader, &proxy);
         let (mut listeners, started) = sandbox
             .apply(&plan, start_threads)
             .map_err(|error| platform.failure(error, Timing::WhileBuilding))?;
-        let (runtime, reload) = started?;
+        let (background, reload) = started?;
         if matches!(purpose, Purpose::Command) {
             for notice in sandbox.notices() {
                 tracing::warn!("{notice}");
@@ -155,7 +158,7 @@ impl Prepared {
         let explainer = scene.map(|scene| Explainer::start(scene, listeners.attempts.take()));
         let servers = sandbox.servers();
         let forwards = &confinement.forwards;
-        let wiring = Wiring::start(runtime, proxy, listeners, forwards, publishing, servers)?;
+        let wiring = Wiring::start(background, proxy, listeners, forwards, publishing, servers)?;
         let unpublished = watch_servers(&wiring, servers, platform.level, expected_ports);
         Ok(Self {
             sandbox,
@@ -276,7 +279,7 @@ fn reloader(
     plan: &CheckedPlan,
 ) -> Reloader {
     let has_mounts = !settings.has_no_namespaces();
-    let view = plan.view().clone();
+    let view = plan.shared_view();
     let reloader = Reloader::new(settings, compiler, context.clone())
         .distrusting(move |file| is_in_writable_folder(&view, file));
     if has_mounts {
@@ -320,10 +323,10 @@ fn start_threads(
     context: &Context,
     reloader: Reloader,
     proxy: &Proxy,
-) -> Result<(tokio::runtime::Runtime, Trigger)> {
-    let runtime = threads::without_signals(|| engine::runtime(context))?;
+) -> Result<(Background, Trigger)> {
+    let background = Background::start(context)?;
     let trigger = threads::without_signals(|| reloader.start(proxy.clone(), |_| ()))?;
-    Ok((runtime, trigger))
+    Ok((background, trigger))
 }
 
 impl Drop for OpenLog {

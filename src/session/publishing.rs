@@ -13,7 +13,7 @@ use anyhow::{Context as _, Result};
 use outgate_sandbox::{Inner, Servers};
 use parking_lot::Mutex;
 use tokio::net::TcpStream;
-use tokio::runtime::Runtime;
+use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::sleep;
 
@@ -59,7 +59,7 @@ impl Publishing {
         Ok(publishing)
     }
 
-    pub(super) fn start(self, runtime: &Runtime, inner: Inner, servers: Option<Servers>) {
+    pub(super) fn start(self, runtime: &Handle, inner: Inner, servers: Option<Servers>) {
         let inner = Arc::new(inner);
         for (listener, port) in self.taken {
             runtime.spawn(publish(listener, port, inner.clone()));
@@ -148,7 +148,7 @@ async fn join_to_server(
 
 impl Unpublished {
     /// `expected` are the sandbox's own ports and the published ones. A short run never looks.
-    pub(super) fn watch(runtime: &Runtime, servers: Servers, expected: BTreeSet<u16>) -> Self {
+    pub(super) fn watch(runtime: &Handle, servers: Servers, expected: BTreeSet<u16>) -> Self {
         let unpublished = Self::default();
         let seen = unpublished.0.clone();
         runtime.spawn(async move {

@@ -10,16 +10,17 @@ use outgate_matcher::Target;
 use outgate_proxy::{Listener, Proxy, Role};
 use outgate_sandbox::{Connections, Destination, Listeners, Servers};
 use tokio::io::Interest;
-use tokio::runtime::Runtime;
+use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 
+use super::background::Background;
 use super::publishing::Publishing;
 
 /// How long the bytes that the command sent just before it ended may take to leave.
 const LAST_BYTES: Duration = Duration::from_secs(1);
 
 pub(super) struct Wiring {
-    runtime: Runtime,
+    background: Background,
     proxy: Proxy,
     /// The task that takes connections from a sandbox which has no listeners.
     taking: Option<JoinHandle<io::Result<()>>>,
@@ -27,7 +28,7 @@ pub(super) struct Wiring {
 
 impl Wiring {
     pub(super) fn start(
-        runtime: Runtime,
+        background: Background,
         proxy: Proxy,
         inside: Listeners,
         forwards: &BTreeMap<u16, Target>,
@@ -35,14 +36,14 @@ impl Wiring {
         servers: Option<Servers>,
     ) -> Result<Self> {
         let taking = inside.connections.map(|connections| {
-            runtime.spawn(take_connections(
+            background.handle().spawn(take_connections(
                 connections,
                 proxy.clone(),
                 forwards.clone(),
             ))
         });
         let wiring = Self {
-            runtime,
+            background,
             proxy,
             taking,
         };
@@ -58,33 +59,33 @@ impl Wiring {
         for socket in inside.dns {
             let proxy = wiring.proxy.clone();
             wiring
-                .runtime
+                .runtime()
                 .spawn(async move { proxy.serve_dns(socket).await });
         }
         let inner = inside.inner.context("the sandbox gave no way in")?;
-        publishing.start(&wiring.runtime, inner, servers);
+        publishing.start(wiring.runtime(), inner, servers);
         Ok(wiring)
     }
 
-    pub(super) fn runtime(&self) -> &Runtime {
-        &self.runtime
+    pub(super) fn runtime(&self) -> &Handle {
+        self.background.handle()
     }
 
     /// Ends every connection, so that all records are written when it returns.
     pub(super) fn finish(self) {
-        self.runtime.block_on(async {
+        self.background.handle().block_on(async {
             if let Some(taking) = self.taking {
                 let _ = tokio::time::timeout(LAST_BYTES, taking).await;
             }
             let _ = tokio::time::timeout(LAST_BYTES, self.proxy.drain()).await;
         });
-        self.runtime.shutdown_timeout(LAST_BYTES);
+        drop(self.background);
         tracing::debug!("spliced {} bytes", self.proxy.stats().spliced);
     }
 
     fn serve(&self, listener: Listener) {
         let serving = self.proxy.serve(listener);
-        self.runtime.spawn(async {
+        self.runtime().spawn(async {
             if let Err(error) = serving.await {
                 tracing::warn!("a listener failed: {error}");
             }
