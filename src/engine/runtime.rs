@@ -10,7 +10,7 @@ use crate::context::Context;
 const MAX_WORKERS: usize = 8;
 const WORKERS_VARIABLE: &str = "TOKIO_WORKER_THREADS";
 
-/// Its tasks may run only while some thread is in its `block_on`.
+/// With one worker, tasks run only while some thread is in [`Runtime::block_on`].
 pub(crate) fn runtime(context: &Context) -> Result<Runtime> {
     let mut builder = match worker_count(context)? {
         // This scheduler runs tasks in the order of their waking, so that many connections take the

@@ -141,8 +141,8 @@ impl Prepared {
         let caches = CacheUpkeep::new(&settings, &context);
         let hidden = super::snapshot::hidden_paths(&settings, plan.view());
 
-        // It must open its files before they are mounted over, or it could take a replacement for
-        // the file that a mount protects.
+        // The reloader must open its files before they are mounted over, or it could take a
+        // replacement for the file that a mount protects.
         let reloader = reloader(settings, compiler, &context, &plan);
         // The threads start while the kernel builds the sandbox.
         let start_threads = || start_threads(&context, reloader, &proxy);

@@ -64,9 +64,10 @@ impl Gate {
         *self.seat.get_mut() = None;
     }
 
-    /// Whether this gate can also serve a later request on its connection, which has shown `badge`.
-    pub(crate) fn serves(&self, badge: &Badge) -> bool {
-        let Ok((tenant, logins)) = self.tenants.identify(badge) else {
+    /// Whether this gate can also serve a later request on its connection, which has `login`.
+    pub(crate) fn serves(&self, login: Option<Arc<Login>>) -> bool {
+        let badge = self.badge_with(login);
+        let Ok((tenant, logins)) = self.tenants.identify(&badge) else {
             return false;
         };
         let is_same = Arc::ptr_eq(&tenant, &self.tenant) && logins == self.logins;

@@ -163,6 +163,7 @@ fn tokens(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &str> {
         .get_all(name)
         .into_iter()
         .map(|value| value.to_str().unwrap_or("?"))
+        // For text this short, a set of one character is found sooner than the character itself.
         .flat_map(|value| value.split([',']))
         .map(str::trim_ascii)
         .filter(|token| !token.is_empty())

@@ -122,13 +122,12 @@ impl Handler {
             return gate.confirm_identity();
         }
         let field = headers.get(PROXY_AUTHORIZATION);
-        let login = field.map(|value| Login::from_field(value.as_bytes()).into());
-        let badge = gate.badge_with(login);
-        if gate.serves(&badge) {
+        let login = field.map(|value| Arc::new(Login::from_field(value.as_bytes())));
+        if gate.serves(login.clone()) {
             return Ok(());
         }
         let mut next = gate.successor();
-        let outcome = next.identify(badge);
+        let outcome = next.identify(gate.badge_with(login));
         // Even a refused request gets the new gate, so that its record names its own client.
         self.pool.clear();
         *self.gate.lock() = Arc::new(next);

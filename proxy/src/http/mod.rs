@@ -126,7 +126,10 @@ async fn serve_http1(gate: &Gate, stream: Stream, handler: &Handler) -> Option<S
         // hyper looks for the end of input before it first polls the response, so the request must
         // count as in flight from this call on.
         let in_flight = handler.in_flight.token();
-        respond_over_http1(handler, request, &interim, &backlog, in_flight)
+        // Without the box, an idle connection would keep the 4 KiB of this future.
+        Box::pin(respond_over_http1(
+            handler, request, &interim, &backlog, in_flight,
+        ))
     });
     let mut connection = http1::Builder::new()
         .timer(TokioTimer::new())

@@ -3,12 +3,12 @@
 //! A sandbox has hundreds of them, and nearly all share their folders.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-/// The secrets at and under one path. The paths that its methods take start at the tree's root.
+/// The secrets at and under one path. Only the root's methods are called, with absolute paths.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Secrets {
     /// Whether the path must not be readable at all.
@@ -29,8 +29,7 @@ impl Secrets {
 
     /// Gives `None` if there is no secret at or under `path`.
     pub(crate) fn at(&self, path: &Path) -> Option<&Self> {
-        let mut names = path.iter().skip(1);
-        names.try_fold(self, |folder, name| folder.entries.get(name))
+        names_in(path).try_fold(self, |folder, name| folder.entries.get(name))
     }
 
     /// Whether `path` is closed, or lies in a closed folder.
@@ -41,11 +40,16 @@ impl Secrets {
 
     fn add(&mut self, path: &Path) -> &mut Self {
         let mut secrets = self;
-        for name in path.iter().skip(1) {
+        for name in names_in(path) {
             secrets = secrets.entries.entry(name.to_owned()).or_default();
         }
         secrets
     }
+}
+
+fn names_in(path: &Path) -> impl Iterator<Item = &OsStr> {
+    debug_assert!(path.is_absolute());
+    path.iter().skip(1)
 }
 
 #[cfg(test)]
