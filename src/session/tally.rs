@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 
 use foldhash::HashMap;
 use outgate_matcher::Host;
-use outgate_proxy::{Fault, Grant, Record, Refusal};
+use outgate_proxy::{Fault, Grant, Protocol, Record, Refusal};
 use parking_lot::Mutex;
 
 use super::package_tally::PackageTally;
@@ -26,6 +26,9 @@ pub(super) struct Tally {
     failed: Mutex<Counts>,
     unreachable: Mutex<Counts>,
     packages: Mutex<PackageTally>,
+    /// git and other programs look up the machine's own name, and do without an answer. Only with
+    /// mounts can a hosts file keep that question from the proxy.
+    machines_name: Option<Host>,
 }
 
 #[derive(Default)]
@@ -54,8 +57,14 @@ struct GroupKey {
 
 impl Tally {
     pub(super) fn new(settings: &Settings) -> Self {
+        let mut machines_name = None;
+        if settings.has_no_namespaces() {
+            let system = rustix::system::uname();
+            machines_name = system.nodename().to_string_lossy().parse().ok();
+        }
         Self {
             packages: Mutex::new(PackageTally::new(settings)),
+            machines_name,
             ..Self::default()
         }
     }
@@ -68,6 +77,9 @@ impl Tally {
             Ok(grant) => return self.record_grant(record, *grant),
             Err(refusal) => refusal,
         };
+        if self.is_lookup_of_machine(record) {
+            return;
+        }
         let counts = match refusal {
             _ if refusal.is_denial() => &self.blocked,
             Refusal::Failed(Fault::Tls | Fault::Parent | Fault::Loop | Fault::Busy, _) => {
@@ -77,6 +89,12 @@ impl Tally {
         };
         let key = GroupKey::refused(record, refusal);
         counts.lock().add(key, record);
+    }
+
+    fn is_lookup_of_machine(&self, record: &Record) -> bool {
+        record.protocol == Protocol::Dns
+            && record.host.is_some()
+            && record.host == self.machines_name
     }
 
     fn record_grant(&self, record: &Record, grant: Grant) {

@@ -13,6 +13,15 @@ fn report() -> Value {
 }
 
 #[test]
+fn a_lookup_of_the_machines_own_name_is_no_block() {
+    at_each_level(|_| {
+        let flags = "--fail-on-block";
+        run(flags, "getent ahosts $(uname -n); true").ok();
+        run(flags, "getent ahosts a.$(uname -n); true").says(123, &["something was blocked"]);
+    });
+}
+
+#[test]
 fn a_block_fails_only_a_command_that_succeeded() {
     at_each_level(|_| {
         let flags = "--fail-on-block";
