@@ -116,10 +116,14 @@ impl HostList {
         Rule::new(self.action, pattern, self.origin(line))
     }
 
+    /// A line of a hosts file may have several entries, of which not all need cover `name`.
     fn hosts_on_line(&self, name: &Domain, line: u32) -> Option<Hosts> {
-        for listed in std::iter::once(name.as_str()).chain(name.parents()) {
+        let itself = std::iter::once((name.as_str(), Scope::Name));
+        let parents = name.parents().map(|parent| (parent, Scope::Subdomains));
+        for (listed, scope) in itself.chain(parents) {
             let mut entries = self.names.get(listed.as_bytes());
-            if let Some(entry) = entries.find(|entry| entry.line == line) {
+            let is_wanted = |entry: &Entry| entry.line == line && entry.scope.covers(scope);
+            if let Some(entry) = entries.find(is_wanted) {
                 return entry.scope.hosts(listed);
             }
         }

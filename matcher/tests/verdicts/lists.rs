@@ -250,6 +250,28 @@ fn a_verdict_names_the_entry_and_its_line() {
 }
 
 #[test]
+fn of_several_entries_on_a_line_a_verdict_names_the_one_that_matches() {
+    for (names, host, expected) in [
+        (
+            "example.com *.example.com",
+            "a.example.com",
+            "*.example.com",
+        ),
+        ("*.example.com example.com", "example.com", "example.com"),
+        (
+            "b.example.com .example.com",
+            "a.b.example.com",
+            "**.example.com",
+        ),
+    ] {
+        let policy = denying(&format!("0.0.0.0 {names}"), "");
+        let target = target(host);
+        let denial = policy.check_denied(&target).unwrap_err();
+        assert_eq!(denial.by.rule().unwrap().pattern.to_string(), expected);
+    }
+}
+
+#[test]
 fn a_deny_rule_beats_an_allow_list() {
     assert_eq!(
         initials(&allowing(".example.com", "!ads.example.com"), None),
