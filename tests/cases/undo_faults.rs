@@ -14,7 +14,8 @@ const OBJECTS: &str = "~/.local/state/outgate/snapshots/1/objects";
 /// Starts a run that does `script`, and then waits.
 fn start(script: &str) -> Child {
     let mut command = outgate("run --snapshot -- sh -c");
-    command.arg(format!("{script}; touch ready; exec sleep 100"));
+    // `touch` would go on to set the file's times, possibly after the run was killed.
+    command.arg(format!("{script}; : >ready; exec sleep 100"));
     let child = command.stdin(Stdio::null()).spawn().unwrap();
     eventually("the command has done its work", || exists("ready"));
     child
