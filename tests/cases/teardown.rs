@@ -56,3 +56,27 @@ fn a_command_that_keeps_init_from_listening_is_ended() {
         assert!(!exists("survived"));
     });
 }
+
+/// A container's first process often collects no orphans, so each would stay as a zombie.
+#[test]
+fn no_process_is_orphaned_whether_or_not_there_is_a_plan() {
+    const ADOPTER: &str = "
+import ctypes, os, subprocess, sys
+PR_SET_CHILD_SUBREAPER = 36
+ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+status = subprocess.run(sys.argv[1:]).returncode
+try:
+    os.wait()
+    print(status, 'with an orphan')
+except ChildProcessError:
+    print(status, 'alone')
+";
+    at_each_level(|_| {
+        write("/srv/adopter.py", ADOPTER);
+        let adopting = |command: &str| sh(&format!("python3 /srv/adopter.py {command}"));
+        adopting("sh -c 'sleep 0.1 &'").says(0, &["0 with an orphan"]);
+
+        adopting("outgate run -- true").says(0, &["0 alone"]);
+        adopting("outgate run --deny-read / -- true").says(0, &["cannot hide /", "125 alone"]);
+    });
+}

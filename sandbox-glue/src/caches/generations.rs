@@ -5,6 +5,7 @@
 
 use std::fs::{self, File};
 use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::path::{Path, PathBuf};
 
 use super::store::Locked;
@@ -39,6 +40,12 @@ pub(crate) struct Stack {
     /// The newest comes first.
     pub(crate) folders: Vec<PathBuf>,
     locks: Vec<File>,
+}
+
+impl Stack {
+    pub(crate) fn locks(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.locks.iter().map(AsFd::as_fd)
+    }
 }
 
 impl Locked<'_> {

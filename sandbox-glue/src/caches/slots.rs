@@ -5,6 +5,7 @@
 
 use std::fs::{self, File};
 use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::path::{Path, PathBuf};
 
 use super::store::{Locked, is_being_tidied};
@@ -23,7 +24,7 @@ const FRONTS: &str = ".fronts";
 pub(crate) struct Slot {
     path: PathBuf,
     pub(crate) number: usize,
-    _lock: File,
+    lock: File,
 }
 
 impl Slot {
@@ -45,11 +46,7 @@ impl Slot {
             if let Some(lock) = lock_if_idle(&path)?
                 && entries(&path)?.is_empty()
             {
-                return Ok(Self {
-                    path,
-                    number,
-                    _lock: lock,
-                });
+                return Ok(Self { path, number, lock });
             }
         }
         Err(failure)
@@ -57,6 +54,10 @@ impl Slot {
 
     pub(crate) fn path(&self) -> &Path {
         &self.path
+    }
+
+    pub(crate) fn lock(&self) -> BorrowedFd<'_> {
+        self.lock.as_fd()
     }
 
     pub(crate) fn fronts(&self) -> PathBuf {

@@ -1,16 +1,18 @@
 //! The keeper: makes the namespaces, forks their init, sets up their network, and tidies up after.
 
 use std::mem::ManuallyDrop;
+use std::os::fd::OwnedFd;
 use std::{fs, io};
 
-use netlink_socket2::NetlinkSocket;
 use nix::sys::signal::SigSet;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{self, Gid, Pid, Resource, Rlimit, Signal, Uid, WaitOptions};
 use rustix::thread::UnshareFlags;
 
+use super::handover::Handover;
 use super::layers::Layers;
-use super::{cgroups, network, setup};
+use super::network::Loopback;
+use super::{cgroups, exit_after, setup};
 use crate::channel::Channel;
 use crate::error::During;
 use crate::plan::Instructions;
@@ -22,57 +24,110 @@ const NAMESPACES: UnshareFlags = UnshareFlags::NEWUSER
     .union(UnshareFlags::NEWIPC)
     .union(UnshareFlags::NEWUTS);
 
-/// Returns in the keeper and in init, each when its work is done.
+/// What the keeper has made before it knows the plan.
+struct Groundwork {
+    init: Pid,
+    to_init: Channel,
+    /// Whether the user has their own ids inside.
+    mapped: Result<(), Error>,
+    network: Result<Loopback, Error>,
+}
+
 pub(super) fn run(launcher: &Channel) -> Result<(), Error> {
     hold_signals_back()?;
+    let usual_limit = raise_descriptor_limit();
+    let is_root = process::geteuid().is_root();
 
-    // The namespaces are made while the launcher is still planning. A failure is reported only
-    // after the plan has been read, because the launcher does not listen before that.
-    let user = process::geteuid();
-    let group = process::getegid();
-    let entered = sys::unshare(NAMESPACES).map(|()| map_ids(user, group));
-    let (instructions, terminal) = launcher
-        .receive_with::<Instructions>()
-        .during(Stage::Launch, "read the plan")?;
-    // Freeing the plan would delay the end of both processes, by copying the pages that they share.
+    // This is done while the launcher is still planning. A failure is reported only after the plan
+    // has been read, because the launcher does not listen before that.
+    let groundwork = Groundwork::lay(launcher);
+    let plan = launcher.receive_with::<Instructions>();
+    let plan = plan.during(Stage::Launch, "read the plan");
+    let groundwork = groundwork?;
+    let accepted = plan.and_then(|(instructions, terminal)| {
+        groundwork.accept(&instructions, is_root)?;
+        Ok((instructions, terminal))
+    });
+    let (instructions, terminal) = accepted.inspect_err(|_| end(groundwork.init))?;
+    // Freeing the plan would only delay the end of this process.
     let mut instructions = ManuallyDrop::new(instructions);
-    if instructions.level == Level::Landlock {
-        return Err(wrong_level());
+    instructions.descriptor_limit = instructions.descriptor_limit.or(usual_limit);
+    groundwork.carry_out(&instructions, terminal, launcher)
+}
+
+impl Groundwork {
+    /// Makes the namespaces, forks their init, and brings up their loopback.
+    fn lay(launcher: &Channel) -> Result<Self, Error> {
+        let user = process::geteuid();
+        let group = process::getegid();
+        sys::unshare(NAMESPACES).during(Stage::Namespaces, "make the namespaces")?;
+        let mapped = map_ids(user, group);
+
+        let (to_init, to_keeper) = Channel::pair().during(Stage::Launch, "make a socket pair")?;
+        let forked = sys::fork().during(Stage::Namespaces, "start the sandbox's init")?;
+        let Some(init) = forked else {
+            drop(to_init);
+            exit_after(setup::run(launcher, &to_keeper), launcher);
+        };
+        Ok(Self {
+            init,
+            to_init,
+            mapped: mapped.during(Stage::Namespaces, "map the user into the namespace"),
+            network: Loopback::bring_up(),
+        })
     }
-    let mapped = entered.during(Stage::Namespaces, "make the namespaces")?;
-    // Mapping root takes a capability that an enclosing sandbox has dropped. Unmapped, the command
-    // sees itself as `nobody`, and has the same access to files.
-    let may_stay_unmapped = instructions.kernel.is_nested() && user.is_root();
-    if !may_stay_unmapped {
-        mapped.during(Stage::Namespaces, "map the user into the namespace")?;
+
+    /// Fails unless the namespaces are fit for this plan.
+    fn accept(&self, instructions: &Instructions, is_root: bool) -> Result<(), Error> {
+        if instructions.level == Level::Landlock {
+            return Err(wrong_level());
+        }
+        // Mapping root takes a capability that an enclosing sandbox has dropped. Unmapped, the command
+        // sees itself as `nobody`, and has the same access to files.
+        let may_stay_unmapped = instructions.kernel.is_nested() && is_root;
+        if !may_stay_unmapped {
+            self.mapped.clone()?;
+        }
+        if instructions.level == Level::Namespaces {
+            cgroups::keep_out_of_reach().during(Stage::Namespaces, "forbid cgroup namespaces")?;
+        }
+        Ok(())
     }
 
-    if instructions.level == Level::Namespaces {
-        cgroups::keep_out_of_reach().during(Stage::Namespaces, "forbid cgroup namespaces")?;
+    /// Gives init the plan, finishes the network, and tidies up when init has ended.
+    fn carry_out(
+        self,
+        instructions: &Instructions,
+        terminal: Option<OwnedFd>,
+        launcher: &Channel,
+    ) -> Result<(), Error> {
+        let Self {
+            init,
+            to_init,
+            network,
+            ..
+        } = self;
+        let layers = Layers::claim(instructions, launcher);
+        let sent = Handover::send(&to_init, instructions, layers.as_ref(), terminal);
+        if sent.is_ok() {
+            // The two share a network namespace, so the keeper sets that up while init makes the mounts.
+            let report = |outcome: Result<(), Error>| {
+                // Init cannot see the number that it has outside, and the launcher needs that for
+                // job control.
+                let _ = to_init.send(&outcome.map(|()| init.as_raw_pid()));
+            };
+            match network {
+                // It is closed only after the report, because that can wait for the kernel.
+                Ok(mut loopback) => report(loopback.set_up(&instructions.network, launcher)),
+                Err(error) => report(Err(error)),
+            }
+            end_init_if_abandoned(init, &to_init, launcher);
+        } else {
+            let _ = process::kill_process(init, Signal::KILL);
+        }
+        clean_up_after(init, &to_init, layers, instructions, launcher);
+        sent.during(Stage::Launch, "give init the plan")
     }
-
-    raise_descriptor_limit(&mut instructions);
-    let layers = Layers::claim(&instructions, launcher);
-    let (to_init, to_keeper) = Channel::pair().during(Stage::Launch, "make a socket pair")?;
-    let forked = sys::fork().during(Stage::Namespaces, "start the sandbox's init")?;
-    let Some(init) = forked else {
-        drop(to_init);
-        // Init shares the layers' locks, so that they hold even if the keeper is killed.
-        let layers = layers.as_ref();
-        return setup::run(&instructions, launcher, &to_keeper, layers, terminal);
-    };
-    drop(to_keeper);
-
-    // The two share a network namespace, so the keeper sets that up while init makes the mounts.
-    let mut netlink = NetlinkSocket::new();
-    let network_outcome = network::set_up(&mut netlink, &instructions.network, launcher);
-    // Init cannot see the number that it has outside, and the launcher needs that for job control.
-    let _ = to_init.send(&network_outcome.map(|()| init.as_raw_pid()));
-    drop(netlink);
-
-    end_init_if_abandoned(init, &to_init, launcher);
-    clean_up_after(init, &to_init, layers, &instructions, launcher);
-    Ok(())
 }
 
 pub(super) fn hold_signals_back() -> Result<(), Error> {
@@ -97,16 +152,28 @@ fn map_ids(user: Uid, group: Gid) -> io::Result<()> {
     fs::write("/proc/self/gid_map", format!("{group} {group} 1"))
 }
 
-/// Some mounts take a descriptor until they are all made, and a supervisor holds sockets. The
-/// command gets the limit as it was.
-pub(super) fn raise_descriptor_limit(instructions: &mut Instructions) {
+/// Some mounts take a descriptor until they are all made, and a supervisor holds sockets.
+///
+/// Gives the limit as it was, which is the one for the command.
+pub(super) fn raise_descriptor_limit() -> Option<u64> {
     let limit = process::getrlimit(Resource::Nofile);
     let raised = Rlimit {
         current: limit.maximum,
         ..limit
     };
     let _ = process::setrlimit(Resource::Nofile, raised);
-    instructions.descriptor_limit = instructions.descriptor_limit.or(limit.current);
+    limit.current
+}
+
+/// Ends an init that will get no plan.
+fn end(init: Pid) {
+    let _ = process::kill_process(init, Signal::KILL);
+    wait_for(init);
+}
+
+/// Init is the keeper's only child, so waiting for it again returns at once.
+fn wait_for(init: Pid) {
+    let _ = rustix::io::retry_on_intr(|| process::waitpid(Some(init), WaitOptions::empty()));
 }
 
 /// Waits until init has finished, or the launcher has gone. Init notices that itself once the command
@@ -129,18 +196,14 @@ fn clean_up_after(
     instructions: &Instructions,
     launcher: &Channel,
 ) {
-    // Init is the keeper's only child, so waiting for it again returns at once.
-    let wait_for_init = || {
-        let _ = rustix::io::retry_on_intr(|| process::waitpid(Some(init), WaitOptions::empty()));
-    };
     // Init says when it is the last process inside. From then on the layers can be tidied, while
     // the kernel is still taking its mounts down.
     let init_is_alone = to_init.receive::<Option<u8>>().is_ok();
     if !init_is_alone {
-        wait_for_init();
+        wait_for(init);
     }
     if let Some(layers) = layers {
-        layers.release(instructions, launcher, wait_for_init);
+        layers.release(instructions, launcher, || wait_for(init));
     }
-    wait_for_init();
+    wait_for(init);
 }

@@ -26,7 +26,8 @@ pub(super) fn run(launcher: &Channel) -> Result<(), Error> {
     // A time limit often ends a job by killing its whole process group.
     process::setpgid(None, None).during(Stage::Launch, "make a process group")?;
     let family = Family::adopt_orphans()?;
-    keeper::raise_descriptor_limit(&mut instructions);
+    let usual_limit = keeper::raise_descriptor_limit();
+    instructions.descriptor_limit = instructions.descriptor_limit.or(usual_limit);
 
     let report = |restoration: Restoration| {
         let _ = launcher.send(&Event::Restored(restoration));

@@ -2,15 +2,18 @@
 
 use std::fs;
 use std::io;
+use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
 
 use crate::caches::slots::Slot;
 use crate::caches::store::Store;
 use crate::caches::{Stack, programs};
 use crate::channel::{Channel, Event};
 use crate::plan::Instructions;
-use crate::{CacheUse, LayerStore, Level};
+use crate::{CacheUse, LayerStore, Level, wire};
 
 /// Only a walk can tell whether plain layers have grown. A shorter run is not worth one.
 const LONG_ENOUGH_TO_FILL_A_CACHE: Duration = Duration::from_secs(1);
@@ -25,8 +28,32 @@ pub(super) struct Layers {
 
 pub(super) struct Kept {
     pub(super) store: Store,
-    pub(super) stack: Stack,
+    stack: Stack,
     started: SystemTime,
+}
+
+/// Where one run's layers are, which is all that init needs in order to mount them.
+#[derive(Serialize, Deserialize)]
+pub(super) struct LayerPaths {
+    #[serde(with = "wire::OnePath")]
+    pub(super) slot: PathBuf,
+    /// This is `None` if the writes end with the run.
+    #[serde(with = "wire::MaybePath")]
+    pub(super) store: Option<PathBuf>,
+    /// What earlier runs kept. The newest comes first.
+    #[serde(with = "wire::Paths")]
+    pub(super) generations: Vec<PathBuf>,
+}
+
+impl LayerPaths {
+    /// For writes that go to `slot`, and end with the run.
+    pub(super) fn only(slot: PathBuf) -> Self {
+        Self {
+            slot,
+            store: None,
+            generations: Vec::new(),
+        }
+    }
 }
 
 impl Layers {
@@ -88,6 +115,24 @@ impl Layers {
             kept: Some(kept),
             made,
         })
+    }
+
+    pub(super) fn paths(&self) -> LayerPaths {
+        let mut paths = LayerPaths::only(self.slot.path().to_owned());
+        if let Some(kept) = &self.kept {
+            paths.store = Some(kept.store.path().to_owned());
+            paths.generations.clone_from(&kept.stack.folders);
+        }
+        paths
+    }
+
+    /// No other run changes the layers while some process has these open.
+    pub(super) fn locks(&self) -> Vec<BorrowedFd<'_>> {
+        let mut locks = vec![self.slot.lock()];
+        if let Some(kept) = &self.kept {
+            locks.extend(kept.stack.locks());
+        }
+        locks
     }
 
     /// Keeps or discards the writes. No process of the command's may be left.

@@ -30,47 +30,58 @@ const TCP_SETTINGS: &[(&str, &str)] = &[
     ("ip_unprivileged_port_start", "0"),
 ];
 
-/// The caller closes `netlink` later, because closing an nftables socket can wait for the kernel.
-pub(super) fn set_up(
-    netlink: &mut NetlinkSocket,
-    network: &Network,
-    launcher: &Channel,
-) -> Result<(), Error> {
-    for (name, value) in TCP_SETTINGS {
-        // Containers mount these read-only, and the sandbox is just as closed without them.
-        let _ = std::fs::write(format!("/proc/sys/net/ipv4/{name}"), value);
-    }
-    bring_up_loopback(netlink).during(Stage::Network, "bring up loopback")?;
-    let mut loopbacks = vec![IPV4_LOOPBACK];
-    if UdpSocket::bind((IPV6_LOOPBACK, 0)).is_ok() {
-        loopbacks.push(IPV6_LOOPBACK);
-        add_address(netlink, SECOND_IPV6).during(Stage::Network, "add an IPv6 address")?;
-    }
-    add_address(netlink, SECOND_IPV4).during(Stage::Network, "add an IPv4 address")?;
+/// The sandbox's only interface, once it is up.
+pub(super) struct Loopback {
+    netlink: NetlinkSocket,
+    /// Its usual address in each family that the kernel has.
+    addresses: Vec<IpAddr>,
+}
 
-    hand_out(
-        launcher,
-        SocketUse::Proxy,
-        &[IPV4_LOOPBACK],
-        network.proxy_port,
-    )?;
-    for &port in &network.forwards {
-        hand_out(launcher, SocketUse::Forward(port), &loopbacks, port)?;
+impl Loopback {
+    /// Call it only in the sandbox's own network namespace.
+    pub(super) fn bring_up() -> Result<Self, Error> {
+        for (name, value) in TCP_SETTINGS {
+            // Containers mount these read-only, and the sandbox is just as closed without them.
+            let _ = std::fs::write(format!("/proc/sys/net/ipv4/{name}"), value);
+        }
+        let mut netlink = NetlinkSocket::new();
+        set_link_up(&mut netlink).during(Stage::Network, "bring up loopback")?;
+        let mut addresses = vec![IPV4_LOOPBACK];
+        if UdpSocket::bind((IPV6_LOOPBACK, 0)).is_ok() {
+            addresses.push(IPV6_LOOPBACK);
+            add_address(&mut netlink, SECOND_IPV6).during(Stage::Network, "add an IPv6 address")?;
+        }
+        add_address(&mut netlink, SECOND_IPV4).during(Stage::Network, "add an IPv4 address")?;
+        Ok(Self { netlink, addresses })
     }
-    let Some(port) = network.capture_port else {
-        return Ok(());
-    };
-    hand_out(launcher, SocketUse::Captured, &loopbacks, port)?;
-    hand_out(launcher, SocketUse::Dns, &loopbacks, port)?;
-    if let Err(error) = capture::redirect(netlink, network, port, &loopbacks) {
-        let notice = format!(
-            "the kernel refused capture ({error}), so only programs that use the proxy variables \
-             can connect"
-        );
-        let sent = launcher.send(&Event::Notice(notice));
-        sent.during(Stage::Launch, "reach the launcher")?;
+
+    /// Hands the listeners out, and redirects direct connections to them if `network` asks for that.
+    pub(super) fn set_up(&mut self, network: &Network, launcher: &Channel) -> Result<(), Error> {
+        let addresses = &self.addresses;
+        hand_out(
+            launcher,
+            SocketUse::Proxy,
+            &[IPV4_LOOPBACK],
+            network.proxy_port,
+        )?;
+        for &port in &network.forwards {
+            hand_out(launcher, SocketUse::Forward(port), addresses, port)?;
+        }
+        let Some(port) = network.capture_port else {
+            return Ok(());
+        };
+        hand_out(launcher, SocketUse::Captured, addresses, port)?;
+        hand_out(launcher, SocketUse::Dns, addresses, port)?;
+        if let Err(error) = capture::redirect(&mut self.netlink, network, port, addresses) {
+            let notice = format!(
+                "the kernel refused capture ({error}), so only programs that use the proxy \
+                 variables can connect"
+            );
+            let sent = launcher.send(&Event::Notice(notice));
+            sent.during(Stage::Launch, "reach the launcher")?;
+        }
+        Ok(())
     }
-    Ok(())
 }
 
 /// Binds `port` on each of `addresses`, and sends the sockets to the launcher.
@@ -94,7 +105,7 @@ fn hand_out(
     Ok(())
 }
 
-fn bring_up_loopback(netlink: &mut NetlinkSocket) -> io::Result<()> {
+fn set_link_up(netlink: &mut NetlinkSocket) -> io::Result<()> {
     let up = libc::IFF_UP as u32;
     let link = rt_link::Ifinfomsg {
         ifi_index: LOOPBACK_INDEX.cast_signed(),

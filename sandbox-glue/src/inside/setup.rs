@@ -1,5 +1,6 @@
 //! What init does before the command starts: it applies the plan, step by step.
 
+use std::mem::ManuallyDrop;
 use std::os::fd::OwnedFd;
 
 use ::landlock::RulesetCreated;
@@ -8,7 +9,8 @@ use rustix::thread::CapabilitySet;
 
 use super::command::PreparedCommand;
 use super::family::Family;
-use super::layers::Layers;
+use super::handover::Handover;
+use super::layers::LayerPaths;
 use super::supervisor::{self, Supervisor};
 use super::{capabilities, init, landlock, mounts};
 use crate::channel::{Channel, Event, SocketUse};
@@ -18,14 +20,16 @@ use crate::kernel::SocketGuard;
 use crate::plan::Instructions;
 use crate::{Error, Stage, Streams};
 
-/// Builds the sandbox in its namespaces, and runs the command. `terminal` is the command's own.
-pub(super) fn run(
-    instructions: &Instructions,
-    launcher: &Channel,
-    keeper: &Channel,
-    layers: Option<&Layers>,
-    terminal: Option<OwnedFd>,
-) -> Result<(), Error> {
+/// Waits for the plan, builds the sandbox in its namespaces, and runs the command.
+pub(super) fn run(launcher: &Channel, keeper: &Channel) -> Result<(), Error> {
+    let Handover {
+        instructions,
+        layers,
+        locks: _locks,
+        terminal,
+    } = Handover::receive(keeper).during(Stage::Launch, "hear from the keeper")?;
+    // Freeing the plan would only delay the end of this process.
+    let instructions = &ManuallyDrop::new(instructions);
     reject_ways_out_as_streams()?;
     leave_launchers_group(terminal.as_ref()).during(Stage::Launch, "make a process group")?;
 
@@ -139,7 +143,7 @@ struct ConfinedFiles {
 
 fn confine_files(
     instructions: &Instructions,
-    layers: Option<&Layers>,
+    layers: Option<LayerPaths>,
     launcher: &Channel,
 ) -> Result<ConfinedFiles, Error> {
     let mut input = None;

@@ -10,13 +10,12 @@ use super::calls::MountOption::{Flag, Value};
 use super::calls::{INERT, copy_restricted, new_file_system, open};
 use crate::caches::names::layer_name;
 use crate::caches::slots;
+use crate::caches::store::Store;
 use crate::channel::{Channel, Event};
-use crate::inside::layers::Kept;
+use crate::inside::layers::LayerPaths;
 
-/// Where one run's layers are.
 pub(super) struct LayerSource<'a> {
-    pub(super) slot: PathBuf,
-    pub(super) kept: Option<&'a Kept>,
+    pub(super) paths: LayerPaths,
     pub(super) launcher: &'a Channel,
 }
 
@@ -24,9 +23,9 @@ impl LayerSource<'_> {
     /// The run's layer for `cache`, over what earlier runs kept, over the machine's `original`.
     pub(super) fn mount(&self, cache: &Path, original: Option<&OwnedFd>) -> io::Result<OwnedFd> {
         let name = PathBuf::from(layer_name(cache));
-        let upper = make_and_open(&self.slot.join(&name))?;
+        let upper = make_and_open(&self.paths.slot.join(&name))?;
         let mut earlier = self.earlier_layers(&name)?;
-        let scratch = slots::scratch(&self.slot);
+        let scratch = slots::scratch(&self.paths.slot);
 
         if let Some(original) = original {
             let lowers = earlier.iter().chain([original]);
@@ -41,7 +40,7 @@ impl LayerSource<'_> {
             }
         }
         // From here on, the cache starts without what the machine has in it.
-        let Some(Kept { store, .. }) = self.kept else {
+        let Some(store) = self.paths.store.as_deref().map(Store::at) else {
             return copy_restricted(&upper, INERT);
         };
         if earlier.is_empty() {
@@ -68,7 +67,7 @@ impl LayerSource<'_> {
     /// The newest comes first.
     fn earlier_layers(&self, name: &Path) -> io::Result<Vec<OwnedFd>> {
         let mut layers = Vec::new();
-        for generation in self.kept.iter().flat_map(|kept| &kept.stack.folders) {
+        for generation in &self.paths.generations {
             match open(&generation.join(name)) {
                 Ok(layer) => layers.push(layer),
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {}

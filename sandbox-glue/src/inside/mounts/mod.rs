@@ -22,7 +22,7 @@ use self::calls::{INERT, READ_ONLY, attach, copy_restricted, copy_tree, open, op
 pub(super) use self::input::ReopenedInput;
 use self::layer::LayerSource;
 use self::sources::Staging;
-use super::layers::Layers;
+use super::layers::LayerPaths;
 use crate::channel::Channel;
 use crate::error::During;
 use crate::lower::mounts::{Backing, Enclosing, Mount, Mounts, Source};
@@ -50,7 +50,7 @@ struct OwnFolder<'a> {
 /// Without `layers`, the command's writes to its caches are kept in memory.
 pub(super) fn apply(
     mounts: &Mounts,
-    layers: Option<&Layers>,
+    layers: Option<LayerPaths>,
     launcher: &Channel,
 ) -> Result<Option<ReopenedInput>, Error> {
     sys::unshare(UnshareFlags::NEWNS).during(Stage::Namespaces, "make the mount namespace")?;
@@ -71,10 +71,8 @@ pub(super) fn apply(
         }
     }
     let mut staging = Staging::open().during(Stage::Files, "mount a tmpfs")?;
-    let slot = layers.map(|layers| layers.slot.path());
     let layer_source = LayerSource {
-        slot: slot.map_or_else(|| staging.slot_in_memory(), Path::to_owned),
-        kept: layers.and_then(|layers| layers.kept.as_ref()),
+        paths: layers.unwrap_or_else(|| LayerPaths::only(staging.slot_in_memory())),
         launcher,
     };
     for mount in &mounts.list {
