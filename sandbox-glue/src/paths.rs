@@ -118,6 +118,14 @@ impl Survey {
     }
 }
 
+/// `folder.join(name)`, with one allocation instead of two. Each start walks hundreds of rules.
+pub(crate) fn entry_in(folder: &Path, name: &OsStr) -> PathBuf {
+    let mut path = PathBuf::with_capacity(folder.as_os_str().len() + 1 + name.len());
+    path.push(folder);
+    path.push(name);
+    path
+}
+
 pub(crate) fn is_too_long(path: &Path) -> bool {
     path.as_os_str().len() >= MAX_PATH_BYTES
 }

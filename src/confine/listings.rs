@@ -1,23 +1,32 @@
 //! Tells from a few listings which of many paths do not exist, which spares a call for each.
 
-use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
 use std::path::{Component, Path, PathBuf};
+
+use foldhash::HashSet;
 
 /// These folders of a home hold most of the stores. Listing any other would cost more than it spares.
 const CROWDED_FOLDERS: [&str; 4] = ["", ".config", ".local", ".local/share"];
 /// Past this many entries, it is quicker to try each path.
 const MAX_ENTRIES: usize = 500;
 
-/// The names in each folder, or `None` if they are not known. They are in lower case, because some
-/// file systems ignore case.
-#[derive(Default)]
-pub(super) struct Listings(HashMap<PathBuf, Option<HashSet<OsString>>>);
+/// What one home holds.
+pub(super) struct Listings<'a> {
+    home: &'a Path,
+    /// The names in each of the crowded folders, or `None` if they are not known. They are in lower
+    /// case, because some file systems ignore case.
+    names: [Option<HashSet<OsString>>; CROWDED_FOLDERS.len()],
+}
 
-impl Listings {
-    /// Whether `path` lies in `home`, and certainly does not exist.
-    pub(super) fn lack(&mut self, home: &Path, path: &Path) -> bool {
-        let Ok(rest) = path.strip_prefix(home) else {
+impl<'a> Listings<'a> {
+    pub(super) fn of(home: &'a Path) -> Self {
+        let names = CROWDED_FOLDERS.map(|folder| list(&home.join(folder)));
+        Self { home, names }
+    }
+
+    /// Whether `path` lies in the home, and certainly does not exist.
+    pub(super) fn lack(&self, path: &Path) -> bool {
+        let Ok(rest) = path.strip_prefix(self.home) else {
             return false;
         };
         let mut folder = PathBuf::new();
@@ -25,13 +34,12 @@ impl Listings {
             let Component::Normal(name) = step else {
                 return false;
             };
-            if !CROWDED_FOLDERS.map(Path::new).contains(&folder.as_path()) || !name.is_ascii() {
-                return false;
-            }
-            let listing = self.0.entry(home.join(&folder));
-            let Some(names) = listing.or_insert_with_key(|folder| list(folder)) else {
+            let Some(names) = self.names_in(&folder) else {
                 return false;
             };
+            if !name.is_ascii() {
+                return false;
+            }
             if !names.contains(&name.to_ascii_lowercase()) {
                 return true;
             }
@@ -39,10 +47,16 @@ impl Listings {
         }
         false
     }
+
+    fn names_in(&self, folder: &Path) -> Option<&HashSet<OsString>> {
+        let is_wanted = |crowded: &&str| folder.as_os_str() == *crowded;
+        let position = CROWDED_FOLDERS.iter().position(is_wanted)?;
+        self.names[position].as_ref()
+    }
 }
 
 fn list(folder: &Path) -> Option<HashSet<OsString>> {
-    let mut names = HashSet::new();
+    let mut names = HashSet::default();
     for (count, entry) in folder.read_dir().ok()?.enumerate() {
         if count == MAX_ENTRIES {
             return None;
@@ -60,7 +74,7 @@ mod tests {
     fn only_a_path_that_a_whole_listing_lacks_counts_as_absent() {
         let folder = tempfile::tempdir().unwrap();
         let home = folder.path();
-        let lacks = |path| Listings::default().lack(home, &home.join(path));
+        let lacks = |path| Listings::of(home).lack(&home.join(path));
         std::fs::create_dir_all(home.join(".config/Keys")).unwrap();
         std::fs::write(home.join(".local"), "no folder").unwrap();
         assert!(lacks(".ssh"));

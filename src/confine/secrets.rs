@@ -83,46 +83,42 @@ pub(super) fn hide_stores(
     managers_places.sort_unstable();
     managers_places.dedup();
 
-    let mut stores = Vec::new();
+    let is_in_a_home = |path: &Path| homes.iter().flatten().any(|home| path.starts_with(home));
+    let is_shown = |store: &Path| {
+        shown
+            .iter()
+            .any(|file| file.starts_with(resolve(store).path))
+    };
     for &home in &homes {
+        let mut stores = Vec::new();
         for place in STORES {
             stores.extend(context.all_paths_for_home(place, home));
         }
         for place in &managers_places {
-            let mut own = context.all_paths_for_home(place, home);
-            own.retain(|store| {
-                !shown
-                    .iter()
-                    .any(|file| file.starts_with(resolve(store).path))
-            });
-            stores.extend(own);
+            let own = context.all_paths_for_home(place, home).into_iter();
+            stores.extend(own.filter(|store| !is_shown(store)));
         }
-    }
-    let is_in_a_home = |path: &Path| homes.iter().flatten().any(|home| path.starts_with(home));
-    let mut listings = Listings::default();
-    for store in stores {
-        // Hiding one path there takes a rule or a mount for each of its hundreds of neighbours.
-        if store.starts_with(MACHINES_SETTINGS) && holds_nothing(&store) {
-            continue;
-        }
-        paths.access(&store, Access::DenyRead, Rank::Default);
-        if homes
-            .iter()
-            .flatten()
-            .any(|home| listings.lack(home, &store))
-        {
-            continue;
-        }
-        let links = links_to_files(&store).with_context(|| {
-            format!(
-                "cannot list {}, and so cannot hide what it links to",
-                store.display()
-            )
-        })?;
-        // Dotfile managers link each key in from a folder of their own.
-        for link in links {
-            if is_in_a_home(&resolve(&link).path) {
-                paths.access(link, Access::DenyRead, Rank::Default);
+        let listings = home.filter(|home| home.is_absolute()).map(Listings::of);
+        for store in stores {
+            // Hiding one path there takes a rule or a mount for each of its hundreds of neighbours.
+            if store.starts_with(MACHINES_SETTINGS) && holds_nothing(&store) {
+                continue;
+            }
+            paths.access(&store, Access::DenyRead, Rank::Default);
+            if listings.as_ref().is_some_and(|home| home.lack(&store)) {
+                continue;
+            }
+            let links = links_to_files(&store).with_context(|| {
+                format!(
+                    "cannot list {}, and so cannot hide what it links to",
+                    store.display()
+                )
+            })?;
+            // Dotfile managers link each key in from a folder of their own.
+            for link in links {
+                if is_in_a_home(&resolve(&link).path) {
+                    paths.access(link, Access::DenyRead, Rank::Default);
+                }
             }
         }
     }

@@ -22,12 +22,27 @@ pub(crate) fn alternatives(place: &str) -> impl Iterator<Item = (&str, &str)> {
         .map(|alternative| alternative.split_once('/').unwrap_or((alternative, "")))
 }
 
-/// The path `rest` below `base`, with no needless slash. Each start works out hundreds of these.
-pub(crate) fn join(base: &Path, rest: &str) -> PathBuf {
-    let mut path = PathBuf::with_capacity(base.as_os_str().len() + rest.len() + 1);
+/// The path that `parts` lead to from `base`, with no needless slash. Each start works out hundreds.
+pub(crate) fn join(base: &Path, parts: &[&str]) -> PathBuf {
+    let room: usize = parts.iter().map(|part| part.len() + 1).sum();
+    let mut path = PathBuf::with_capacity(base.as_os_str().len() + room);
     path.extend(base);
-    path.extend(Path::new(rest));
+    for part in parts {
+        path.extend(Path::new(part));
+    }
     path
+}
+
+/// The folder of the home that the first part of an alternative stands for, if it stands for one.
+fn folder_in_home(start: &str) -> Option<&'static str> {
+    match start {
+        "~" => Some(""),
+        "$XDG_CONFIG_HOME" => Some(".config"),
+        "$XDG_CACHE_HOME" => Some(".cache"),
+        "$XDG_DATA_HOME" => Some(".local/share"),
+        "$XDG_STATE_HOME" => Some(".local/state"),
+        _ => None,
+    }
 }
 
 impl Context {
@@ -51,37 +66,24 @@ impl Context {
     pub(crate) fn all_paths_for_home(&self, place: &str, home: Option<&Path>) -> Vec<PathBuf> {
         let mut paths = Vec::new();
         for (start, rest) in alternatives(place) {
-            for base in self.bases(start, home) {
-                // A relative value would lead into the project.
-                if base.is_absolute() {
-                    paths.push(join(&base, rest));
-                }
+            // A relative base would lead into the project.
+            if let Some(name) = start.strip_prefix('$')
+                && let Some(value) = self.variable(name)
+            {
+                let bases = std::env::split_paths(value).filter(|base| base.is_absolute());
+                paths.extend(bases.map(|base| join(&base, &[rest])));
+            }
+            if start.is_empty() {
+                paths.push(join(Path::new("/"), &[rest]));
+            }
+            if let Some(folder) = folder_in_home(start)
+                && let Some(home) = home
+                && home.is_absolute()
+            {
+                paths.push(join(home, &[folder, rest]));
             }
         }
         paths
-    }
-
-    /// What the first part of an alternative stands for.
-    fn bases(&self, start: &str, home: Option<&Path>) -> Vec<PathBuf> {
-        let mut bases = Vec::new();
-        if let Some(name) = start.strip_prefix('$')
-            && let Some(value) = self.variable(name)
-        {
-            bases.extend(std::env::split_paths(value));
-        }
-        let folder_in_home = match start {
-            "" => return vec!["/".into()],
-            "~" => "",
-            "$XDG_CONFIG_HOME" => ".config",
-            "$XDG_CACHE_HOME" => ".cache",
-            "$XDG_DATA_HOME" => ".local/share",
-            "$XDG_STATE_HOME" => ".local/state",
-            _ => return bases,
-        };
-        if let Some(home) = home {
-            bases.push(home.join(folder_in_home));
-        }
-        bases
     }
 
     /// A path as the user wrote it, made absolute. A relative one starts at `base`.

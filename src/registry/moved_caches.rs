@@ -33,7 +33,7 @@ impl MovedCache {
         let mut paths = Vec::new();
         for (start, rest) in alternatives(place) {
             if start.strip_prefix('$') == Some(self.variable) {
-                paths.push(join(&self.folder, rest));
+                paths.push(join(&self.folder, &[rest]));
             }
         }
         paths

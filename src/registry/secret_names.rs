@@ -100,7 +100,7 @@ pub(super) fn is_in_table_of_names(entry: &Entry) -> bool {
 
 /// Whether free text, such as a comment, gives a value to something that is named like a secret.
 pub(crate) fn mentions_a_secret(text: &str) -> bool {
-    let is_in_a_name = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
+    let is_in_a_name = |c: char| c.is_ascii_alphanumeric() || matches!(c, '_' | '-' | '.');
     let mut rest = text;
     while let Some(start) = rest.find(is_in_a_name) {
         let is_end_tag = rest[..start].ends_with("</");

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::listing::list_entries;
 use crate::error::During;
+use crate::paths::entry_in;
 use crate::view::{Fixture, Found, Location, Shown};
 use crate::{Error, Sharing, Stage, View, wire};
 
@@ -105,7 +106,7 @@ impl Mounts {
         enclosing: Enclosing,
     ) -> Result<(), Error> {
         for (name, child) in &folder.children {
-            self.add_location(child, &path.join(name), enclosing)?;
+            self.add_location(child, &entry_in(path, name), enclosing)?;
         }
         Ok(())
     }

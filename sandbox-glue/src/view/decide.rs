@@ -9,7 +9,7 @@ use rustix::fs::FileType;
 use super::tree::{RuleNode, Ruling, Substitute};
 use super::{Found, Location, Shown, View};
 use crate::error::During;
-use crate::paths::{Sighting, Survey};
+use crate::paths::{Sighting, Survey, entry_in};
 use crate::{Error, Rank, Stage};
 
 const ALWAYS_DENIED: Option<Ruling> = Some(Ruling {
@@ -77,7 +77,7 @@ impl Walk<'_> {
     ) -> Result<BTreeMap<OsString, Location>, Error> {
         let mut locations = BTreeMap::new();
         for (name, node) in nodes {
-            let location = self.location(node, &folder.join(&name), parent)?;
+            let location = self.location(node, &entry_in(folder, &name), parent)?;
             locations.insert(name, location);
         }
         Ok(locations)

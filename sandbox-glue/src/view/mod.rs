@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::standing::Standing;
 pub(crate) use self::tree::RuleTree;
+use crate::paths::entry_in;
 use crate::{Error, PathRules, Sharing, wire};
 
 /// The files as the command will see them.
@@ -188,7 +189,7 @@ impl Location {
         found: &mut Vec<(PathBuf, &'a Self)>,
     ) {
         for (name, child) in &self.children {
-            let path = path.join(name);
+            let path = entry_in(path, name);
             let differs = match child.shown {
                 Shown::Inherited => false,
                 Shown::Machine { .. } => child.shown != *around,

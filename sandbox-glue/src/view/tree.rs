@@ -12,7 +12,7 @@ use rustix::io::Errno;
 use super::aliases::MountTable;
 use super::{Fixture, View, decide};
 use crate::error::During;
-use crate::paths::{Resolved, Sighting, Survey, is_too_long};
+use crate::paths::{Resolved, Sighting, Survey, entry_in, is_too_long};
 use crate::{Access, Effect, Error, Rank, Sharing, Stage};
 
 const DEVICES: &[&str] = &["null", "zero", "full", "random", "urandom", "tty"];
@@ -320,7 +320,7 @@ impl RuleNode {
             secrets.push(path.to_owned());
         }
         for (name, child) in &self.children {
-            child.find_secrets(&path.join(name), survey, secrets);
+            child.find_secrets(&entry_in(path, name), survey, secrets);
         }
     }
 }
