@@ -56,6 +56,9 @@ pub(crate) fn compare() {
     row("tunnels/s", |_| load::tunnels(PORT));
     row("requests/s", |_| load::requests(PORT));
     row("KiB per idle tunnel", idle_kib);
+    row("MiB at rest", |proxy| {
+        lab::resident_kib(proxy) as f64 / 1024.0
+    });
 }
 
 fn idle_kib(proxy: &Child) -> f64 {
