@@ -77,6 +77,8 @@ except ChildProcessError:
         adopting("sh -c 'sleep 0.1 &'").says(0, &["0 with an orphan"]);
 
         adopting("outgate run -- true").says(0, &["0 alone"]);
-        adopting("outgate run --deny-read / -- true").says(0, &["cannot hide /", "125 alone"]);
+        let too_long = "/folder".repeat(1000);
+        let without_a_plan = adopting(&format!("outgate run --deny-read {too_long} -- true"));
+        without_a_plan.says(0, &["a path that is too long", "125 alone"]);
     });
 }
