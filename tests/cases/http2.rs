@@ -117,6 +117,43 @@ fn a_lone_download_after_a_burst_gets_a_wide_window() {
     });
 }
 
+/// Otherwise it would be one more with narrow windows, and each later burst would open another.
+#[test]
+fn a_connection_that_is_opened_for_a_wide_window_gets_one_although_a_burst_has_begun() {
+    test(|_| {
+        let rule = r#""www.example.com" = { action = "allow", methods = ["GET"] }"#;
+        write_rules("/srv/policy", &[rule]);
+        let proxy = Server::start(&format!("--config /srv/policy {WITH_LAB_CA}"));
+        // The proxy refuses a POST by itself, and by then has read all that came before.
+        let send = async |client: &mut Client, count: usize| {
+            let responses: Vec<_> = (0..count).map(|_| client.get("/")).collect();
+            assert_eq!(status_of(client.post_as("none", "/")).await, 403);
+            responses
+        };
+        block_on(async {
+            let origin = Origin::start().await;
+            let mut client = Client::connect(proxy.port, ORIGIN_PORT).await;
+            let burst = send(&mut client, 20).await;
+            let mut narrow = origin.accept().await;
+            for _ in &burst {
+                answer(narrow.recv().await.unwrap()).await;
+            }
+            for response in burst {
+                assert_eq!(status_of(response).await, 200);
+            }
+
+            let _first = send(&mut client, 1).await;
+            eventually("the proxy dials again", || connections_to(ORIGIN_PORT) == 2);
+            let _rest = send(&mut client, 20).await;
+            let mut wide = origin.accept().await;
+            let (_request, mut respond) = wide.recv().await.unwrap();
+            let mut body = respond.send_response(Response::new(()), false).unwrap();
+            // A narrow window would never let this much in.
+            send_body(&mut body, &pattern()[..3 << 20]).await;
+        });
+    });
+}
+
 #[test]
 fn streams_to_an_http1_origin_take_turns_on_a_bounded_number_of_connections() {
     test(|lab| {

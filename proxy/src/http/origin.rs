@@ -59,15 +59,16 @@ pub(super) enum Fate {
 }
 
 impl OriginConnection {
-    /// Starts HTTP on a stream that already has any TLS that the route needs.
+    /// Starts HTTP on a stream that already has any TLS that the route needs. Only HTTP/2 has a `window`.
     pub(super) async fn handshake(
         stream: Stream,
         parent: Option<Arc<Parent>>,
         link: Link,
         route: &Route<'_>,
+        window: DownloadWindow,
     ) -> Result<Box<Self>, Refusal> {
         let sender = if stream.is_h2() {
-            start_http2(stream, &link, route.widest_window()).await
+            start_http2(stream, &link, window).await
         } else {
             start_http1(stream, &link, route).await
         };

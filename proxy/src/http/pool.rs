@@ -152,6 +152,7 @@ impl OriginPool {
         visit: &mut Visit,
     ) -> Result<(Box<OriginConnection>, Age), Refusal> {
         let gate = route.gate;
+        let missing_window = route.widest_window();
         let mut age = Age::Waited;
         let upstream = match self.take_dialled(route).await? {
             Some(upstream) => upstream,
@@ -164,8 +165,16 @@ impl OriginPool {
         gate.confirm(&upstream.lease)?;
         let client_left = self.client_left.child_token();
         let link = Link::new(gate.clone(), upstream.lease, slot, client_left);
+        // A burst may have begun or ended meanwhile. If that makes a kept connection fit, a second
+        // of its kind would be no use, and the next request like this one would have to dial again.
+        let window = if self.shelf.has_one_for(route) {
+            missing_window
+        } else {
+            route.widest_window()
+        };
         let connection =
-            OriginConnection::handshake(upstream.stream, upstream.parent, link, route).await?;
+            OriginConnection::handshake(upstream.stream, upstream.parent, link, route, window)
+                .await?;
         if let Some(handle) = connection.share() {
             self.shelf.keep(handle);
         }
@@ -254,6 +263,11 @@ impl Shelf {
             Some(handle) => Some(handle),
             None => Some(kept.remove(index).connection),
         }
+    }
+
+    fn has_one_for(&self, route: &Route<'_>) -> bool {
+        let kept = self.kept.lock();
+        kept.iter().any(|kept| kept.connection.can_carry(route))
     }
 
     fn keep(&self, connection: Box<OriginConnection>) {
