@@ -5,6 +5,8 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::Errno;
 use rustix::net::{
     self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags,
@@ -101,10 +103,7 @@ impl Channel {
         message: &impl Serialize,
         descriptor: Option<BorrowedFd<'_>>,
     ) -> io::Result<()> {
-        let body = postcard::to_stdvec(message).map_err(io::Error::other)?;
-        let length = u32::try_from(body.len()).map_err(io::Error::other)?;
-        let frame = [&length.to_ne_bytes()[..], &body].concat();
-
+        let frame = frame_of(message)?;
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
         let mut control = SendAncillaryBuffer::new(&mut space);
         if descriptor.is_some() {
@@ -113,6 +112,37 @@ impl Channel {
         let slices = [IoSlice::new(&frame)];
         let sent = net::sendmsg(&self.0, &slices, &mut control, SendFlags::NOSIGNAL)?;
         (&self.0).write_all(&frame[sent..])
+    }
+
+    /// Like [`Channel::send`], but it stops waiting for room if the other end of `watched` goes away.
+    pub(crate) fn send_unless_abandoned(
+        &self,
+        message: &impl Serialize,
+        watched: &Self,
+    ) -> io::Result<()> {
+        let frame = frame_of(message)?;
+        let mut rest = &frame[..];
+        while !rest.is_empty() {
+            match net::send(&self.0, rest, SendFlags::DONTWAIT | SendFlags::NOSIGNAL) {
+                Ok(sent) => rest = &rest[sent..],
+                Err(Errno::AGAIN) => self.wait_unless_abandoned(PollFlags::OUT, watched)?,
+                Err(errno) => return Err(errno.into()),
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits until this channel is `ready`. Fails if the other end of `watched` goes away first.
+    pub(crate) fn wait_unless_abandoned(&self, ready: PollFlags, watched: &Self) -> io::Result<()> {
+        let mut both = [
+            PollFd::new(self, ready),
+            PollFd::new(watched, PollFlags::RDHUP),
+        ];
+        rustix::io::retry_on_intr(|| poll(&mut both, None))?;
+        if both[0].revents().is_empty() {
+            return Err(io::ErrorKind::ConnectionAborted.into());
+        }
+        Ok(())
     }
 
     /// Makes another channel and sends its far end to the launcher, to which this one must lead.
@@ -159,6 +189,12 @@ impl Channel {
     }
 }
 
+fn frame_of(message: &impl Serialize) -> io::Result<Vec<u8>> {
+    let body = postcard::to_stdvec(message).map_err(io::Error::other)?;
+    let length = u32::try_from(body.len()).map_err(io::Error::other)?;
+    Ok([&length.to_ne_bytes()[..], &body].concat())
+}
+
 impl From<OwnedFd> for Channel {
     fn from(descriptor: OwnedFd) -> Self {
         Self(descriptor.into())
@@ -174,5 +210,34 @@ impl From<Channel> for OwnedFd {
 impl AsFd for Channel {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// No socket's buffer holds this.
+    fn large_message() -> String {
+        "plan".repeat(2 << 20)
+    }
+
+    #[test]
+    fn a_large_message_arrives_whole_while_the_watched_channel_is_open() {
+        let (sender, receiver) = Channel::pair().unwrap();
+        let (watched, _other_end) = Channel::pair().unwrap();
+        let reader = std::thread::spawn(move || receiver.receive::<String>().unwrap());
+        let sent = sender.send_unless_abandoned(&large_message(), &watched);
+        sent.unwrap();
+        assert!(reader.join().unwrap() == large_message());
+    }
+
+    #[test]
+    fn a_large_message_that_nobody_reads_is_given_up_when_the_watched_channel_closes() {
+        let (sender, _receiver) = Channel::pair().unwrap();
+        let (watched, other_end) = Channel::pair().unwrap();
+        other_end.hang_up().unwrap();
+        let sent = sender.send_unless_abandoned(&large_message(), &watched);
+        assert_eq!(sent.unwrap_err().kind(), io::ErrorKind::ConnectionAborted);
     }
 }

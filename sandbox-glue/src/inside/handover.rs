@@ -17,25 +17,25 @@ pub(super) struct Handover {
 }
 
 impl Handover {
+    /// A plan can fill the socket, so this gives up if init does not read and the `launcher` has gone.
     pub(super) fn send(
         to_init: &Channel,
         instructions: &Instructions,
         layers: Option<&Layers>,
         terminal: Option<OwnedFd>,
+        launcher: &Channel,
     ) -> io::Result<()> {
         let locks = layers.map(Layers::locks).unwrap_or_default();
-        let paths = layers.map(Layers::paths);
-        let message = (instructions, paths, terminal.is_some(), locks.len());
-        to_init.send(&message)?;
+        to_init.send(&(terminal.is_some(), locks.len()))?;
         for descriptor in terminal.iter().map(AsFd::as_fd).chain(locks) {
             to_init.send_with(&(), Some(descriptor))?;
         }
-        Ok(())
+        let paths = layers.map(Layers::paths);
+        to_init.send_unless_abandoned(&(instructions, paths), launcher)
     }
 
     pub(super) fn receive(keeper: &Channel) -> io::Result<Self> {
-        let (instructions, layers, has_terminal, lock_count): (_, _, bool, usize) =
-            keeper.receive()?;
+        let (has_terminal, lock_count): (bool, usize) = keeper.receive()?;
         let descriptor = || {
             let ((), descriptor) = keeper.receive_with()?;
             // The kernel drops a descriptor that the receiver has no room for.
@@ -46,6 +46,7 @@ impl Handover {
         for _ in 0..lock_count {
             locks.push(descriptor()?);
         }
+        let (instructions, layers) = keeper.receive()?;
         Ok(Self {
             instructions,
             layers,

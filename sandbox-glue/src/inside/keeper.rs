@@ -5,7 +5,7 @@ use std::os::fd::OwnedFd;
 use std::{fs, io};
 
 use nix::sys::signal::SigSet;
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::PollFlags;
 use rustix::process::{self, Gid, Pid, Resource, Rlimit, Signal, Uid, WaitOptions};
 use rustix::thread::UnshareFlags;
 
@@ -28,7 +28,7 @@ const NAMESPACES: UnshareFlags = UnshareFlags::NEWUSER
 struct Groundwork {
     init: Pid,
     to_init: Channel,
-    /// Whether the user has their own ids inside.
+    /// This is an error if the user did not get their own ids inside.
     mapped: Result<(), Error>,
     network: Result<Loopback, Error>,
 }
@@ -36,6 +36,7 @@ struct Groundwork {
 pub(super) fn run(launcher: &Channel) -> Result<(), Error> {
     hold_signals_back()?;
     let usual_limit = raise_descriptor_limit();
+    // In a namespace where the user is not mapped, even root reads as `nobody`.
     let is_root = process::geteuid().is_root();
 
     // This is done while the launcher is still planning. A failure is reported only after the plan
@@ -48,7 +49,10 @@ pub(super) fn run(launcher: &Channel) -> Result<(), Error> {
         groundwork.accept(&instructions, is_root)?;
         Ok((instructions, terminal))
     });
-    let (instructions, terminal) = accepted.inspect_err(|_| end(groundwork.init))?;
+    if accepted.is_err() {
+        end(groundwork.init);
+    }
+    let (instructions, terminal) = accepted?;
     // Freeing the plan would only delay the end of this process.
     let mut instructions = ManuallyDrop::new(instructions);
     instructions.descriptor_limit = instructions.descriptor_limit.or(usual_limit);
@@ -57,6 +61,8 @@ pub(super) fn run(launcher: &Channel) -> Result<(), Error> {
 
 impl Groundwork {
     /// Makes the namespaces, forks their init, and brings up their loopback.
+    ///
+    /// This returns only in the keeper. Init does all of its work in here, and then exits.
     fn lay(launcher: &Channel) -> Result<Self, Error> {
         let user = process::geteuid();
         let group = process::getegid();
@@ -108,16 +114,17 @@ impl Groundwork {
             ..
         } = self;
         let layers = Layers::claim(instructions, launcher);
-        let sent = Handover::send(&to_init, instructions, layers.as_ref(), terminal);
+        let sent = Handover::send(&to_init, instructions, layers.as_ref(), terminal, launcher);
         if sent.is_ok() {
             // The two share a network namespace, so the keeper sets that up while init makes the mounts.
             let report = |outcome: Result<(), Error>| {
                 // Init cannot see the number that it has outside, and the launcher needs that for
                 // job control.
-                let _ = to_init.send(&outcome.map(|()| init.as_raw_pid()));
+                let message = outcome.map(|()| init.as_raw_pid());
+                let _ = to_init.send_unless_abandoned(&message, launcher);
             };
             match network {
-                // It is closed only after the report, because that can wait for the kernel.
+                // Closing a netlink socket can wait for the kernel, so `loopback` outlives the report.
                 Ok(mut loopback) => report(loopback.set_up(&instructions.network, launcher)),
                 Err(error) => report(Err(error)),
             }
@@ -179,12 +186,8 @@ fn wait_for(init: Pid) {
 /// Waits until init has finished, or the launcher has gone. Init notices that itself once the command
 /// runs, but not while a mount that does not answer holds it up.
 fn end_init_if_abandoned(init: Pid, to_init: &Channel, launcher: &Channel) {
-    let mut watched = [
-        PollFd::new(to_init, PollFlags::IN),
-        PollFd::new(launcher, PollFlags::RDHUP),
-    ];
-    let _ = rustix::io::retry_on_intr(|| poll(&mut watched, None));
-    if watched[0].revents().is_empty() {
+    let finished = to_init.wait_unless_abandoned(PollFlags::IN, launcher);
+    if finished.is_err() {
         let _ = process::kill_process(init, Signal::KILL);
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! To follow a run, read these modules in order:
 //!
-//! 1. `keeper`, or `keeper_without_namespaces` at the `landlock` level, forks init and reads the plan.
+//! 1. `keeper`, or `keeper_without_namespaces` at the `landlock` level, forks init and gives it the plan.
 //! 2. `setup` applies the plan in init.
 //! 3. `init` forks the command and waits for it. Its threads are the `supervisor`, if there is one.
 //! 4. `command` takes on Landlock and seccomp, and runs the program.

@@ -22,6 +22,7 @@ use crate::{Error, Stage, Streams};
 
 /// Waits for the plan, builds the sandbox in its namespaces, and runs the command.
 pub(super) fn run(launcher: &Channel, keeper: &Channel) -> Result<(), Error> {
+    // `_locks` must stay open until the command has ended.
     let Handover {
         instructions,
         layers,
