@@ -14,10 +14,14 @@ use std::{env, fs};
 
 /// Patterns for the functions' symbols, one to a line, in groups that a blank line separates.
 const LIST: &str = "packaging/layout.txt";
+/// With 0 in this variable there is no script. That is for a linker that the trial here cannot see.
+const SWITCH: &str = "OUTGATE_LAYOUT";
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed={LIST}");
-    if env::var("PROFILE")? != "release" || env::var("CARGO_CFG_TARGET_OS")? != "linux" {
+    println!("cargo::rerun-if-env-changed={SWITCH}");
+    let is_off = env::var_os(SWITCH).is_some_and(|value| value == "0");
+    if is_off || env::var("PROFILE")? != "release" || env::var("CARGO_CFG_TARGET_OS")? != "linux" {
         return Ok(());
     }
     let folder = PathBuf::from(env::var_os("OUT_DIR").ok_or("cargo has set no OUT_DIR")?);
@@ -34,7 +38,9 @@ fn main() -> Result<(), Box<dyn Error>> {
 /// The script adds one section to the linker's usual layout. The groups follow each other in it.
 fn linker_script(list: &str) -> Result<String, std::fmt::Error> {
     let lines: Vec<_> = list.lines().map(str::trim).collect();
-    let mut script = String::from("SECTIONS { .text.start : {\n");
+    // A linker that refuses the script may quote this line.
+    let mut script = format!("SECTIONS {{ /* {SWITCH}=0 builds without this script. */\n");
+    writeln!(script, ".text.start : {{")?;
     for group in lines.split(|line| line.is_empty()) {
         if group.is_empty() {
             continue;

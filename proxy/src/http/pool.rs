@@ -165,8 +165,8 @@ impl OriginPool {
         gate.confirm(&upstream.lease)?;
         let client_left = self.client_left.child_token();
         let link = Link::new(gate.clone(), upstream.lease, slot, client_left);
-        // A burst may have begun or ended meanwhile. If that makes a kept connection fit, a second
-        // of its kind would be no use, and the next request like this one would have to dial again.
+        // The connection gets the window that the shelf lacks. A burst may have begun or ended during
+        // the dial, and a second connection with a kept one's window would not spare the next dial.
         let window = if self.shelf.has_one_for(route) {
             missing_window
         } else {
@@ -267,7 +267,8 @@ impl Shelf {
 
     fn has_one_for(&self, route: &Route<'_>) -> bool {
         let kept = self.kept.lock();
-        kept.iter().any(|kept| kept.connection.can_carry(route))
+        let mut connections = kept.iter().map(|kept| &kept.connection);
+        connections.any(|connection| !connection.is_closed() && connection.can_carry(route))
     }
 
     fn keep(&self, connection: Box<OriginConnection>) {
