@@ -4,6 +4,7 @@
 //! has alternatives separated by `|`, the most specific first. Each one is absolute, or starts with
 //! `~` or `$VARIABLE`. An XDG variable also stands for its default.
 
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, ensure};
@@ -14,6 +15,15 @@ use super::Context;
 pub(crate) const MANAGED_POLICY: &str = "/etc/outgate/managed.toml";
 const CONFIG_FOLDER: &str = "$XDG_CONFIG_HOME/outgate";
 const STATE_FOLDER: &str = "$XDG_STATE_HOME/outgate";
+/// These variables hold paths with colons between them. In any other, a colon is part of the path.
+const LISTS_OF_PATHS: &[&str] = &[
+    "CONDA_PKGS_DIRS",
+    "GEMRC",
+    "GOPATH",
+    "KUBECONFIG",
+    "PATH",
+    "SSL_CERT_DIR",
+];
 
 /// Each alternative of `place`, as its first part and the path below that.
 pub(crate) fn alternatives(place: &str) -> impl Iterator<Item = (&str, &str)> {
@@ -31,6 +41,13 @@ pub(crate) fn join(base: &Path, parts: &[&str]) -> PathBuf {
         path.extend(Path::new(part));
     }
     path
+}
+
+fn paths_in(variable: &str, value: &OsStr) -> Vec<PathBuf> {
+    if LISTS_OF_PATHS.contains(&variable) {
+        return std::env::split_paths(value).collect();
+    }
+    vec![value.into()]
 }
 
 /// The folder of the home that the first part of an alternative stands for, if it stands for one.
@@ -70,7 +87,8 @@ impl Context {
             if let Some(name) = start.strip_prefix('$')
                 && let Some(value) = self.variable(name)
             {
-                let bases = std::env::split_paths(value).filter(|base| base.is_absolute());
+                let bases = paths_in(name, value).into_iter();
+                let bases = bases.filter(|base| base.is_absolute());
                 paths.extend(bases.map(|base| join(&base, &[rest])));
             }
             if start.is_empty() {
@@ -241,6 +259,16 @@ mod tests {
             found,
             ["/config/git", "/home/me/.config/git"].map(PathBuf::from)
         );
+    }
+
+    #[test]
+    fn a_colon_separates_paths_only_in_a_variable_that_holds_a_list() {
+        let found = paths("$XDG_CONFIG_HOME/outgate", ("XDG_CONFIG_HOME", "/a:/b"));
+        assert_eq!(found[0], PathBuf::from("/a:/b/outgate"));
+        let found = paths("$GNUPGHOME", ("GNUPGHOME", "/a:b"));
+        assert_eq!(found, [PathBuf::from("/a:b")]);
+        let found = paths("$KUBECONFIG", ("KUBECONFIG", "/a:/b"));
+        assert_eq!(found, ["/a", "/b"].map(PathBuf::from));
     }
 
     #[test]
