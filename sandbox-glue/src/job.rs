@@ -84,6 +84,7 @@ impl<'a> Job<'a> {
             SIGTTIN | SIGTTOU => self.neighbour_wants_terminal(),
             SIGTSTP => self.stop_command(),
             SIGCONT => self.resume(),
+            SIGINT | SIGQUIT if info.ssi_code == libc::SI_KERNEL => self.pass_key_on(signal),
             SIGHUP | SIGINT | SIGQUIT => self.pass_on(signal, Recipient::Group),
             _ => self.pass_on(signal, Recipient::Command),
         }
@@ -163,6 +164,16 @@ impl<'a> Job<'a> {
             private.resume();
         }
         self.pass_on(SIGCONT, Recipient::Group);
+    }
+
+    /// Passes on a signal that the user has typed.
+    fn pass_key_on(&self, signal: Signal) {
+        if let Some(private) = self.private
+            && private.pass_on_if_paused(signal)
+        {
+            return;
+        }
+        self.pass_on(signal, Recipient::Group);
     }
 
     fn pass_on(&self, signal: Signal, recipient: Recipient) {

@@ -7,9 +7,11 @@ use std::fs::File;
 use std::io::{self, IsTerminal, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::panic::RefUnwindSafe;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use nix::sys::signal::Signal;
 use parking_lot::{Mutex, MutexGuard};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::Pid;
@@ -17,6 +19,8 @@ use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 use rustix::termios::{
     OptionalActions, Termios, tcgetattr, tcgetpgrp, tcgetwinsize, tcsetattr, tcsetwinsize,
 };
+
+use crate::sys;
 
 /// How soon the relay notices that it may read the keyboard again.
 const TICK: Timespec = Timespec {
@@ -36,6 +40,9 @@ pub struct PrivateTerminal {
     usual_mode: Termios,
     /// Whoever holds this lock has the user's terminal to itself.
     keys: Mutex<Keys>,
+    is_paused: AtomicBool,
+    /// Whether the user has interrupted the latest pause.
+    is_interrupted: AtomicBool,
 }
 
 // The lock guards one plain value, which a panic cannot leave half-changed.
@@ -68,6 +75,8 @@ impl PrivateTerminal {
             inner,
             usual_mode,
             keys: Mutex::new(Keys::Left),
+            is_paused: AtomicBool::new(false),
+            is_interrupted: AtomicBool::new(false),
         });
         terminal.resize();
         let relayed = Arc::downgrade(&terminal);
@@ -84,11 +93,19 @@ impl PrivateTerminal {
         if *keys == Keys::Relayed {
             self.set_mode(&self.usual_mode);
         }
+        self.is_interrupted.store(false, Ordering::SeqCst);
+        self.is_paused.store(true, Ordering::SeqCst);
         let outcome = talk();
+        self.is_paused.store(false, Ordering::SeqCst);
         if *keys == Keys::Relayed {
             self.set_mode(&self.raw_mode());
         }
         outcome
+    }
+
+    /// Whether the user has typed Ctrl-C or Ctrl-\ during the present [pause](Self::paused).
+    pub fn is_interrupted(&self) -> bool {
+        self.is_interrupted.load(Ordering::SeqCst)
     }
 
     /// Puts the user's terminal back as it was. Call it last, when no question is open.
@@ -107,6 +124,16 @@ impl PrivateTerminal {
         } else {
             stream
         }
+    }
+
+    /// During a pause, a key such as Ctrl-C signals the launcher. This passes that on to the job
+    /// that would have got it, which need not be the command's own. Returns whether it did.
+    pub(crate) fn pass_on_if_paused(&self, signal: Signal) -> bool {
+        if !self.is_paused.load(Ordering::SeqCst) {
+            return false;
+        }
+        self.is_interrupted.store(true, Ordering::SeqCst);
+        sys::signal_foreground_job(self.master.as_fd(), signal).is_ok()
     }
 
     pub(crate) fn resize(&self) {

@@ -43,7 +43,6 @@ pub(crate) struct Prompt {
     commands_terminal: Option<Arc<PrivateTerminal>>,
 }
 
-/// A question is withdrawn once nobody waits for its answer.
 struct OpenQuestion {
     target: Target,
     answer: oneshot::Sender<Answer>,
@@ -95,6 +94,17 @@ impl Prompt {
         talk()
     }
 
+    /// A question is withdrawn once nobody waits for its answer, or the user has typed Ctrl-C.
+    fn is_withdrawn(&self, question: &OpenQuestion) -> bool {
+        #[cfg(target_os = "linux")]
+        if let Some(commands_terminal) = &self.commands_terminal
+            && commands_terminal.is_interrupted()
+        {
+            return true;
+        }
+        question.answer.is_closed()
+    }
+
     fn converse(&self, mut terminal: &File, question: &OpenQuestion) -> io::Result<Answer> {
         // In the background, the keys belong to some other program.
         if !is_foreground(terminal) {
@@ -118,7 +128,7 @@ impl Prompt {
                 terminal,
                 "\r\noutgate: allow {target}{for_whom}? [o]nce, for this [r]un,{always} or [n]o: "
             )?;
-            let Some(line) = read_line(terminal, question)? else {
+            let Some(line) = read_line(terminal, || self.is_withdrawn(question))? else {
                 write!(terminal, "no answer, so no\r\n")?;
                 return Ok(Answer::No);
             };
@@ -174,9 +184,9 @@ fn remember(target: &Target, file: &Path) {
 }
 
 /// Gives `None` at the end of input, or once the question is withdrawn.
-fn read_line(mut terminal: &File, question: &OpenQuestion) -> io::Result<Option<String>> {
+fn read_line(mut terminal: &File, is_withdrawn: impl Fn() -> bool) -> io::Result<Option<String>> {
     let mut line = Vec::new();
-    while !question.answer.is_closed() {
+    while !is_withdrawn() {
         let mut watched = [PollFd::new(terminal, PollFlags::IN)];
         if poll(&mut watched, Some(&TICK)) != Ok(1) {
             continue;

@@ -177,3 +177,18 @@ fn the_command_cannot_read_the_keys_of_the_answer() {
         assert_eq!(read("read-keys"), "later\n");
     });
 }
+
+#[test]
+fn ctrl_c_at_a_question_ends_the_job_of_an_interactive_shell() {
+    at_each_level(|_| {
+        let terminal = Terminal::open();
+        terminal
+            .enter("outgate run --unlisted ask -- env PS1=inner$((1 + 1)) bash --norc -i")
+            .expect("inner2");
+        // A refusal alone would not end this job.
+        let job = "sh -c 'curl -s a.example.com; sleep 600'";
+        terminal.enter(job).expect(QUESTION);
+        terminal.keys("\x03").expect("so no").expect("inner2");
+        terminal.enter("echo status $?").expect("status 130");
+    });
+}
