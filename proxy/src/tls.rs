@@ -3,6 +3,7 @@
 //! A host may have more roots, which count for it alone.
 
 use std::collections::HashMap;
+use std::io;
 use std::sync::{Arc, OnceLock};
 
 use outgate_matcher::Host;
@@ -10,7 +11,7 @@ use rustls::client::Resumption;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName};
-use rustls::{CipherSuite, ClientConfig, RootCertStore, SupportedCipherSuite};
+use rustls::{CertificateError, CipherSuite, ClientConfig, RootCertStore, SupportedCipherSuite};
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
@@ -97,7 +98,7 @@ impl OriginTls {
         let handshake = Box::pin(connector.connect(name, stream));
         match timeout(DIAL_DEADLINE, handshake).await {
             Ok(Ok(tls)) => Ok(Stream::tls(tls)),
-            Ok(Err(error)) => Err(Fault::Tls.because(error)),
+            Ok(Err(error)) => Err(failed_handshake(&error)),
             Err(_) => Err(Fault::DialTimeout.into()),
         }
     }
@@ -158,6 +159,19 @@ impl Offer {
     }
 }
 
+/// `openssl req -x509` marks a certificate as a CA by default, and rustls has no words for that flaw.
+fn failed_handshake(error: &io::Error) -> Refusal {
+    let cause = error.get_ref().and_then(|inner| inner.downcast_ref());
+    if let Some(rustls::Error::InvalidCertificate(CertificateError::Other(flaw))) = cause
+        && let Some(webpki::Error::CaUsedAsEndEntity) = flaw.0.downcast_ref()
+    {
+        return Fault::Tls.because(format_args!(
+            "{error}; the host's certificate is marked as a CA, and needs basicConstraints=CA:FALSE"
+        ));
+    }
+    Fault::Tls.because(error)
+}
+
 pub(crate) fn provider() -> Arc<CryptoProvider> {
     let mut provider = rustls::crypto::aws_lc_rs::default_provider();
     // This is the fastest suite, and the one that browsers prefer. rustls would put AES-256 first.
@@ -172,4 +186,21 @@ pub(crate) fn random_bytes() -> Result<[u8; 16], rustls::Error> {
     let mut bytes = [0; 16];
     provider().secure_random.fill(&mut bytes)?;
     Ok(bytes)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn message_for(flaw: webpki::Error) -> String {
+        let flaw = CertificateError::Other(rustls::OtherError(Arc::new(flaw)));
+        let error = io::Error::other(rustls::Error::InvalidCertificate(flaw));
+        failed_handshake(&error).to_string()
+    }
+
+    #[test]
+    fn only_a_certificate_that_is_marked_as_a_ca_gets_the_advice_for_that() {
+        assert!(message_for(webpki::Error::CaUsedAsEndEntity).contains("CA:FALSE"));
+        assert!(!message_for(webpki::Error::UnsupportedCertVersion).contains("CA:FALSE"));
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::{Error, Kernel, Stage};
+use crate::{Error, Kernel, Stage, is_inside_a_sandbox};
 
 const OLDEST_KERNEL: (u32, u32) = (5, 12);
 /// The first whose Landlock lets files move between folders.
@@ -37,6 +37,8 @@ const NO_LANDLOCK_ADVICE: &str = "Landlock is off. Add `landlock` to the kernel'
     option or, in a container, allow the landlock_* system calls.";
 const OLD_LANDLOCK_ADVICE: &str = "The levels `full` and `landlock` need Linux 5.19 or later. \
     On Ubuntu 22.04, `sudo apt install linux-generic-hwe-22.04` installs such a kernel.";
+const NESTED_ADVICE: &str = "This is inside another outgate, at the level `landlock`, where no \
+    second sandbox can be made. Give the rules to the outer run, and run the command itself.";
 const SECCOMP_ADVICE: &str = "A seccomp filter, probably a container's, forbids namespaces or \
     mounts. For every promise, start the container with `--security-opt seccomp=unconfined \
     --security-opt apparmor=unconfined --security-opt systempaths=unconfined`, which weakens the \
@@ -54,6 +56,7 @@ pub struct Machine {
     apparmor_restricts: bool,
     switched_off: Option<Sysctl>,
     under_seccomp: bool,
+    is_inside_landlock_level: bool,
     proc_is_masked: bool,
 }
 
@@ -69,6 +72,7 @@ impl Machine {
                 .into_iter()
                 .find(|setting| sysctl(setting.name) == "0"),
             under_seccomp: read_fact("/proc/self/status").contains("\nSeccomp:\t2"),
+            is_inside_landlock_level: is_inside_a_sandbox() && !Kernel::probe().is_nested(),
             proc_is_masked: proc_is_masked(),
         }
     }
@@ -106,6 +110,9 @@ impl Machine {
                 Some(OLD_LANDLOCK_ADVICE.into())
             }
             Stage::Landlock if self.landlock_abi == 0 => Some(NO_LANDLOCK_ADVICE.to_owned()),
+            _ if lacks_capabilities && self.is_inside_landlock_level => {
+                Some(NESTED_ADVICE.to_owned())
+            }
             _ if lacks_capabilities && self.under_seccomp => Some(SECCOMP_ADVICE.to_owned()),
             _ if lacks_capabilities && self.apparmor_restricts => Some(self.apparmor_advice()),
             _ => None,
@@ -206,6 +213,15 @@ mod tests {
         let mut machine = healthy();
         machine.apparmor_restricts = true;
         assert_advice(&machine, Stage::Network, "sudo /opt/outgate setup");
+    }
+
+    #[test]
+    fn an_enclosing_outgate_is_not_taken_for_a_container() {
+        let mut machine = healthy();
+        machine.under_seccomp = true;
+        assert_advice(&machine, Stage::Namespaces, "a container's");
+        machine.is_inside_landlock_level = true;
+        assert_advice(&machine, Stage::Namespaces, "inside another outgate");
     }
 
     #[test]
