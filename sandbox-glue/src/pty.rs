@@ -7,7 +7,7 @@ use std::fs::File;
 use std::io::{self, IsTerminal, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::panic::RefUnwindSafe;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -41,8 +41,7 @@ pub struct PrivateTerminal {
     /// Whoever holds this lock has the user's terminal to itself.
     keys: Mutex<Keys>,
     is_paused: AtomicBool,
-    /// Whether the user has interrupted the latest pause.
-    is_interrupted: AtomicBool,
+    interruptions: AtomicU64,
 }
 
 // The lock guards one plain value, which a panic cannot leave half-changed.
@@ -76,7 +75,7 @@ impl PrivateTerminal {
             usual_mode,
             keys: Mutex::new(Keys::Left),
             is_paused: AtomicBool::new(false),
-            is_interrupted: AtomicBool::new(false),
+            interruptions: AtomicU64::new(0),
         });
         terminal.resize();
         let relayed = Arc::downgrade(&terminal);
@@ -93,7 +92,6 @@ impl PrivateTerminal {
         if *keys == Keys::Relayed {
             self.set_mode(&self.usual_mode);
         }
-        self.is_interrupted.store(false, Ordering::SeqCst);
         self.is_paused.store(true, Ordering::SeqCst);
         let outcome = talk();
         self.is_paused.store(false, Ordering::SeqCst);
@@ -103,9 +101,9 @@ impl PrivateTerminal {
         outcome
     }
 
-    /// Whether the user has typed Ctrl-C or Ctrl-\ during the present [pause](Self::paused).
-    pub fn is_interrupted(&self) -> bool {
-        self.is_interrupted.load(Ordering::SeqCst)
+    /// How often the user has typed Ctrl-C or Ctrl-\ during a [pause](Self::paused).
+    pub fn interruptions(&self) -> u64 {
+        self.interruptions.load(Ordering::SeqCst)
     }
 
     /// Puts the user's terminal back as it was. Call it last, when no question is open.
@@ -126,13 +124,13 @@ impl PrivateTerminal {
         }
     }
 
-    /// During a pause, a key such as Ctrl-C signals the launcher. This passes that on to the job
-    /// that would have got it, which need not be the command's own. Returns whether it did.
+    /// During a pause, a key such as Ctrl-C signals the launcher. This passes that on to the
+    /// foreground job, which need not be the command's own. Returns whether it did.
     pub(crate) fn pass_on_if_paused(&self, signal: Signal) -> bool {
         if !self.is_paused.load(Ordering::SeqCst) {
             return false;
         }
-        self.is_interrupted.store(true, Ordering::SeqCst);
+        self.interruptions.fetch_add(1, Ordering::SeqCst);
         sys::signal_foreground_job(self.master.as_fd(), signal).is_ok()
     }
 

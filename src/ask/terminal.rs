@@ -46,6 +46,7 @@ pub(crate) struct Prompt {
 struct OpenQuestion {
     target: Target,
     answer: oneshot::Sender<Answer>,
+    earlier_interruptions: u64,
 }
 
 pub(crate) fn warn_of_no_terminal() {
@@ -78,7 +79,7 @@ impl Prompt {
 
     fn ask(&self, question: OpenQuestion) {
         let terminal = self.terminal.lock();
-        if question.answer.is_closed() {
+        if self.is_withdrawn(&question) {
             return;
         }
         if let Ok(answer) = self.while_command_is_cut_off(|| self.converse(&terminal, &question)) {
@@ -94,15 +95,19 @@ impl Prompt {
         talk()
     }
 
-    /// A question is withdrawn once nobody waits for its answer, or the user has typed Ctrl-C.
-    fn is_withdrawn(&self, question: &OpenQuestion) -> bool {
+    /// How often the user has typed Ctrl-C at a question.
+    fn interruptions(&self) -> u64 {
         #[cfg(target_os = "linux")]
-        if let Some(commands_terminal) = &self.commands_terminal
-            && commands_terminal.is_interrupted()
-        {
-            return true;
+        if let Some(commands_terminal) = &self.commands_terminal {
+            return commands_terminal.interruptions();
         }
-        question.answer.is_closed()
+        0
+    }
+
+    /// A question is withdrawn once nobody waits for its answer. Ctrl-C withdraws the open one and
+    /// those behind it, which would otherwise take what the user types at the shell.
+    fn is_withdrawn(&self, question: &OpenQuestion) -> bool {
+        question.answer.is_closed() || self.interruptions() > question.earlier_interruptions
     }
 
     fn converse(&self, mut terminal: &File, question: &OpenQuestion) -> io::Result<Answer> {
@@ -150,7 +155,12 @@ impl Approver for Prompt {
     async fn approve(&self, target: Target) -> Answer {
         let (answer, answered) = oneshot::channel();
         let prompt = self.clone();
-        tokio::task::spawn_blocking(move || prompt.ask(OpenQuestion { target, answer }));
+        let question = OpenQuestion {
+            target,
+            answer,
+            earlier_interruptions: self.interruptions(),
+        };
+        tokio::task::spawn_blocking(move || prompt.ask(question));
         answered.await.unwrap_or(Answer::No)
     }
 

@@ -18,6 +18,14 @@ const TWO_REQUESTS: &str = "
     curl -s a.example.com/first
     curl -s a.example.com/second";
 
+/// The second client gives up, and its question stays behind the first.
+const ASKS_TWICE_AT_ONCE: &str = "
+    curl -s a.example.com &
+    until test -e asked; do sleep 0.02; done
+    curl -s --max-time 0.5 b.example.com
+    touch queued
+    sleep 600";
+
 /// Pushes the answer "once" into the terminal's input.
 const INJECT_KEYS: &str = r#"
 import fcntl, termios
@@ -179,16 +187,19 @@ fn the_command_cannot_read_the_keys_of_the_answer() {
 }
 
 #[test]
-fn ctrl_c_at_a_question_ends_the_job_of_an_interactive_shell() {
+fn ctrl_c_closes_every_question_and_ends_the_job_of_an_interactive_shell() {
     at_each_level(|_| {
         let terminal = Terminal::open();
         terminal
             .enter("outgate run --unlisted ask -- env PS1=inner$((1 + 1)) bash --norc -i")
             .expect("inner2");
         // A refusal alone would not end this job.
-        let job = "sh -c 'curl -s a.example.com; sleep 600'";
-        terminal.enter(job).expect(QUESTION);
-        terminal.keys("\x03").expect("so no").expect("inner2");
+        write("agent.sh", ASKS_TWICE_AT_ONCE);
+        terminal.enter("sh agent.sh").expect(QUESTION);
+        write("asked", "");
+        eventually("a second question is waiting", || exists("queued"));
+        terminal.keys("\x03").expect("so no");
+        assert_lacks(&terminal.shown_before("inner2"), "b.example.com");
         terminal.enter("echo status $?").expect("status 130");
     });
 }

@@ -72,15 +72,24 @@ impl Terminal {
     /// Waits for `text`, and forgets the screen up to its end.
     #[track_caller]
     pub fn expect(&self, text: &str) -> &Self {
+        self.shown_before(text);
+        self
+    }
+
+    /// The same, and gives what came before `text`.
+    #[track_caller]
+    pub fn shown_before(&self, text: &str) -> String {
+        let mut shown = String::new();
         eventually(text, || {
             let mut screen = self.screen.lock().unwrap();
-            let Some((_, rest)) = screen.split_once(text) else {
+            let Some((before, rest)) = screen.split_once(text) else {
                 return false;
             };
+            shown = before.to_owned();
             *screen = rest.to_owned();
             true
         });
-        self
+        shown
     }
 
     /// Waits until the emulator has acted on everything that was printed so far, and forgets it.

@@ -18,6 +18,7 @@ pub(super) struct Handover {
 
 impl Handover {
     /// A plan can fill the socket, so this gives up if init does not read and the `launcher` has gone.
+    /// The descriptors go first, while there is certainly room for them.
     pub(super) fn send(
         to_init: &Channel,
         instructions: &Instructions,

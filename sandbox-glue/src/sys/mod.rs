@@ -56,7 +56,7 @@ pub(crate) fn send_signal(process: Pid, signal: i32) -> io::Result<()> {
     check(unsafe { libc::kill(process.as_raw_pid(), signal) }.into())
 }
 
-/// Signals the foreground job of the pseudo-terminal that `master` controls, as a key would.
+/// Signals the foreground job of the pseudo-terminal that `master` controls.
 pub(crate) fn signal_foreground_job(master: BorrowedFd<'_>, signal: Signal) -> io::Result<()> {
     // SAFETY: this request takes the signal's number itself, and touches no memory.
     check(unsafe { libc::ioctl(master.as_raw_fd(), libc::TIOCSIG, signal as libc::c_ulong) }.into())
