@@ -10,7 +10,7 @@ use outgate_sandbox::{Access, Effect, PathRules, Rank, Rules, Sharing, resolve};
 use super::git::{self, Commits};
 use super::user_rules::UsersDenial;
 use super::{caches, planted, trust, user_rules};
-use crate::context::Context;
+use crate::context::{Context, paths_in};
 use crate::settings::{Mode, Settings};
 
 /// Other tools run what these folders hold, outside any sandbox.
@@ -191,7 +191,7 @@ pub(super) fn keep_what_is_named(program: Option<&OsString>, rules: &mut Rules) 
     let mut named = Vec::new();
     for name in trust::VARIABLES.iter().chain(&["SSL_CERT_DIR", "PATH"]) {
         if let Some(value) = rules.variables.get(OsStr::new(name)) {
-            named.extend(std::env::split_paths(value));
+            named.extend(paths_in(name, value));
         }
     }
     if let Some(program) = program {

@@ -7,7 +7,7 @@ use anyhow::Result;
 use outgate_sandbox::{Access, Effect, PathRules, Rank, Rules};
 
 use super::trust;
-use crate::context::Context;
+use crate::context::{Context, has_a_colon};
 use crate::registry::format::Document;
 use crate::registry::{self, Role, Roots, UserSettings};
 
@@ -30,6 +30,14 @@ const SYSTEM_SETTINGS: &[(&str, &str)] = &[
 
 pub(super) fn adjust(user_settings: &UserSettings, context: &Context, rules: &mut Rules) {
     rules.save_folder = context.save_folder();
+    if let Some(state) = context.state_folder()
+        && has_a_colon(&state)
+    {
+        tracing::warn!(
+            "the command's home will lie in {state:?}, whose colon breaks lists such as PATH; \
+             set XDG_STATE_HOME to a folder without one"
+        );
+    }
     if let Some(home) = context.home() {
         let variable = rules.variables.entry("HOME".into());
         variable.or_insert_with(|| home.into());

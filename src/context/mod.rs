@@ -12,7 +12,7 @@ use nix::unistd::{User, getuid};
 #[cfg(target_os = "linux")]
 use outgate_sandbox::Kernel;
 
-pub(crate) use self::places::{MANAGED_POLICY, alternatives, join};
+pub(crate) use self::places::{MANAGED_POLICY, alternatives, has_a_colon, join, paths_in};
 
 pub(crate) type Variables = BTreeMap<OsString, OsString>;
 

@@ -5,6 +5,7 @@
 //! `~` or `$VARIABLE`. An XDG variable also stands for its default.
 
 use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, ensure};
@@ -16,14 +17,9 @@ pub(crate) const MANAGED_POLICY: &str = "/etc/outgate/managed.toml";
 const CONFIG_FOLDER: &str = "$XDG_CONFIG_HOME/outgate";
 const STATE_FOLDER: &str = "$XDG_STATE_HOME/outgate";
 /// These variables hold paths with colons between them. In any other, a colon is part of the path.
-const LISTS_OF_PATHS: &[&str] = &[
-    "CONDA_PKGS_DIRS",
-    "GEMRC",
-    "GOPATH",
-    "KUBECONFIG",
-    "PATH",
-    "SSL_CERT_DIR",
-];
+const LISTS_OF_PATHS: &[&str] = &["GEMRC", "GOPATH", "KUBECONFIG", "PATH", "SSL_CERT_DIR"];
+/// This one has commas between its paths.
+const CONDAS_CACHES: &str = "CONDA_PKGS_DIRS";
 
 /// Each alternative of `place`, as its first part and the path below that.
 pub(crate) fn alternatives(place: &str) -> impl Iterator<Item = (&str, &str)> {
@@ -43,11 +39,21 @@ pub(crate) fn join(base: &Path, parts: &[&str]) -> PathBuf {
     path
 }
 
-fn paths_in(variable: &str, value: &OsStr) -> Vec<PathBuf> {
+/// The paths that `variable` names with this `value`.
+pub(crate) fn paths_in(variable: &str, value: &OsStr) -> Vec<PathBuf> {
     if LISTS_OF_PATHS.contains(&variable) {
         return std::env::split_paths(value).collect();
     }
+    if variable == CONDAS_CACHES {
+        let parts = value.as_bytes().split(|&byte| byte == b',');
+        return parts.map(|part| OsStr::from_bytes(part).into()).collect();
+    }
     vec![value.into()]
+}
+
+/// Whether `path` would fall apart in a list such as `PATH`.
+pub(crate) fn has_a_colon(path: &Path) -> bool {
+    path.as_os_str().as_bytes().contains(&b':')
 }
 
 /// The folder of the home that the first part of an alternative stands for, if it stands for one.
@@ -138,9 +144,12 @@ impl Context {
         Some(self.config_folder()?.join("policy.toml"))
     }
 
-    /// It lies with the settings, because no sandbox can write those.
+    /// It lies with the settings, because no sandbox can write those. It must go on `PATH`, so the
+    /// settings' default folder is taken if the chosen one has a colon.
     pub(crate) fn shims_folder(&self) -> Option<PathBuf> {
-        Some(self.config_folder()?.join("shims"))
+        let folders = self.all_paths(CONFIG_FOLDER);
+        let usable = folders.iter().find(|folder| !has_a_colon(folder));
+        Some(usable.or(folders.first())?.join("shims"))
     }
 
     pub(crate) fn profiles_folder(&self) -> Option<PathBuf> {
@@ -269,6 +278,18 @@ mod tests {
         assert_eq!(found, [PathBuf::from("/a:b")]);
         let found = paths("$KUBECONFIG", ("KUBECONFIG", "/a:/b"));
         assert_eq!(found, ["/a", "/b"].map(PathBuf::from));
+        let found = paths("$CONDA_PKGS_DIRS", ("CONDA_PKGS_DIRS", "/a:b,/c"));
+        assert_eq!(found, ["/a:b", "/c"].map(PathBuf::from));
+    }
+
+    #[test]
+    fn the_shims_keep_out_of_a_folder_that_cannot_go_on_the_path() {
+        let shims = |settings| {
+            let variables = [("HOME", "/home/me"), ("XDG_CONFIG_HOME", settings)];
+            Context::new("/", variables).shims_folder().unwrap()
+        };
+        assert_eq!(shims("/a"), Path::new("/a/outgate/shims"));
+        assert_eq!(shims("/a:b"), Path::new("/home/me/.config/outgate/shims"));
     }
 
     #[test]

@@ -11,7 +11,7 @@ use anyhow::{Context as _, Result, ensure};
 
 use crate::cli::flags::Shim;
 use crate::config::profiles;
-use crate::context::Context;
+use crate::context::{Context, has_a_colon};
 use crate::output::say;
 use crate::output::standard_output::{self, show};
 use crate::registry;
@@ -31,6 +31,11 @@ pub(in crate::cli) fn main(action: &Shim, context: &Context) -> Result<u8> {
 }
 
 fn add(names: &[String], folder: &Path, context: &Context) -> Result<()> {
+    ensure!(
+        !has_a_colon(folder),
+        "{folder:?} has a colon, so it cannot go on your PATH; \
+         set XDG_CONFIG_HOME to a folder without one"
+    );
     for name in names {
         check_name(name)?;
     }
