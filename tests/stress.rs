@@ -249,6 +249,9 @@ fn dns_goes_down_and_comes_back() {
             assert!(matches!(status(&head), 502 | 504), "{head}");
         }
         let elapsed = began.elapsed();
+        // A name that is cached among open connections can keep a page of theirs in use. That is
+        // bounded by the size of the cache, and would hide a leak here.
+        drop(clients);
 
         lab.resume_dns();
         for number in 0..NAMES {
